@@ -1,0 +1,3 @@
+//! The analysis thread.
+
+pub(crate) mod ranges;

@@ -1,0 +1,1 @@
+//! Service IP, node port and UID ranges.

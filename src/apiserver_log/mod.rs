@@ -1,0 +1,1 @@
+//! Follows kube-apiserver's audit log.

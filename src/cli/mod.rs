@@ -1,0 +1,53 @@
+//! The command line: a file a command.
+
+mod audit;
+mod check;
+mod client;
+mod completions;
+mod decode;
+mod diff;
+mod error;
+mod explain;
+mod findings;
+mod kubeadm_patch;
+mod ranges;
+mod render;
+mod top;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+pub(crate) use self::error::Failure;
+
+/// A proxy between kube-apiserver and etcd that explains and calms write storms
+#[derive(Parser)]
+#[command(name = "levee", version, max_term_width = 110)]
+pub(crate) enum Command {
+    Top(top::Args),
+    Findings(findings::Args),
+    Ranges(ranges::Args),
+    Explain(explain::Args),
+    Decode(decode::Args),
+    Diff(diff::Args),
+    Audit(audit::Args),
+    Check(check::Args),
+    KubeadmPatch(kubeadm_patch::Args),
+    Completions(completions::Args),
+}
+
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Top(args) => top::run(args),
+        Command::Findings(args) => findings::run(args),
+        Command::Ranges(args) => ranges::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Decode(args) => decode::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Check(args) => check::run(args),
+        Command::KubeadmPatch(args) => kubeadm_patch::run(args),
+        Command::Completions(args) => completions::run(args),
+    };
+    result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,1 @@
+//! Stored values as people have them.

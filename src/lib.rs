@@ -1,0 +1,18 @@
+//! levee, a proxy between kube-apiserver and etcd. The command line is the interface; this library is not.
+
+mod admin;
+mod analysis;
+mod apiserver_log;
+mod audit;
+mod cli;
+mod config;
+mod etcd;
+#[doc(hidden)]
+pub mod internal;
+mod input;
+mod kube;
+mod observation;
+mod telemetry;
+#[cfg(test)]
+mod testing;
+mod wire;
