@@ -1,0 +1,105 @@
+//! The bounded buffer between those who make records and the thread that writes them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::Record;
+
+/// Past this, records are shed.
+const MOST_BYTES: usize = 2 << 20;
+/// The writer lets records gather for `LINGER`, or until this much waits.
+const BATCH_BYTES: usize = 128 << 10;
+const LINGER: Duration = Duration::from_millis(200);
+
+/// Where records go. Recording never waits for the disk.
+#[derive(Clone)]
+pub(crate) struct Audit(Option<Arc<Queue>>);
+
+#[derive(Default)]
+pub(super) struct Queue {
+    waiting: Mutex<Waiting>,
+    work: Condvar,
+    done: Condvar,
+}
+
+#[derive(Default)]
+struct Waiting {
+    batch: Batch,
+    finished: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) lines: Vec<u8>,
+    /// Records shed after the last of `lines`.
+    pub(super) shed: u64,
+    pub(super) last: bool,
+}
+
+impl Audit {
+    pub(super) fn new(queue: Arc<Queue>) -> Self {
+        Self(Some(queue))
+    }
+
+    pub(crate) fn discard() -> Self {
+        Self(None)
+    }
+
+    pub(crate) fn record(&self, record: Record) {
+        let Some(queue) = &self.0 else { return };
+        let batch = &mut queue.waiting.lock().batch;
+        let before = batch.lines.len();
+        if before >= MOST_BYTES {
+            batch.shed += 1;
+            crate::telemetry::dropped("audit", 1);
+            return;
+        }
+        record.append_to(&mut batch.lines);
+        if before == 0 || (before < BATCH_BYTES && batch.lines.len() >= BATCH_BYTES) {
+            queue.work.notify_one();
+        }
+    }
+
+    /// Writes what is queued, but gives up on a stalled disk after `timeout`.
+    pub(crate) fn close(&self, timeout: Duration) {
+        let Some(queue) = &self.0 else { return };
+        let mut waiting = queue.waiting.lock();
+        waiting.batch.last = true;
+        queue.work.notify_one();
+        if queue.done.wait_while_for(&mut waiting, |waiting| !waiting.finished, timeout).timed_out() {
+            tracing::warn!("the audit log is stalled, so its last records are lost");
+        }
+    }
+
+    /// An audit log in memory, and a function that takes what has been recorded so far.
+    #[cfg(test)]
+    pub(crate) fn capture() -> (Self, impl Fn() -> Vec<Record>) {
+        let queue = Arc::new(Queue::default());
+        (Self::new(queue.clone()), move || {
+            let lines = std::mem::take(&mut queue.waiting.lock().batch.lines);
+            serde_json::Deserializer::from_slice(&lines).into_iter().map(Result::unwrap).collect()
+        })
+    }
+}
+
+impl Queue {
+    /// Waits for records, until `deadline` if there is one.
+    pub(super) fn take(&self, deadline: Option<Instant>) -> Batch {
+        let mut waiting = self.waiting.lock();
+        let idle = |waiting: &mut Waiting| waiting.batch.lines.is_empty() && !waiting.batch.last;
+        match deadline {
+            Some(deadline) => _ = self.work.wait_while_until(&mut waiting, idle, deadline),
+            None => self.work.wait_while(&mut waiting, idle),
+        }
+        let small = |waiting: &mut Waiting| waiting.batch.lines.len() < BATCH_BYTES && !waiting.batch.last;
+        self.work.wait_while_for(&mut waiting, small, LINGER);
+        std::mem::take(&mut waiting.batch)
+    }
+
+    pub(super) fn finish(&self) {
+        self.waiting.lock().finished = true;
+        self.done.notify_all();
+    }
+}

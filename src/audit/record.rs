@@ -1,0 +1,243 @@
+//! Format 1. Fields may be added; none may change its meaning.
+//!
+//! Keys, field paths and writers are other people's text, stored as [`crate::kube::key::printable`] gives them.
+
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::kube::key::{Resource, printable_cut};
+use crate::observation::{self, Decision, Mode, Operation, Outcome, Source};
+
+pub(crate) const FORMAT: u32 = 1;
+/// The most addresses or ports that one record lists in each direction.
+const MOST_LISTED: usize = 256;
+/// Kubernetes' own keys are under 900 bytes; etcd takes a megabyte.
+const MOST_KEY_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    v: u32,
+    pub(crate) time: Timestamp,
+    #[serde(flatten)]
+    pub(crate) body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub(crate) enum Body {
+    Write(Box<Write>),
+    Finding(Finding),
+    Config(Config),
+    Summary(Summary),
+    Gap(Gap),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Write {
+    pub(crate) key: String,
+    /// For a delete of `key..range_end`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) range_end: Option<String>,
+    pub(crate) resource: String,
+    pub(crate) operation: Operation,
+    pub(crate) outcome: Outcome,
+    pub(crate) value_bytes: u64,
+    pub(crate) source: Source,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) revision: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rule: Option<String>,
+    /// In `observe` mode the rule's `decision` was not carried out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) decision: Option<Decision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) delayed_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) shield: Option<Mode>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fields: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) writer: Option<String>,
+    /// The range that `allocated` and `released` belong to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) range: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) allocated: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) allocated_total: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) released: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) released_total: Option<u64>,
+    /// Why something is not known, such as what a write changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum FindingState {
+    Open,
+    Closed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Finding {
+    pub(crate) state: FindingState,
+    pub(crate) kind: String,
+    pub(crate) resource: String,
+    pub(crate) key: Option<String>,
+    pub(crate) fields: Vec<String>,
+    pub(crate) writers: Vec<String>,
+    pub(crate) summary: String,
+    pub(crate) advice: String,
+    pub(crate) since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ConfigEvent {
+    Loaded,
+    Reloaded,
+    /// The previous configuration stays in force.
+    Rejected,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Config {
+    pub(crate) event: ConfigEvent,
+    /// The mode, rule names and shield in force after the event.
+    pub(crate) mode: Mode,
+    pub(crate) rules: Vec<String>,
+    pub(crate) shield: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
+}
+
+/// Stands for `count` writes to one key, all with one outcome, that have no record of their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) key: String,
+    pub(crate) resource: String,
+    pub(crate) outcome: Outcome,
+    pub(crate) count: u64,
+    /// Of all their values together.
+    pub(crate) bytes: u64,
+    /// How many of them a rule delayed or refused, or would have.
+    pub(crate) limited: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Gap {
+    /// Zero where the number is not known, as after a restore of etcd.
+    pub(crate) count: u64,
+    pub(crate) reason: String,
+}
+
+impl Record {
+    pub(crate) fn write(time: SystemTime, write: Write) -> Self {
+        Self::new(time, Body::Write(Box::new(write)))
+    }
+
+    pub(crate) fn finding(time: SystemTime, finding: Finding) -> Self {
+        Self::new(time, Body::Finding(finding))
+    }
+
+    pub(crate) fn config(time: SystemTime, config: Config) -> Self {
+        Self::new(time, Body::Config(config))
+    }
+
+    pub(crate) fn summary(time: SystemTime, summary: Summary) -> Self {
+        Self::new(time, Body::Summary(summary))
+    }
+
+    pub(crate) fn gap(time: SystemTime, count: u64, reason: impl Into<String>) -> Self {
+        Self::new(time, Body::Gap(Gap { count, reason: reason.into() }))
+    }
+
+    fn new(time: SystemTime, body: Body) -> Self {
+        Self { v: FORMAT, time: Timestamp::try_from(time).unwrap_or_default(), body }
+    }
+
+    pub(super) fn append_to(&self, lines: &mut Vec<u8>) {
+        // Neither these types nor a Vec can make this fail.
+        _ = serde_json::to_writer(&mut *lines, self);
+        lines.push(b'\n');
+    }
+}
+
+impl Write {
+    /// All that the observation says. The analysis adds what the write changed.
+    pub(crate) fn new(write: &observation::Write, resource: Resource<'_>) -> Self {
+        let text = |key: &[u8]| printable_cut(key, MOST_KEY_BYTES).into_owned();
+        let limited = write.limited.as_ref();
+        Self {
+            key: text(&write.key),
+            range_end: (!write.range_end.is_empty()).then(|| text(&write.range_end)),
+            resource: resource.to_string(),
+            operation: write.operation,
+            outcome: write.outcome,
+            value_bytes: write.value_bytes as u64,
+            source: write.source,
+            revision: write.revision,
+            rule: limited.map(|limited| limited.rule.to_string()),
+            mode: limited.map(|limited| limited.mode),
+            decision: limited.map(|limited| limited.decision),
+            delayed_ms: limited
+                .filter(|limited| !limited.delay.is_zero())
+                .map(|limited| limited.delay.as_micros().div_ceil(1000) as u64),
+            shield: write.shielded,
+            fields: Vec::new(),
+            writer: None,
+            range: None,
+            allocated: None,
+            allocated_total: None,
+            released: None,
+            released_total: None,
+            note: None,
+        }
+    }
+
+    /// Lists the first 256 of `total`; the rest of `addresses` is never made.
+    pub(crate) fn allocated(self, addresses: impl IntoIterator<Item = String>, total: u64) -> Self {
+        let allocated = Some(addresses.into_iter().take(MOST_LISTED).collect());
+        Self { allocated, allocated_total: Some(total), ..self }
+    }
+
+    /// As [`Self::allocated`].
+    pub(crate) fn released(self, addresses: impl IntoIterator<Item = String>, total: u64) -> Self {
+        let released = Some(addresses.into_iter().take(MOST_LISTED).collect());
+        Self { released, released_total: Some(total), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kept_sample_of_format_1_reads_and_writes_back_unchanged() {
+        let sample = include_str!("format-1.jsonl");
+        let mut written = Vec::new();
+        for line in sample.lines() {
+            serde_json::from_str::<Record>(line).unwrap().append_to(&mut written);
+        }
+        assert_eq!(String::from_utf8(written).unwrap(), sample);
+    }
+
+    #[test]
+    fn a_write_has_the_size_of_its_value_and_the_first_256_addresses() {
+        let write = observation::Write::committed("k\x1b".into(), Operation::Put, Some("hunter2".into()), 7);
+        let write = Write::new(&write, Resource::OTHER).allocated((0..).map(|port| port.to_string()), 1000);
+        let json = serde_json::to_value(Record::write(SystemTime::UNIX_EPOCH, write)).unwrap();
+        assert_eq!(json["key"], r"k\x1b");
+        assert_eq!(json["value_bytes"], 7);
+        assert_eq!(json["allocated"].as_array().unwrap().len(), 256);
+        assert_eq!(json["allocated_total"], 1000);
+        assert!(!json.to_string().contains("hunter2"));
+    }
+}

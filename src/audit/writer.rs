@@ -1,0 +1,212 @@
+//! The thread that writes records, and owns up to those that it could not.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::queue::{Batch, Queue};
+use super::sink::Sink;
+use super::{Audit, Record};
+use crate::config;
+
+const RETRY: Duration = Duration::from_millis(500);
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot write the audit log {}: {source}", path.display())]
+    Open { path: PathBuf, source: io::Error },
+    #[error("cannot start the audit thread: {0}")]
+    Thread(io::Error),
+}
+
+/// Starts the log at `path`; `-` is stdout. With `keep_trying`, a path that cannot be opened yet is no error.
+pub(crate) fn start(path: &Path, limits: &config::audit::Audit, keep_trying: bool) -> Result<Audit, Error> {
+    metrics::describe_gauge!("levee_audit_log_up", "1 while the audit log can be written.");
+    metrics::gauge!("levee_audit_log_up").set(1);
+    crate::telemetry::dropped("audit", 0);
+    let mut writer = Writer { sink: Sink::new(path, limits), shed: 0, unwritten: 0, failing: false, warned: None };
+    if !writer.sink.may_block_on_open() {
+        match writer.sink.write(&mut &[][..]) {
+            Err(source) if !keep_trying => return Err(Error::Open { path: path.into(), source }),
+            result => writer.report(result),
+        }
+    }
+    let queue = Arc::new(Queue::default());
+    let audit = Audit::new(queue.clone());
+    std::thread::Builder::new().name("audit".into()).spawn(move || writer.run(&queue)).map_err(Error::Thread)?;
+    Ok(audit)
+}
+
+struct Writer {
+    sink: Sink,
+    /// Records that no `gap` has told of yet: shed by the queue, and refused by the sink.
+    shed: u64,
+    unwritten: u64,
+    failing: bool,
+    warned: Option<Instant>,
+}
+
+impl Writer {
+    fn run(mut self, queue: &Queue) {
+        loop {
+            let batch = queue.take(self.failing.then(|| Instant::now() + RETRY));
+            self.write(&batch);
+            if batch.last {
+                return queue.finish();
+            }
+        }
+    }
+
+    fn write(&mut self, batch: &Batch) {
+        let mut lines = batch.lines.as_slice();
+        let result = self.write_gaps().and_then(|()| self.sink.write(&mut lines));
+        let unwritten = memchr::memchr_iter(b'\n', lines).count() as u64;
+        crate::telemetry::dropped("audit", unwritten);
+        self.unwritten += unwritten;
+        self.shed += batch.shed;
+        let result = result.and_then(|()| self.write_gaps());
+        self.report(result);
+    }
+
+    fn write_gaps(&mut self) -> io::Result<()> {
+        for (count, reason) in [
+            (&mut self.unwritten, "the audit log could not be written"),
+            (&mut self.shed, "the audit log did not keep up"),
+        ] {
+            if *count > 0 {
+                let mut line = Vec::new();
+                Record::gap(SystemTime::now(), *count, reason).append_to(&mut line);
+                self.sink.write(&mut line.as_slice())?;
+                *count = 0;
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, result: io::Result<()>) {
+        self.failing = result.is_err();
+        metrics::gauge!("levee_audit_log_up").set(u8::from(result.is_ok()));
+        if let Err(error) = result
+            && self.warned.is_none_or(|warned| warned.elapsed() > WARN_EVERY)
+        {
+            self.warned = Some(Instant::now());
+            let path = self.sink.path().display();
+            tracing::warn!("cannot write the audit log {path}: {error}; records are dropped until that changes");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::audit::record::{Body, Gap};
+    use crate::config::units::Size;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    fn numbered(number: u64) -> Record {
+        Record::gap(SystemTime::UNIX_EPOCH, number, "test")
+    }
+
+    fn gaps(text: &str) -> Vec<Gap> {
+        let gap = |line| match serde_json::from_str::<Record>(line).unwrap().body {
+            Body::Gap(gap) => gap,
+            other => panic!("{other:?}"),
+        };
+        text.lines().map(gap).collect()
+    }
+
+    fn wait_for_lines(path: &Path, count: usize) -> String {
+        let start = Instant::now();
+        loop {
+            let text = fs::read_to_string(path).unwrap_or_default();
+            if text.matches('\n').count() >= count {
+                return text;
+            }
+            assert!(start.elapsed() < PATIENCE, "only {text:?}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    #[test]
+    fn rotation_keeps_the_newest_records_in_order_within_the_limits() {
+        let dir = tempfile::tempdir().unwrap();
+        let limits = config::audit::Audit { max_size: Size(4096), max_backups: 2 };
+        let audit = start(&dir.path().join("audit.log"), &limits, false).unwrap();
+        (0..1000).for_each(|number| audit.record(numbered(number)));
+        audit.close(PATIENCE);
+
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 3);
+        let files =
+            ["audit.log.2", "audit.log.1", "audit.log"].map(|name| fs::read_to_string(dir.path().join(name)).unwrap());
+        assert!(files.iter().all(|text| text.len() <= 4096) && files[0].len() > 4000);
+        let kept: Vec<_> = gaps(&files.concat()).iter().map(|gap| gap.count).collect();
+        assert_eq!(kept, (kept[0]..1000).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_torn_line_is_ended_and_a_moved_file_is_made_again() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("audit.log");
+        fs::write(&path, "{\"v\":1,").unwrap();
+        let audit = start(&path, &Default::default(), false).unwrap();
+        audit.record(numbered(1));
+        assert_eq!(gaps(wait_for_lines(&path, 2).strip_prefix("{\"v\":1,\n").unwrap())[0].count, 1);
+        fs::rename(&path, dir.path().join("moved")).unwrap();
+        audit.record(numbered(2));
+        assert_eq!(gaps(&wait_for_lines(&path, 1))[0].count, 2);
+    }
+
+    #[test]
+    fn an_unwritable_path_is_an_error_unless_told_to_keep_trying() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("later/audit.log");
+        let error = start(&path, &Default::default(), false).err().unwrap();
+        assert!(error.to_string().contains("later/audit.log: No such file"), "{error}");
+
+        let audit = start(&path, &Default::default(), true).unwrap();
+        fs::create_dir(dir.path().join("later")).unwrap();
+        audit.record(numbered(5));
+        assert_eq!(gaps(&wait_for_lines(&path, 1))[0].count, 5);
+    }
+
+    #[test]
+    fn what_a_full_disk_refused_is_told_once_there_is_room() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("audit.log");
+        std::os::unix::fs::symlink("/dev/full", &path).unwrap();
+        let queue = Arc::new(Queue::default());
+        let audit = Audit::new(queue.clone());
+        (0..3).for_each(|number| audit.record(numbered(number)));
+        let sink = Sink::new(&path, &Default::default());
+        let mut writer = Writer { sink, shed: 0, unwritten: 0, failing: false, warned: None };
+        writer.write(&queue.take(None));
+        assert!(writer.failing);
+
+        fs::remove_file(&path).unwrap();
+        writer.write(&Batch::default());
+        let told = Gap { count: 3, reason: "the audit log could not be written".into() };
+        assert_eq!(gaps(&fs::read_to_string(&path).unwrap()), [told]);
+    }
+
+    #[test]
+    fn a_stalled_pipe_blocks_nobody_and_every_record_is_written_or_counted() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        let audit = start(&path, &Default::default(), false).unwrap();
+        (0..100_000).for_each(|number| audit.record(numbered(number)));
+
+        let reader = std::thread::spawn(|| fs::read_to_string(path).unwrap());
+        audit.close(PATIENCE);
+        let (written, lost): (Vec<_>, Vec<_>) =
+            gaps(&reader.join().unwrap()).into_iter().partition(|gap| gap.reason == "test");
+        let lost: u64 = lost.iter().map(|gap| gap.count).sum();
+        assert!(lost > 0);
+        assert_eq!(written.len() as u64 + lost, 100_000);
+    }
+}
