@@ -1,1 +1,57 @@
-//! admin
+//! The read-only HTTP port: metrics, health, the JSON API and the page.
+
+mod guard;
+mod listen;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State as Shared;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::{StatusCode, header};
+use tokio::net::TcpListener;
+
+use crate::config;
+
+#[derive(Clone)]
+pub(crate) struct State {
+    pub(crate) config: config::Live,
+    /// Renders the exposition text.
+    pub(crate) metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    /// Says why levee is not ready.
+    pub(crate) ready: Arc<dyn Fn() -> Result<(), String> + Send + Sync>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Full,
+    /// Only `/metrics`, `/livez` and `/readyz`.
+    Metrics,
+}
+
+/// Serves until the future is dropped.
+pub(crate) async fn serve(listener: TcpListener, state: State, scope: Scope) {
+    listen::accept(listener, router(state, scope)).await;
+}
+
+fn router(state: State, scope: Scope) -> Router {
+    let routes = Router::new().route("/metrics", get(metrics));
+    let routes = match scope {
+        Scope::Metrics => routes,
+        Scope::Full => routes.layer(axum::middleware::from_fn_with_state(state.config.clone(), guard::check)),
+    };
+    // Probes tell nothing about the cluster, so they answer to any host name.
+    routes.route("/livez", get(async || "ok\n")).route("/readyz", get(ready)).with_state(state)
+}
+
+async fn metrics(Shared(state): Shared<State>) -> Response {
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], (state.metrics)()).into_response()
+}
+
+async fn ready(Shared(state): Shared<State>) -> (StatusCode, String) {
+    match (state.ready)() {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+    }
+}
