@@ -7,9 +7,9 @@ mod audit;
 mod cli;
 mod config;
 mod etcd;
+mod input;
 #[doc(hidden)]
 pub mod internal;
-mod input;
 mod kube;
 mod observation;
 mod telemetry;
