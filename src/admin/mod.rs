@@ -2,6 +2,7 @@
 
 mod guard;
 mod listen;
+pub(crate) mod names;
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! The audit log: one JSON object a line, never with a stored value in it.
 
 mod queue;
+pub(crate) mod reader;
 pub(crate) mod record;
 mod sink;
 mod writer;

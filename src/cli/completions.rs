@@ -1,10 +1,27 @@
 //! `levee completions`.
 
-use super::Failure;
+use std::io::{self, Write};
 
+use clap::CommandFactory;
+
+use super::{Command, Failure};
+
+const EXAMPLES: &str = "\
+Examples:
+  source <(levee completions bash)
+  levee completions zsh > \"${fpath[1]}/_levee\"
+  levee completions fish > ~/.config/fish/completions/levee.fish";
+
+/// Print a completion script for a shell
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    shell: clap_complete::Shell,
+}
 
-pub(crate) fn run(_: Args) -> Result<(), Failure> {
-    Err(Failure::Failed("not implemented".into()))
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    // The generator panics on a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Command::command(), "levee", &mut script);
+    Ok(io::stdout().lock().write_all(&script)?)
 }

@@ -1,1 +1,10 @@
-//! Text for people.
+//! Output for people. Views are built as ratatui lines, which are either printed or drawn by `top`.
+
+pub(super) mod format;
+mod output;
+mod table;
+mod text;
+
+pub(super) use self::output::{Output, colour_allowed, print_json};
+pub(super) use self::table::Table;
+pub(super) use self::text::{Document, alarm, bold, dim, plain, safe, warning};

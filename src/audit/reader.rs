@@ -1,0 +1,195 @@
+//! Reads audit logs of any size a line at a time, whatever state they are in.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, BufReader, Read};
+
+use flate2::bufread::MultiGzDecoder;
+use jiff::Timestamp;
+use memchr::memmem;
+use serde::Deserialize;
+
+use super::record::FORMAT;
+
+/// Far more than any record; a longer line is skipped without being held.
+const MOST_LINE_BYTES: u64 = 1 << 20;
+const BUFFER_BYTES: usize = 128 << 10;
+
+/// A record of any type. Unlike [`super::Record`] it borrows from its line, and takes types and
+/// outcomes that a later levee may add.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Entry<'a> {
+    v: u32,
+    #[serde(borrow, rename = "type")]
+    pub(crate) record_type: Cow<'a, str>,
+    pub(crate) time: Timestamp,
+    pub(crate) key: Option<String>,
+    #[serde(borrow, default)]
+    pub(crate) resource: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub(crate) operation: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub(crate) outcome: Cow<'a, str>,
+    #[serde(default)]
+    pub(crate) value_bytes: u64,
+    pub(crate) rule: Option<String>,
+    pub(crate) mode: Option<String>,
+    pub(crate) delayed_ms: Option<f64>,
+    #[serde(default)]
+    pub(crate) fields: Vec<String>,
+    pub(crate) writer: Option<String>,
+    #[serde(default)]
+    pub(crate) allocated: Vec<String>,
+    pub(crate) allocated_total: Option<u64>,
+    #[serde(default)]
+    pub(crate) released: Vec<String>,
+    pub(crate) released_total: Option<u64>,
+    pub(crate) note: Option<String>,
+    #[serde(default)]
+    pub(crate) count: u64,
+    #[serde(default)]
+    pub(crate) bytes: u64,
+    #[serde(default)]
+    pub(crate) limited: u64,
+    pub(crate) reason: Option<String>,
+    pub(crate) kind: Option<String>,
+    pub(crate) state: Option<String>,
+    pub(crate) summary: Option<String>,
+    pub(crate) event: Option<String>,
+    pub(crate) error: Option<String>,
+}
+
+/// What is wrong with a line. Never quotes it: the file may not be an audit log at all.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("a torn line")]
+    Torn,
+    #[error("not a levee audit record")]
+    Foreign,
+    #[error("a record of format {0}, which this levee does not know")]
+    Format(u32),
+    #[error("a line of over 1 MiB")]
+    TooLong,
+}
+
+/// A torn line that ran into the next record has both a flaw and a record; a blank one has neither.
+#[derive(Debug, Default)]
+pub(crate) struct Line<'a> {
+    /// With its JSON text.
+    pub(crate) record: Option<(Entry<'a>, &'a str)>,
+    pub(crate) flaw: Option<Flaw>,
+}
+
+pub(crate) struct Reader<'a> {
+    input: Box<dyn BufRead + 'a>,
+    line: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    /// Tells gzip by its content, not by a name.
+    pub(crate) fn new(mut input: impl Read + 'a) -> io::Result<Self> {
+        let mut magic = Vec::new();
+        input.by_ref().take(2).read_to_end(&mut magic)?;
+        let gzipped = magic == [0x1f, 0x8b];
+        let input = BufReader::with_capacity(BUFFER_BYTES, io::Cursor::new(magic).chain(input));
+        let input: Box<dyn BufRead> = match gzipped {
+            true => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(input))),
+            false => Box::new(input),
+        };
+        Ok(Self { input, line: Vec::new() })
+    }
+
+    pub(crate) fn next_line(&mut self) -> io::Result<Option<Line<'_>>> {
+        self.line.clear();
+        let length = self.input.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut self.line)?;
+        if length as u64 == MOST_LINE_BYTES && !self.line.ends_with(b"\n") {
+            self.input.skip_until(b'\n')?;
+            return Ok(Some(Line { record: None, flaw: Some(Flaw::TooLong) }));
+        }
+        Ok((length > 0).then(|| parse(&self.line)))
+    }
+}
+
+pub(crate) fn parse(line: &[u8]) -> Line<'_> {
+    // A container runtime or the journal may have put a prefix before the record.
+    let (prefix, json) = line.split_at(memchr::memchr(b'{', line).unwrap_or(line.len()));
+    if line.trim_ascii().is_empty() || (!prefix.is_empty() && memmem::find(prefix, b" stderr F ").is_some()) {
+        return Line::default();
+    }
+    match record(json) {
+        Ok(record) => Line { record: Some(record), flaw: None },
+        Err(flaw) => {
+            let next = memmem::rfind(json, br#"{"v":"#).filter(|&start| start > 0);
+            Line { record: next.and_then(|start| record(json.get(start..)?).ok()), flaw: Some(flaw) }
+        }
+    }
+}
+
+fn record(json: &[u8]) -> Result<(Entry<'_>, &str), Flaw> {
+    let json = json.trim_ascii_end();
+    let ours = !json.is_empty() && json.iter().zip(br#"{"v":"#).all(|(a, b)| a == b);
+    let broken = || if ours { Flaw::Torn } else { Flaw::Foreign };
+    let text = str::from_utf8(json).map_err(|_| broken())?;
+    match serde_json::from_str::<Entry>(text) {
+        Ok(entry) if entry.v == FORMAT => Ok((entry, text)),
+        _ => Err(match serde_json::from_str::<Versioned>(text) {
+            Ok(Versioned { v: FORMAT }) => Flaw::Foreign,
+            Ok(Versioned { v }) => Flaw::Format(v),
+            Err(_) => broken(),
+        }),
+    }
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    v: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SAMPLE: &str = include_str!("format-1.jsonl");
+
+    fn read(input: &[u8]) -> (Vec<String>, Vec<Flaw>) {
+        let (mut records, mut flaws) = (Vec::new(), Vec::new());
+        let mut reader = Reader::new(input).unwrap();
+        while let Ok(Some(line)) = reader.next_line() {
+            records.extend(line.record.map(|(_, text)| text.to_owned()));
+            flaws.extend(line.flaw);
+        }
+        (records, flaws)
+    }
+
+    #[test]
+    fn each_flaw_is_named_and_reading_goes_on() {
+        let good = SAMPLE.lines().next().unwrap();
+        let long = "x".repeat(3 << 20);
+        let input = format!(
+            "\u{feff}{good}\r\n\n{long}\n{{\"v\":2}}\n{{\"kind\":\"Event\"}}\n{{\"v\":1,\"ti\n\
+             2026-03-01T03:00:00Z stderr F listening\n2026-03-01T03:00:00Z stdout F {good}"
+        );
+        let (records, flaws) = read(input.as_bytes());
+        assert_eq!(records, [good, good]);
+        assert_eq!(flaws, [Flaw::TooLong, Flaw::Format(2), Flaw::Foreign, Flaw::Torn]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_tear_anywhere_costs_only_the_torn_record(cut in 0..SAMPLE.len()) {
+            let head = &SAMPLE[..cut];
+            let (records, flaws) = read(format!("{head}{SAMPLE}").as_bytes());
+            let expected: Vec<_> = SAMPLE.lines().take(head.matches('\n').count()).chain(SAMPLE.lines()).collect();
+            prop_assert_eq!(records, expected);
+            prop_assert_eq!(flaws.len(), usize::from(!head.is_empty() && !head.ends_with('\n')));
+        }
+
+        #[test]
+        fn noise_is_never_a_record(noise: Vec<u8>) {
+            prop_assert!(read(&noise).0.is_empty());
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The summary, for people.
+
+use super::tally::{Row, Summary};
+use crate::cli::render::format::{self, count, counted};
+use crate::cli::render::{Document, Table, alarm, bold, dim, plain, warning};
+
+pub(super) fn write(page: &mut Document, summary: &Summary) {
+    match summary.first.zip(summary.last) {
+        Some((first, last)) => {
+            let (from, to, length) = (format::time(first), format::time(last), format::between(first, last));
+            page.line(bold(format!("{} from {from} to {to} ({length})", counted(summary.records, "record"))));
+        }
+        None if summary.records_read == 0 => page.line(plain("The log is empty.")),
+        None => page.line(plain(format!("No match among {}.", counted(summary.records_read, "record")))),
+    }
+    totals(page, summary);
+    findings(page, summary);
+    if !summary.keys.is_empty() {
+        rows(page, "RESOURCE", &summary.resources);
+        rows(page, "KEY", &summary.keys);
+        page.gap();
+        if summary.undercount > 0 {
+            let short = counted(summary.undercount, "write");
+            page.paragraph(
+                0,
+                warning(format!(
+                    "There are too many keys to count exactly: a row may be {short} short. A filter narrows them down."
+                )),
+            );
+        }
+        page.paragraph(0, dim("Unless levee ran with --audit-level all, the log holds only notable writes."));
+    }
+}
+
+fn totals(page: &mut Document, summary: &Summary) {
+    let totals = summary.totals;
+    if totals.writes > 0 {
+        let outcomes: Vec<_> =
+            summary.outcomes.iter().map(|(name, total)| format!("{} {name}", count(*total))).collect();
+        page.item("writes", format!("{}: {}", count(totals.writes), outcomes.join(", ")));
+        page.item("written", format::bytes(totals.bytes));
+    }
+    if totals.limited > 0 {
+        page.item("limited", format!("{} delayed or refused by a rule, or would have been", count(totals.limited)));
+    }
+    if totals.allocated > 0 || totals.released > 0 {
+        page.item("ranges", format!("{} taken, {} given back", count(totals.allocated), count(totals.released)));
+    }
+    if summary.gaps > 0 {
+        let (lost, gaps) = (counted(summary.lost_records, "record"), counted(summary.gaps, "gap"));
+        page.item("lost", format!("at least {lost}, in {gaps}"));
+    }
+    if summary.bad_lines > 0 {
+        page.item("skipped", counted(summary.bad_lines, "bad line"));
+    }
+}
+
+fn findings(page: &mut Document, summary: &Summary) {
+    for finding in &summary.findings {
+        page.gap();
+        let open = finding.state != "closed";
+        page.line(vec![
+            if open { alarm(&finding.kind) } else { bold(&finding.kind) },
+            plain(format!("  {}", finding.key.as_ref().unwrap_or(&finding.resource))),
+            dim(format!("  {} {}", if open { "opened" } else { "closed" }, format::time(finding.time))),
+        ]);
+        page.paragraph(2, plain(&finding.summary));
+    }
+    if summary.findings_not_listed > 0 {
+        page.gap();
+        let more = counted(summary.findings_not_listed, "earlier finding");
+        page.line(dim(format!("And {more}: see --type finding --records.")));
+    }
+}
+
+fn rows(page: &mut Document, title: &str, rows: &[Row]) {
+    let mut table = Table::new(&[">WRITES", ">COMMITTED", ">BYTES", ">CONFLICTS", ">LIMITED", title]);
+    for row in rows {
+        let counts = row.counts;
+        let name = row.key.as_ref().unwrap_or(&row.resource).clone();
+        let cells = [
+            count(counts.writes),
+            count(counts.committed),
+            format::bytes(counts.bytes),
+            count(counts.conflicts),
+            count(counts.limited),
+            name,
+        ];
+        table.row(cells.map(plain));
+        for (label, names) in [("changes", &row.fields), ("by", &row.writers)] {
+            let names = Vec::from(names.clone());
+            if row.key.is_some() && !names.is_empty() {
+                table.row([""; 5].map(plain).into_iter().chain([dim(format!("  {label} {}", names.join(", ")))]));
+            }
+        }
+    }
+    page.gap();
+    page.lines.extend(table.lines(0));
+}

@@ -1,0 +1,262 @@
+//! Adds up any number of records in bounded memory.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::audit::reader::Entry;
+
+const MOST_ROWS: usize = 8192;
+const MOST_FINDINGS: usize = 1000;
+const MOST_OUTCOMES: usize = 16;
+const MOST_NAMES_PER_ROW: usize = 4;
+/// levee writes nothing this long; another program might.
+const MOST_TEXT_BYTES: usize = 4200;
+
+#[derive(Default, Serialize)]
+pub(super) struct Summary {
+    pub(super) records_read: u64,
+    pub(super) bad_lines: u64,
+    /// Those that passed the filters, like everything below.
+    pub(super) records: u64,
+    pub(super) first: Option<Timestamp>,
+    pub(super) last: Option<Timestamp>,
+    #[serde(flatten)]
+    pub(super) totals: Counts,
+    pub(super) outcomes: BTreeMap<String, u64>,
+    pub(super) gaps: u64,
+    pub(super) lost_records: u64,
+    pub(super) resources: Vec<Row>,
+    pub(super) keys: Vec<Row>,
+    /// With more keys than the table holds, a row's `writes` may be short by up to this.
+    pub(super) undercount: u64,
+    pub(super) findings: Vec<Finding>,
+    pub(super) findings_not_listed: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub(super) struct Counts {
+    /// Of any outcome.
+    pub(super) writes: u64,
+    pub(super) committed: u64,
+    /// Of committed values.
+    pub(super) bytes: u64,
+    pub(super) conflicts: u64,
+    pub(super) limited: u64,
+    pub(super) allocated: u64,
+    pub(super) released: u64,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Row {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) key: Option<String>,
+    pub(super) resource: String,
+    #[serde(flatten)]
+    pub(super) counts: Counts,
+    /// The most frequent first.
+    pub(super) fields: Frequent,
+    pub(super) writers: Frequent,
+}
+
+#[derive(Serialize)]
+pub(super) struct Finding {
+    pub(super) kind: String,
+    pub(super) resource: String,
+    pub(super) key: Option<String>,
+    pub(super) summary: String,
+    /// The time and state of its last record.
+    pub(super) time: Timestamp,
+    pub(super) state: String,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    summary: Summary,
+    keys: Busiest,
+    resources: Busiest,
+    /// The most recently mentioned last.
+    findings: IndexMap<(String, String, Option<String>), Finding>,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, entry: &Entry<'_>) {
+        let summary = &mut self.summary;
+        summary.records += 1;
+        summary.first = Some(summary.first.map_or(entry.time, |first| first.min(entry.time)));
+        summary.last = summary.last.max(Some(entry.time));
+        match &*entry.record_type {
+            "write" => self.add_writes(entry, 1, entry.value_bytes, entry.rule.is_some().into()),
+            "summary" => self.add_writes(entry, entry.count, entry.bytes, entry.limited),
+            "finding" => self.add_finding(entry),
+            "gap" => self.add_gap(entry),
+            _ => {}
+        }
+    }
+
+    pub(super) fn add_gap(&mut self, entry: &Entry<'_>) {
+        self.summary.gaps += 1;
+        self.summary.lost_records = self.summary.lost_records.saturating_add(entry.count);
+    }
+
+    fn add_writes(&mut self, entry: &Entry<'_>, writes: u64, bytes: u64, limited: u64) {
+        let only_if = |outcome, amount| if entry.outcome == outcome { amount } else { 0 };
+        let counts = Counts {
+            writes,
+            committed: only_if("committed", writes),
+            bytes: only_if("committed", bytes),
+            conflicts: only_if("conflict", writes),
+            limited,
+            allocated: entry.allocated_total.unwrap_or(entry.allocated.len() as u64),
+            released: entry.released_total.unwrap_or(entry.released.len() as u64),
+        };
+        self.summary.totals.add(counts);
+        let outcomes = &mut self.summary.outcomes;
+        if let Some(total) = outcomes.get_mut(&*entry.outcome) {
+            *total = total.saturating_add(writes);
+        } else if outcomes.len() < MOST_OUTCOMES {
+            outcomes.insert(cut(&entry.outcome).into(), writes);
+        }
+
+        let new_row = |key: Option<&str>| Row {
+            key: key.map(Into::into),
+            resource: cut(&entry.resource).into(),
+            ..Row::default()
+        };
+        let key = cut(entry.key.as_deref().unwrap_or_default());
+        for row in
+            [self.keys.row(key, || new_row(Some(key))), self.resources.row(cut(&entry.resource), || new_row(None))]
+        {
+            row.counts.add(counts);
+            entry.fields.iter().for_each(|field| row.fields.add(field));
+            entry.writer.iter().for_each(|writer| row.writers.add(writer));
+        }
+    }
+
+    fn add_finding(&mut self, entry: &Entry<'_>) {
+        let text = |text: &Option<String>| cut(text.as_deref().unwrap_or_default()).to_owned();
+        let finding = Finding {
+            kind: text(&entry.kind),
+            resource: cut(&entry.resource).into(),
+            key: entry.key.as_deref().map(|key| cut(key).into()),
+            summary: text(&entry.summary),
+            time: entry.time,
+            state: text(&entry.state),
+        };
+        let identity = (finding.kind.clone(), finding.resource.clone(), finding.key.clone());
+        self.findings.shift_remove(&identity);
+        self.findings.insert(identity, finding);
+        if self.findings.len() > MOST_FINDINGS {
+            self.findings.shift_remove_index(0);
+            self.summary.findings_not_listed += 1;
+        }
+    }
+
+    pub(super) fn summary(self, limit: usize, records_read: u64, bad_lines: u64) -> Summary {
+        Summary {
+            records_read,
+            bad_lines,
+            undercount: self.keys.undercount.max(self.resources.undercount),
+            keys: self.keys.top(limit),
+            resources: self.resources.top(limit),
+            findings_not_listed: self.summary.findings_not_listed + self.findings.len().saturating_sub(limit) as u64,
+            findings: self.findings.into_values().rev().take(limit).collect(),
+            ..self.summary
+        }
+    }
+}
+
+impl Counts {
+    fn add(&mut self, more: Self) {
+        self.writes = self.writes.saturating_add(more.writes);
+        self.committed = self.committed.saturating_add(more.committed);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.conflicts = self.conflicts.saturating_add(more.conflicts);
+        self.limited = self.limited.saturating_add(more.limited);
+        self.allocated = self.allocated.saturating_add(more.allocated);
+        self.released = self.released.saturating_add(more.released);
+    }
+}
+
+/// Lossy counting: when the table is full its quieter half goes. A row is ranked by its count plus what
+/// it may have lost before it came back, so a storm late in the log is not crowded out by earlier keys.
+#[derive(Default)]
+struct Busiest {
+    rows: HashMap<String, (Row, u64)>,
+    undercount: u64,
+}
+
+impl Busiest {
+    fn row(&mut self, name: &str, new: impl FnOnce() -> Row) -> &mut Row {
+        if self.rows.len() >= MOST_ROWS && !self.rows.contains_key(name) {
+            let at_most = |(row, missed): &(Row, u64)| row.counts.writes.saturating_add(*missed);
+            let mut bounds: Vec<_> = self.rows.values().map(at_most).collect();
+            let median = *bounds.select_nth_unstable(MOST_ROWS / 2).1;
+            self.rows.retain(|_, row| at_most(row) > median);
+            self.undercount = median;
+        }
+        &mut self.rows.entry_ref(name).or_insert_with(|| (new(), self.undercount)).0
+    }
+
+    fn top(self, limit: usize) -> Vec<Row> {
+        let mut rows: Vec<_> = self.rows.into_iter().collect();
+        rows.sort_by(|(a, (row_a, _)), (b, (row_b, _))| (row_b.counts.writes, a).cmp(&(row_a.counts.writes, b)));
+        rows.into_iter().take(limit).map(|(_, (row, _))| row).collect()
+    }
+}
+
+/// The few most frequent names (the space-saving algorithm), serialised as a list.
+#[derive(Clone, Default, Serialize)]
+#[serde(into = "Vec<String>")]
+pub(super) struct Frequent(Vec<(String, u64)>);
+
+impl Frequent {
+    fn add(&mut self, name: &str) {
+        let name = &name[..name.floor_char_boundary(256)];
+        if let Some((_, count)) = self.0.iter_mut().find(|(known, _)| known == name) {
+            *count += 1;
+        } else if self.0.len() < MOST_NAMES_PER_ROW {
+            self.0.push((name.into(), 1));
+        } else if let Some(rarest) = self.0.iter_mut().min_by_key(|(_, count)| *count) {
+            *rarest = (name.into(), rarest.1 + 1);
+        }
+    }
+}
+
+impl From<Frequent> for Vec<String> {
+    fn from(Frequent(mut names): Frequent) -> Self {
+        names.sort_by_key(|(_, count)| Reverse(*count));
+        names.into_iter().map(|(name, _)| name).collect()
+    }
+}
+
+fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MOST_TEXT_BYTES)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_storm_is_found_among_more_keys_than_the_table_holds() {
+        let mut table = Busiest::default();
+        let mut write =
+            |key: &str| table.row(key, || Row { key: Some(key.into()), ..Row::default() }).counts.writes += 1;
+        for number in 0..200_000 {
+            write(&number.to_string());
+            if number >= 150_000 && number % 100 == 0 {
+                write("storm");
+            }
+        }
+        assert!(table.rows.len() <= MOST_ROWS);
+        let undercount = table.undercount;
+        let top = table.top(1).remove(0);
+        assert_eq!(top.key.as_deref(), Some("storm"));
+        assert!(undercount < 100 && (500 - undercount..=500).contains(&top.counts.writes));
+    }
+}
