@@ -1,5 +1,17 @@
 //! What changed between two stored objects, as field paths. Paths only: no value leaves this module.
 
+mod list;
+mod meta;
+mod node;
+mod path;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod timestamp;
+mod walk;
+
+pub(crate) use self::meta::{Meta, meta};
+pub(crate) use self::walk::diff;
 use super::protobuf;
 
 /// Why a value has no fields to show.
@@ -59,29 +71,4 @@ pub(crate) struct Diff {
     pub(crate) only_order: bool,
     /// The field manager that made the change, where managedFields shows it. Safe to show.
     pub(crate) writer: Option<String>,
-}
-
-/// What an object's metadata says of its origin. All text is safe to show.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Meta {
-    pub(crate) generate_name: Option<String>,
-    /// The controlling owner, or else the first, as `Kind/name`.
-    pub(crate) owner: Option<String>,
-    pub(crate) created: Option<jiff::Timestamp>,
-    /// Of a value that was just created, a sole manager is the creator.
-    pub(crate) managers: Vec<Manager>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Manager {
-    pub(crate) name: String,
-    pub(crate) time: Option<jiff::Timestamp>,
-}
-
-pub(crate) fn diff(_old: &[u8], _new: &[u8]) -> Result<Diff, Unreadable> {
-    Err(Unreadable::Unknown)
-}
-
-pub(crate) fn meta(_value: &[u8]) -> Result<Meta, Unreadable> {
-    Err(Unreadable::Unknown)
 }

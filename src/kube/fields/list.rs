@@ -1,0 +1,91 @@
+//! Finds which items of two lists are the same item.
+
+use foldhash::{HashMap, HashMapExt, HashSet};
+
+use super::node::{Members, Node};
+use super::path::Step;
+
+/// Fields that identify an item, likeliest first.
+const KEYS: [&str; 11] =
+    ["name", "type", "key", "uid", "id", "mountPath", "devicePath", "containerPort", "port", "ip", "topologyKey"];
+
+/// Two lists without the items that they share.
+pub(super) struct Leftovers<'a> {
+    pub(super) old: Vec<(usize, Node<'a>)>,
+    pub(super) new: Vec<(usize, Node<'a>)>,
+    /// For each item of the new list, where the same one is in the old.
+    pub(super) origins: Vec<Option<usize>>,
+}
+
+pub(super) struct Pair<'a> {
+    pub(super) step: Step<'a>,
+    pub(super) old: Option<Node<'a>>,
+    pub(super) new: Option<Node<'a>>,
+}
+
+impl<'a> Leftovers<'a> {
+    pub(super) fn of(old: &[Node<'a>], new: &[Node<'a>]) -> Self {
+        let mut origins: Vec<_> = (0..new.len()).map(|at| (old.get(at) == new.get(at)).then_some(at)).collect();
+        // Items that moved, with the first of several equal ones on top.
+        let mut moved: HashMap<&Node, Vec<usize>> = HashMap::new();
+        for (at, item) in old.iter().enumerate().rev().filter(|(at, item)| new.get(*at) != Some(item)) {
+            moved.entry(item).or_default().push(at);
+        }
+        let mut added = Vec::new();
+        for (at, (item, origin)) in new.iter().zip(&mut origins).enumerate().filter(|(_, (_, origin))| origin.is_none())
+        {
+            *origin = moved.get_mut(item).and_then(Vec::pop);
+            if origin.is_none() {
+                added.push((at, item.clone()));
+            }
+        }
+        let mut gone: Vec<_> =
+            moved.into_iter().flat_map(|(item, places)| places.into_iter().map(|at| (at, item.clone()))).collect();
+        gone.sort_by_key(|(at, _)| *at);
+        Self { old: gone, new: added, origins }
+    }
+
+    /// Pairs the leftovers by a field that tells them apart, if they have one, and completes `origins`.
+    pub(super) fn pair_by_key(&mut self) -> Option<Vec<Pair<'a>>> {
+        let open = |items: &[(usize, Node<'a>)]| -> Option<Vec<Members<'a>>> {
+            items.iter().map(|(_, item)| Some(item.members()).filter(|members| !members.is_empty())).collect()
+        };
+        let (old, new) = (open(&self.old)?, open(&self.new)?);
+        let (field, old_keys, new_keys) =
+            KEYS.into_iter().find_map(|field| Some((field, distinct(&old, field)?, distinct(&new, field)?)))?;
+        // In a selector, taint or toleration `key` is a label's name. Elsewhere it might be a credential.
+        let names_a_label = |item: &Members| item.contains_key("operator") || item.contains_key("effect");
+        let shown = matches!(field, "name" | "type") || (field == "key" && old.iter().chain(&new).all(names_a_label));
+        let step = |value: &Node<'a>| Step::Item { field, value: value.clone(), shown };
+
+        let mut unpaired: HashMap<_, _> = old_keys.iter().copied().zip(&self.old).collect();
+        let mut pairs = Vec::new();
+        for (key, (at, item)) in new_keys.into_iter().zip(&self.new) {
+            let before = unpaired.remove(key);
+            *self.origins.get_mut(*at)? = before.map(|(at, _)| *at);
+            pairs.push(Pair { step: step(key), old: before.map(|(_, item)| item.clone()), new: Some(item.clone()) });
+        }
+        let removed = old_keys.iter().filter_map(|key| unpaired.get_key_value(key));
+        pairs.extend(removed.map(|(key, (_, item))| Pair { step: step(key), old: Some(item.clone()), new: None }));
+        Some(pairs)
+    }
+
+    /// Pairs leftover objects that took each other's place.
+    pub(super) fn pair_by_position(&self) -> Option<Vec<Pair<'a>>> {
+        let pair = |((old_at, old), (at, new)): (&(usize, Node<'a>), &(usize, Node<'a>))| {
+            let same_place = old_at == at && !new.members().is_empty();
+            same_place.then(|| Pair { step: Step::Index(*at), old: Some(old.clone()), new: Some(new.clone()) })
+        };
+        (self.old.len() == self.new.len()).then(|| self.old.iter().zip(&self.new).map(pair).collect())?
+    }
+
+    pub(super) fn reordered(&self) -> bool {
+        !self.origins.iter().flatten().is_sorted()
+    }
+}
+
+/// The value of `field` in each item, if each has one of its own.
+fn distinct<'m, 'a>(items: &'m [Members<'a>], field: &str) -> Option<Vec<&'m Node<'a>>> {
+    let mut seen = HashSet::default();
+    items.iter().map(|item| item.get(field).filter(|key| !key.is_unset() && seen.insert(*key))).collect()
+}

@@ -1,0 +1,131 @@
+//! What metadata says about an object's origin and its writers.
+
+use jiff::Timestamp;
+
+use super::Unreadable;
+use super::node::{Members, Node, Object};
+use super::path::Step;
+use super::schema::Type;
+use crate::kube::key::printable;
+use crate::kube::protobuf::{self, Value};
+
+/// With more entries than this, no writer is named.
+const MAX_MANAGERS: usize = 64;
+const MAX_TEXT: usize = 253;
+/// Ownership is looked up for this many changed paths, as each lookup parses every manager's fields.
+const MAX_LOOKUPS: usize = 4;
+
+/// What an object's metadata says of its origin. All text is safe to show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Meta {
+    pub(crate) generate_name: Option<String>,
+    /// The controlling owner, or else the first, as `Kind/name`.
+    pub(crate) owner: Option<String>,
+    pub(crate) created: Option<Timestamp>,
+    /// Of a value that was just created, a sole manager is the creator.
+    pub(crate) managers: Vec<Manager>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Manager {
+    pub(crate) name: String,
+    pub(crate) time: Option<Timestamp>,
+}
+
+pub(crate) fn meta(value: &[u8]) -> Result<Meta, Unreadable> {
+    let metadata = metadata(&Object::read(value)?.members);
+    let owners = entries(&metadata, "ownerReferences");
+    let owner = owners.iter().find(|owner| owner.get("controller").is_some_and(Node::is_true)).or(owners.first());
+    let manager = |entry: &Members| Some(Manager { name: text(entry, "manager")?, time: time(entry) });
+    Ok(Meta {
+        generate_name: text(&metadata, "generateName"),
+        owner: owner.and_then(|owner| Some(format!("{}/{}", text(owner, "kind")?, text(owner, "name")?))),
+        created: metadata.get("creationTimestamp").and_then(Node::time),
+        managers: entries(&metadata, "managedFields").iter().filter_map(manager).collect(),
+    })
+}
+
+/// The entries of managedFields.
+pub(super) struct Managers<'a>(Vec<Members<'a>>);
+
+impl<'a> Managers<'a> {
+    pub(super) fn of(object: &Members<'a>) -> Self {
+        Self(entries(&metadata(object), "managedFields"))
+    }
+
+    /// A write stamps its manager's entry, but only to the second. It also makes that manager the owner of what it
+    /// set, which settles writes within one second. A client that only removes a field leaves neither trace.
+    pub(super) fn writer(&self, old: &Self, written: &[Vec<Step<'_>>]) -> Option<String> {
+        if self.0.len().max(old.0.len()) >= MAX_MANAGERS {
+            return None;
+        }
+        let same = |a: &Members, b: &Members| {
+            ["manager", "operation", "subresource"].iter().all(|id| a.get(*id) == b.get(*id))
+        };
+        let is_stamped =
+            |entry: &&Members| old.0.iter().filter(|old| same(old, entry)).all(|old| time(old) < time(entry));
+        let mut stamped = self.0.iter().filter(is_stamped).filter_map(real_name).peekable();
+        if stamped.peek().is_some() {
+            return sole(stamped);
+        }
+        let owners = |path| self.0.iter().filter(move |entry| owns(entry, path).is_some()).filter_map(real_name);
+        sole(written.iter().take(MAX_LOOKUPS).map(Vec::as_slice).flat_map(owners))
+    }
+}
+
+fn sole(mut names: impl Iterator<Item = String>) -> Option<String> {
+    let first = names.next()?;
+    names.all(|name| name == first).then_some(first)
+}
+
+/// The apiserver invents some managers.
+fn real_name(entry: &Members<'_>) -> Option<String> {
+    text(entry, "manager").filter(|name| !matches!(name.as_str(), "before-first-apply" | "ancient-changes" | "unknown"))
+}
+
+/// Follows `path` through an entry's `fieldsV1`, where an empty object stands for a field that is owned whole.
+fn owns(entry: &Members<'_>, path: &[Step<'_>]) -> Option<()> {
+    let json = match *entry.get("fieldsV1")? {
+        Node::Json(json) => json,
+        Node::Field(Value::Bytes(bytes), Type::Scalar) => {
+            str::from_utf8(protobuf::bytes_field(bytes, 1).ok()??).ok()?
+        }
+        _ => return None,
+    };
+    let mut owned = Node::Json(json).members();
+    for step in path {
+        let child = match step {
+            Step::Member(name) | Step::SecretKey(name) => owned.get(format!("f:{name}").as_str())?,
+            Step::Item { field, value, .. } => {
+                let value = value.text()?;
+                let names_it =
+                    |key: &str| Node::Json(key).members().get(*field).and_then(Node::text).as_ref() == Some(&value);
+                owned.iter().find(|(name, _)| name.strip_prefix("k:").is_some_and(names_it))?.1
+            }
+            Step::Index(_) => return None,
+        };
+        owned = child.members();
+        if owned.is_empty() {
+            return Some(());
+        }
+    }
+    // Owning some members of a list or map does not make this manager the one who changed it.
+    matches!(path.last(), Some(Step::Item { .. })).then_some(())
+}
+
+fn metadata<'a>(object: &Members<'a>) -> Members<'a> {
+    object.get("metadata").map(Node::members).unwrap_or_default()
+}
+
+fn entries<'a>(metadata: &Members<'a>, list: &str) -> Vec<Members<'a>> {
+    metadata.get(list).map(Node::items).unwrap_or_default().iter().take(MAX_MANAGERS).map(Node::members).collect()
+}
+
+fn time(entry: &Members<'_>) -> Option<Timestamp> {
+    entry.get("time")?.time()
+}
+
+fn text(members: &Members<'_>, name: &str) -> Option<String> {
+    let text = members.get(name)?.text().filter(|text| (1..=MAX_TEXT).contains(&text.len()))?;
+    Some(printable(text.as_bytes()).into_owned())
+}

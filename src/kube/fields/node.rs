@@ -1,0 +1,186 @@
+//! One view of JSON and protobuf objects, opened a level at a time so that equal subtrees are never parsed.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Unreadable;
+use super::schema::{Message, Shape, Type};
+use crate::kube::protobuf::{self, Value};
+use crate::kube::value::{self, Envelope};
+
+/// Equal nodes hold equal values. The apiserver encodes deterministically, so the reverse holds too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Node<'a> {
+    Json(&'a str),
+    Field(Value<'a>, Type),
+    Repeated(Vec<Value<'a>>, Type),
+    Map(Vec<Value<'a>>, Type),
+}
+
+pub(super) type Members<'a> = BTreeMap<Cow<'a, str>, Node<'a>>;
+
+pub(super) enum Opened<'a> {
+    Leaf,
+    Object(Members<'a>),
+    List(Vec<Node<'a>>),
+}
+
+/// The top level of a stored value.
+pub(super) struct Object<'a> {
+    /// API version and kind, where field numbers depend on them.
+    pub(super) protobuf_type: Option<(&'a str, &'a str)>,
+    pub(super) members: Members<'a>,
+}
+
+impl<'a> Object<'a> {
+    pub(super) fn read(value: &'a [u8]) -> Result<Self, Unreadable> {
+        match value::open(value)? {
+            Envelope::Protobuf { api_version, kind, object } => Ok(Self {
+                protobuf_type: Some((api_version, kind)),
+                members: message_members(object, Message::of_kind(api_version, kind))?,
+            }),
+            Envelope::Json(json) => {
+                let json = str::from_utf8(json).map_err(|_| Unreadable::Json)?;
+                Ok(Self { protobuf_type: None, members: json_members(json)? })
+            }
+            Envelope::Encrypted { provider } => Err(Unreadable::Encrypted { provider }),
+            Envelope::Cbor => Err(Unreadable::Cbor),
+            Envelope::Unknown => Err(Unreadable::Unknown),
+        }
+    }
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn open(&self) -> Result<Opened<'a>, Unreadable> {
+        Ok(match *self {
+            Self::Json(json) if json.starts_with('{') => Opened::Object(json_members(json)?),
+            Self::Json(json) if json.starts_with('[') => {
+                let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|_| Unreadable::Json)?;
+                Opened::List(items.into_iter().map(|item| Self::Json(item.get())).collect())
+            }
+            Self::Field(Value::Bytes(bytes), Type::Message { package, name }) => match Message::find(package, name) {
+                Some(message) => Opened::Object(message_members(bytes, message)?),
+                None => Opened::Leaf,
+            },
+            Self::Repeated(ref items, holds) => {
+                Opened::List(items.iter().map(|item| Self::Field(*item, holds)).collect())
+            }
+            Self::Map(ref entries, holds) => {
+                Opened::Object(entries.iter().map(|entry| map_entry(*entry, holds)).collect::<Result<_, _>>()?)
+            }
+            Self::Json(_) | Self::Field(..) => Opened::Leaf,
+        })
+    }
+
+    /// Empty for anything but a readable object.
+    pub(super) fn members(&self) -> Members<'a> {
+        if let Ok(Opened::Object(members)) = self.open() { members } else { Members::new() }
+    }
+
+    /// Empty for anything but a readable list.
+    pub(super) fn items(&self) -> Vec<Self> {
+        if let Ok(Opened::List(items)) = self.open() { items } else { Vec::new() }
+    }
+
+    pub(super) fn text(&self) -> Option<Cow<'a, str>> {
+        match *self {
+            Self::Json(json) => serde_json::from_str::<Text>(json).ok().map(|text| text.0),
+            Self::Field(Value::Bytes(bytes), Type::Scalar) => str::from_utf8(bytes).ok().map(Cow::Borrowed),
+            _ => None,
+        }
+    }
+
+    pub(super) fn time(&self) -> Option<jiff::Timestamp> {
+        let Self::Field(Value::Bytes(bytes), Type::Time) = *self else { return self.text()?.parse().ok() };
+        protobuf::fields(bytes).find_map(|field| match field {
+            Ok((1, Value::Varint(seconds))) => jiff::Timestamp::from_second(seconds.cast_signed()).ok(),
+            _ => None,
+        })
+    }
+
+    pub(super) fn is_true(&self) -> bool {
+        matches!(self, Self::Json("true") | Self::Field(Value::Varint(1), _))
+    }
+
+    /// Kubernetes writes protobuf fields that are not set as zeros, where its JSON leaves them out.
+    pub(super) fn is_unset(&self) -> bool {
+        matches!(self, Self::Field(Value::Varint(0) | Value::Bytes([]), _))
+    }
+
+    pub(super) fn size(&self) -> usize {
+        let size = |value: &Value| if let Value::Bytes(bytes) = value { bytes.len() + 2 } else { 2 };
+        match self {
+            Self::Json(json) => json.len(),
+            Self::Field(value, _) => size(value),
+            Self::Repeated(values, _) | Self::Map(values, _) => values.iter().map(size).sum(),
+        }
+    }
+}
+
+impl Hash for Node<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let mut hash = |value: &Value| match value {
+            Value::Varint(number) => number.hash(state),
+            Value::Fixed(bytes) | Value::Bytes(bytes) => bytes.hash(state),
+        };
+        match self {
+            Self::Json(json) => hash(&Value::Bytes(json.as_bytes())),
+            Self::Field(value, _) => hash(value),
+            Self::Repeated(values, _) | Self::Map(values, _) => values.iter().for_each(hash),
+        }
+    }
+}
+
+/// A JSON string, borrowed unless it has escapes.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+fn json_members(json: &str) -> Result<Members<'_>, Unreadable> {
+    let members: BTreeMap<Text, &RawValue> = serde_json::from_str(json).map_err(|_| Unreadable::Json)?;
+    Ok(members.into_iter().map(|(name, value)| (name.0, Node::Json(value.get()))).collect())
+}
+
+fn message_members(bytes: &[u8], message: Message) -> Result<Members<'_>, Unreadable> {
+    let mut found = protobuf::fields(bytes).collect::<Result<Vec<_>, _>>()?;
+    found.sort_by_key(|(number, _)| *number);
+    let mut known = message.fields().peekable();
+    let mut members = Members::new();
+    for run in found.chunk_by(|a, b| a.0 == b.0) {
+        let Some(&(number, last)) = run.last() else { continue };
+        let all = || run.iter().map(|(_, value)| *value).collect();
+        while known.next_if(|(known, _)| *known < number).is_some() {}
+        let Some((_, field)) = known.next_if(|(known, _)| *known == number) else {
+            // The table is older than this field. One value is held as a list too, as that may be what it is.
+            members.insert(format!("#{number}").into(), Node::Repeated(all(), Type::Scalar));
+            continue;
+        };
+        let node = match field.shape {
+            Shape::One => Node::Field(last, field.holds),
+            Shape::List => Node::Repeated(all(), field.holds),
+            Shape::Map => Node::Map(all(), field.holds),
+        };
+        if !field.name.is_empty() {
+            members.insert(field.name.into(), node);
+        } else if let Opened::Object(inlined) = node.open()? {
+            members.extend(inlined);
+        }
+    }
+    Ok(members)
+}
+
+fn map_entry(entry: Value<'_>, holds: Type) -> Result<(Cow<'_, str>, Node<'_>), Unreadable> {
+    let Value::Bytes(entry) = entry else { return Err(protobuf::Error::Malformed.into()) };
+    let (mut key, mut value) = (Cow::Borrowed(""), Value::Bytes(&[]));
+    for field in protobuf::fields(entry) {
+        match field? {
+            (1, Value::Bytes(bytes)) => key = String::from_utf8_lossy(bytes),
+            (2, found) => value = found,
+            _ => {}
+        }
+    }
+    Ok((key, Node::Field(value, holds)))
+}

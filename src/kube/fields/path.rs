@@ -1,0 +1,69 @@
+//! Where a change is, and which parts of that may be shown.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use super::node::Node;
+use crate::kube::key::printable;
+
+/// The longest annotation key.
+const MAX_NAME: usize = 317;
+const MAX_PATH: usize = 512;
+
+#[derive(Clone, Debug, Hash)]
+pub(super) enum Step<'a> {
+    Member(Cow<'a, str>),
+    /// A key of a Secret's data.
+    SecretKey(Cow<'a, str>),
+    /// The list item whose `field` holds `value`. Only a value that names the item is `shown`.
+    Item {
+        field: &'static str,
+        value: Node<'a>,
+        shown: bool,
+    },
+    Index(usize),
+}
+
+/// `metadata.labels["example.io/skip"]`, `status.conditions[type=Ready].status`, `data[*]`.
+pub(super) fn render(steps: &[Step<'_>]) -> String {
+    let mut path = String::new();
+    for step in steps {
+        if path.len() > MAX_PATH {
+            path.push_str("...");
+            break;
+        }
+        _ = match step {
+            Step::Member(name) if is_identifier(name) => {
+                write!(path, "{}{name}", if path.is_empty() { "" } else { "." })
+            }
+            // Anything longer or with spaces is more likely content than a name.
+            Step::Member(name) if name.len() <= MAX_NAME && !name.contains(char::is_whitespace) => {
+                write!(path, "[\"{}\"]", printable(name.as_bytes()).replace('"', "\\\""))
+            }
+            Step::Item { field, value, shown: true } => match value.text().filter(|text| is_name(text)) {
+                Some(name) => write!(path, "[{field}={name}]"),
+                None => write!(path, "[*]"),
+            },
+            Step::Index(index) => write!(path, "[{index}]"),
+            Step::Member(_) | Step::SecretKey(_) | Step::Item { .. } => write!(path, "[*]"),
+        };
+    }
+    path
+}
+
+/// Includes `#17`, a protobuf field without a name.
+fn is_identifier(name: &str) -> bool {
+    name.len() <= MAX_NAME
+        && name.starts_with(|c: char| c.is_ascii_alphabetic() || matches!(c, '_' | '#'))
+        && name.bytes().skip(1).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=MAX_NAME).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
+}
+
+pub(super) fn is_bookkeeping(steps: &[Step<'_>]) -> bool {
+    matches!(steps, [Step::Member(first), Step::Member(second)]
+        if first == "metadata" && matches!(&**second, "resourceVersion" | "generation" | "managedFields" | "selfLink"))
+}

@@ -1,0 +1,121 @@
+//! The names of protobuf fields, looked up in place in a generated table that costs no heap.
+//!
+//! `examples/field_table.rs` writes `table.txt`: one message a line, sorted, as `NAME NUMBER=FIELD...`. A field is its
+//! JSON name (none if JSON inlines it), then `[]` for a list or `{}` for a map, then `:time` or `:MESSAGE` unless it
+//! holds scalars. A message of the same package goes by its last name.
+
+use std::cmp::Ordering;
+
+const TABLE: &str = include_str!("table.txt");
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Message {
+    package: &'static str,
+    fields: &'static str,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Field {
+    /// Empty for an inline wrapper.
+    pub(super) name: &'static str,
+    pub(super) shape: Shape,
+    pub(super) holds: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shape {
+    One,
+    List,
+    Map,
+}
+
+/// Messages stay names until they are opened, because most never are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Type {
+    Scalar,
+    Time,
+    Message { package: &'static str, name: &'static str },
+}
+
+impl Message {
+    /// A kind that the table lacks still has its metadata named.
+    pub(super) fn of_kind(api_version: &str, kind: &str) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("core", api_version));
+        let group = match group {
+            "internal.apiserver.k8s.io" => "apiserverinternal",
+            _ if group.ends_with(".k8s.io") => group.split('.').next().unwrap_or(group),
+            _ => group,
+        };
+        Self::find(&format!("{group}.{version}"), kind)
+            .unwrap_or(Self { package: "", fields: "1=metadata:meta.v1.ObjectMeta" })
+    }
+
+    pub(super) fn find(package: &str, name: &str) -> Option<Self> {
+        let wanted = || package.bytes().chain(*b".").chain(name.bytes());
+        let mut lines = TABLE;
+        while !lines.is_empty() {
+            let start = lines.get(..lines.len() / 2)?.rfind('\n').map_or(0, |end| end + 1);
+            let (before, rest) = lines.split_at_checked(start)?;
+            let (line, after) = rest.split_once('\n')?;
+            let (found, fields) = line.split_once(' ').unwrap_or((line, ""));
+            lines = match wanted().cmp(found.bytes()) {
+                Ordering::Less => before,
+                Ordering::Greater => after,
+                Ordering::Equal => return Some(Self { package: found.rsplit_once('.')?.0, fields }),
+            };
+        }
+        None
+    }
+
+    /// In ascending order of number.
+    pub(super) fn fields(self) -> impl Iterator<Item = (u32, Field)> {
+        self.fields.split(' ').filter_map(move |text| {
+            let (number, text) = text.split_once('=')?;
+            let (name, holds) = text.split_once(':').unwrap_or((text, ""));
+            let (name, shape) = (name.strip_suffix("[]").map(|name| (name, Shape::List)))
+                .or_else(|| name.strip_suffix("{}").map(|name| (name, Shape::Map)))
+                .unwrap_or((name, Shape::One));
+            let holds = match holds {
+                "" => Type::Scalar,
+                "time" => Type::Time,
+                _ => {
+                    let (package, name) = holds.rsplit_once('.').unwrap_or((self.package, holds));
+                    Type::Message { package, name }
+                }
+            };
+            Some((number.parse().ok()?, Field { name, shape, holds }))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_message_and_reference_in_the_table_is_found() {
+        assert!(TABLE.is_ascii());
+        for line in TABLE.lines() {
+            let (package, name) = line.split(' ').next().unwrap().rsplit_once('.').unwrap();
+            let message = Message::find(package, name).unwrap_or_else(|| panic!("{line}"));
+            assert_eq!(message.fields().count(), line.matches('=').count(), "{line}");
+            for (_, field) in message.fields() {
+                if let Type::Message { package, name } = field.holds {
+                    assert!(Message::find(package, name).is_some(), "{package}.{name}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn kinds_are_found_by_api_version() {
+        let second =
+            |api_version, kind| Message::of_kind(api_version, kind).fields().nth(1).map(|(_, field)| field.name);
+        assert_eq!(second("v1", "ConfigMap"), Some("data"));
+        assert_eq!(second("apps/v1", "Deployment"), Some("spec"));
+        assert_eq!(second("rbac.authorization.k8s.io/v1", "Role"), Some("rules"));
+        assert_eq!(second("internal.apiserver.k8s.io/v1alpha1", "StorageVersion"), Some("spec"));
+        assert_eq!(second("policy/v1beta1", "PodSecurityPolicy"), Some("spec"));
+        assert_eq!(second("apps.openshift.io/v1", "Deployment"), None);
+    }
+}

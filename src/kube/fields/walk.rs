@@ -1,0 +1,191 @@
+//! The comparison itself, within limits on depth, work and the number of paths.
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::LazyLock;
+
+use super::list::Leftovers;
+use super::meta::Managers;
+use super::node::{Members, Node, Object, Opened};
+use super::path::{self, Step};
+use super::timestamp::is_timestamp;
+use super::{Change, Diff, Fingerprint, Kind, Unreadable};
+
+pub(super) const MAX_CHANGES: usize = 32;
+const MAX_DEPTH: usize = 24;
+/// Bytes that one diff may open, counting each level again. Past a limit, a change is reported where the walk stands.
+const MAX_WORK: usize = 24 << 20;
+/// What a member or an item costs beyond its bytes.
+const WORK_PER_CHILD: usize = 128;
+
+pub(crate) fn diff(old: &[u8], new: &[u8]) -> Result<Diff, Unreadable> {
+    let (old, new) = (Object::read(old)?, Object::read(new)?);
+    if old.protobuf_type != new.protobuf_type {
+        return Err(Unreadable::Mismatched);
+    }
+    let mut walk = Walk { work_left: MAX_WORK, ..Walk::default() };
+    let secret = new.protobuf_type.is_some_and(|(_, kind)| is_secret(kind));
+    walk.members(&old.members, &new.members, if secret { Within::Secret } else { Within::Object })?;
+    let writer = Managers::of(&new.members).writer(&Managers::of(&old.members), &walk.written);
+    Ok(Diff {
+        omitted: walk.total - walk.changes.len(),
+        only_timestamps: walk.total > 0 && walk.timestamps == walk.total,
+        only_order: walk.reorders > 0 && walk.reorders + walk.timestamps == walk.total,
+        changes: if walk.total == 0 { walk.bookkeeping } else { walk.changes },
+        writer,
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Within {
+    Object,
+    /// An object that only one side has.
+    Lone,
+    Secret,
+    SecretData,
+}
+
+#[derive(Default)]
+struct Walk<'a> {
+    steps: Vec<Step<'a>>,
+    work_left: usize,
+    changes: Vec<Change>,
+    bookkeeping: Vec<Change>,
+    /// The paths in `changes` that the writer now owns.
+    written: Vec<Vec<Step<'a>>>,
+    total: usize,
+    timestamps: usize,
+    reorders: usize,
+}
+
+impl<'a> Walk<'a> {
+    fn members(&mut self, old: &Members<'a>, new: &Members<'a>, within: Within) -> Result<(), Unreadable> {
+        self.spend((old.len() + new.len()) * WORK_PER_CHILD);
+        // Custom resources embed whole Secrets, and some are Secrets in all but name.
+        let of_secret =
+            |members: &Members| members.get("kind").and_then(Node::text).is_some_and(|kind| is_secret(&kind));
+        let within =
+            if within != Within::SecretData && (of_secret(old) || of_secret(new)) { Within::Secret } else { within };
+        let kept = new.iter().map(|(name, node)| (name, old.get(name), Some(node)));
+        let removed =
+            old.iter().filter(|(name, _)| !new.contains_key(*name)).map(|(name, node)| (name, Some(node), None));
+        for (name, old, new) in kept.chain(removed).filter(|(_, old, new)| old != new) {
+            if within == Within::Lone && old.or(new).is_some_and(Node::is_unset) {
+                continue;
+            }
+            let hidden = within == Within::SecretData;
+            self.steps.push(if hidden { Step::SecretKey(name.clone()) } else { Step::Member(name.clone()) });
+            if hidden || name == "managedFields" || path::is_bookkeeping(&self.steps) {
+                self.report(old, new, kind_of(old, new));
+            } else {
+                let holds_data = matches!(&**name, "data" | "stringData" | "encryptedData");
+                let inner = match within {
+                    Within::Secret if holds_data => Within::SecretData,
+                    Within::Secret if name == "spec" || name == "template" => Within::Secret,
+                    _ => Within::Object,
+                };
+                self.compare(old, new, inner)?;
+            }
+            self.steps.pop();
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, old: Option<&Node<'a>>, new: Option<&Node<'a>>, within: Within) -> Result<(), Unreadable> {
+        let size = old.map_or(0, Node::size) + new.map_or(0, Node::size);
+        if self.steps.len() >= MAX_DEPTH || !self.spend(size) {
+            self.report(old, new, kind_of(old, new));
+            return Ok(());
+        }
+        let reported = self.total;
+        let is_map = matches!(old.or(new), Some(Node::Map(..)));
+        let lone = if within == Within::Object && !is_map { Within::Lone } else { within };
+        // A side that is absent counts as empty, so that a first label is named like any other.
+        match (old.map(Node::open).transpose()?, new.map(Node::open).transpose()?) {
+            (Some(Opened::Object(old)), Some(Opened::Object(new))) => return self.members(&old, &new, within),
+            (Some(Opened::Object(old)), None) => self.members(&old, &Members::new(), lone)?,
+            (None, Some(Opened::Object(new))) => self.members(&Members::new(), &new, lone)?,
+            _ if within == Within::SecretData => {}
+            (Some(Opened::List(before)), Some(Opened::List(after))) => return self.items((old, new), &before, &after),
+            (Some(Opened::List(before)), None) => self.items((old, new), &before, &[])?,
+            (None, Some(Opened::List(after))) => self.items((old, new), &[], &after)?,
+            _ => {}
+        }
+        if self.total == reported {
+            self.report(old, new, kind_of(old, new));
+        }
+        Ok(())
+    }
+
+    fn items(
+        &mut self,
+        (old, new): (Option<&Node<'a>>, Option<&Node<'a>>),
+        before: &[Node<'a>],
+        after: &[Node<'a>],
+    ) -> Result<(), Unreadable> {
+        if !self.spend((before.len() + after.len()) * WORK_PER_CHILD) {
+            self.report(old, new, kind_of(old, new));
+            return Ok(());
+        }
+        let mut leftovers = Leftovers::of(before, after);
+        let Some(pairs) = leftovers.pair_by_key().or_else(|| leftovers.pair_by_position()) else {
+            let kind = kind_of(leftovers.old.first(), leftovers.new.first());
+            self.report(old, new, kind);
+            return Ok(());
+        };
+        if leftovers.reordered() {
+            self.report(old, new, Kind::Reordered);
+        }
+        for pair in pairs {
+            self.steps.push(pair.step);
+            match (pair.old.as_ref(), pair.new.as_ref()) {
+                (old @ Some(_), new @ Some(_)) => self.compare(old, new, Within::Object)?,
+                (old, new) => self.report(old, new, kind_of(old, new)),
+            }
+            self.steps.pop();
+        }
+        Ok(())
+    }
+
+    fn spend(&mut self, work: usize) -> bool {
+        self.work_left = self.work_left.saturating_sub(work);
+        self.work_left > 0
+    }
+
+    fn report(&mut self, old: Option<&Node<'a>>, new: Option<&Node<'a>>, kind: Kind) {
+        let bookkeeping = path::is_bookkeeping(&self.steps);
+        // Even whether a Secret's value looks like a time is nobody's business.
+        let timestamp = !matches!(self.steps.last(), Some(Step::SecretKey(_)))
+            && old.into_iter().chain(new).all(|node| is_timestamp(&self.steps, node));
+        if !bookkeeping {
+            self.total += 1;
+            self.timestamps += usize::from(timestamp);
+            self.reorders += usize::from(kind == Kind::Reordered);
+            if self.changes.len() == MAX_CHANGES {
+                return;
+            }
+            if kind != Kind::Removed {
+                self.written.push(self.steps.clone());
+            }
+        }
+        let (path, place) = (path::render(&self.steps), fingerprint(&self.steps));
+        let change = Change { path, place, kind, timestamp, bookkeeping, old: fingerprint(old), new: fingerprint(new) };
+        if bookkeeping { &mut self.bookkeeping } else { &mut self.changes }.push(change);
+    }
+}
+
+fn is_secret(kind: &str) -> bool {
+    kind.ends_with("Secret")
+}
+
+fn kind_of<T>(old: Option<T>, new: Option<T>) -> Kind {
+    match (old, new) {
+        (None, _) => Kind::Added,
+        (_, None) => Kind::Removed,
+        _ => Kind::Changed,
+    }
+}
+
+fn fingerprint(of: impl Hash) -> Fingerprint {
+    static KEY: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+    Fingerprint(KEY.hash_one(of))
+}
