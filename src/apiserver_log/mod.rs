@@ -1,10 +1,22 @@
 //! Follows kube-apiserver's audit log, to name the users behind what etcd sees.
 
-use std::fmt;
-use std::path::PathBuf;
-use std::time::SystemTime;
+mod event;
+mod tail;
+mod tally;
 
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+use std::{fmt, thread};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use self::tail::Tail;
+use self::tally::Tally;
 use crate::kube::key::Resource;
+
+const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Action {
@@ -37,22 +49,97 @@ pub(crate) struct Caller {
 
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.user, self.user_agent)
+        f.write_str(&self.user)?;
+        if self.user_agent.is_empty() { Ok(()) } else { write!(f, " ({})", self.user_agent) }
     }
 }
 
 /// Who asked for what in about the last minute. The default follows no log and knows nobody.
 #[derive(Clone, Default)]
-pub(crate) struct Callers {}
+pub(crate) struct Callers(Arc<Mutex<Tally>>);
 
 impl Callers {
     /// Busiest first, and without those who made under a twentieth of the busiest one's requests.
-    pub(crate) fn who(&self, _query: Query<'_>, _now: SystemTime) -> Vec<Caller> {
-        Vec::new()
+    pub(crate) fn who(&self, query: Query<'_>, now: SystemTime) -> Vec<Caller> {
+        Timestamp::try_from(now).map(|now| self.0.lock().who(query, now)).unwrap_or_default()
     }
 }
 
 /// Reads on a thread of its own until the last clone is dropped. The file need not exist yet.
-pub(crate) fn follow(_path: PathBuf) -> Callers {
-    Callers::default()
+pub(crate) fn follow(path: PathBuf) -> Callers {
+    let callers = Callers::default();
+    let tally = Arc::downgrade(&callers.0);
+    if let Err(error) = thread::Builder::new().name("apiserver-log".into()).spawn(move || read(&path, &tally)) {
+        tracing::warn!("cannot follow the apiserver's audit log: {error}");
+    }
+    callers
+}
+
+fn read(path: &Path, tally: &Weak<Mutex<Tally>>) {
+    let mut tail = Tail::new(path.to_owned());
+    let (mut last_error, mut warned_of_format) = (None, false);
+    while let Some(tally) = tally.upgrade() {
+        let result = tail.read(&mut |line| match serde_json::from_slice(line) {
+            Ok(event) => tally.lock().add(&event, Timestamp::now()),
+            // The parser's own message could quote the line.
+            Err(_) if !std::mem::replace(&mut warned_of_format, true) => {
+                tracing::warn!("skipping lines of {} that are not JSON audit events", path.display());
+            }
+            Err(_) => {}
+        });
+        let error = result.err().map(|error| error.to_string());
+        if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+            tracing::warn!("waiting for the apiserver's audit log {}: {error}", path.display());
+        }
+        last_error = error;
+        thread::sleep(POLL);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// As kube-apiserver writes it at the Metadata level.
+    fn line() -> String {
+        let event = serde_json::json!({
+            "kind": "Event", "apiVersion": "audit.k8s.io/v1", "level": "Metadata", "stage": "ResponseComplete",
+            "requestURI": "/api/v1/nodes/n", "verb": "get", "user": {"username": "system:node:n", "groups": []},
+            "userAgent": "kubelet/v1.34.3 (linux/amd64) kubernetes/df11db1",
+            "objectRef": {"resource": "nodes", "name": "n", "apiVersion": "v1"},
+            "responseStatus": {"metadata": {}, "status": "Failure", "code": 404}, "stageTimestamp": Timestamp::now(),
+        });
+        format!("{event}\n")
+    }
+
+    fn misses() -> Query<'static> {
+        Query { action: Action::Miss, resource: Resource::named("nodes"), namespace: None, name: Some("n") }
+    }
+
+    #[test]
+    fn a_log_that_appears_late_names_its_callers() {
+        let directory = tempfile::tempdir().unwrap();
+        let callers = follow(directory.path().join("audit.log"));
+        std::fs::write(directory.path().join("audit.log"), format!("not json\n{}", line())).unwrap();
+        let found = (0..600).find_map(|_| {
+            thread::sleep(Duration::from_millis(50));
+            callers.who(misses(), SystemTime::now()).pop()
+        });
+        assert_eq!(found.unwrap().to_string(), "system:node:n (kubelet/v1.34.3)");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_user_is_shown_safely(user in "(?s).{0,300}") {
+            let line = line().replace("\"system:node:n\"", &serde_json::to_string(&user).unwrap());
+            let mut tally = Tally::default();
+            tally.add(&serde_json::from_str(&line).unwrap(), Timestamp::now());
+            let shown = tally.who(misses(), Timestamp::now())[0].to_string();
+            prop_assert!(shown.len() < 1000 && !shown.contains(char::is_control));
+        }
+    }
 }
