@@ -112,6 +112,21 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// A list of URLs, or one string of them with commas as the flag takes.
+pub(super) fn endpoints<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Endpoint>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a URL or a list of URLs")]
+    enum Urls {
+        One(String),
+        Many(Vec<String>),
+    }
+    let urls = match Urls::deserialize(deserializer)? {
+        Urls::One(url) => url,
+        Urls::Many(urls) => urls.join(","),
+    };
+    urls.split(',').map(|url| url.parse().map_err(serde::de::Error::custom)).collect()
+}
+
 macro_rules! stored_as_text {
     ($($name:ty),*) => {$(
         impl TryFrom<String> for $name {

@@ -2,10 +2,15 @@
 
 pub(crate) mod address;
 pub(crate) mod audit;
+pub(crate) mod file;
 pub(crate) mod findings;
+pub(crate) mod flags;
+pub(crate) mod limits;
 pub(crate) mod ranges;
+pub(crate) mod source;
 pub(crate) mod units;
 
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::address::{Address, Endpoint, HostPort};
 use self::units::Size;
 use crate::kube::key::KeyMap;
+use crate::observation::Source;
 
 /// The configuration in force, following reloads.
 pub(crate) type Live = tokio::sync::watch::Receiver<Arc<Config>>;
@@ -33,10 +39,21 @@ pub(crate) enum AuditLevel {
     All,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) listen: Address,
+    #[serde(deserialize_with = "address::endpoints")]
     pub(crate) etcd: Vec<Endpoint>,
     pub(crate) etcd_cafile: Option<PathBuf>,
     pub(crate) etcd_certfile: Option<PathBuf>,
@@ -58,11 +75,16 @@ pub(crate) struct Config {
     /// False leaves key names out of metric labels.
     pub(crate) key_labels: bool,
     pub(crate) fail_open: bool,
+    pub(crate) log_level: LogLevel,
     pub(crate) audit_log: PathBuf,
     pub(crate) audit_level: AuditLevel,
     pub(crate) apiserver_audit_log: Option<PathBuf>,
     /// Values of `--etcd-prefix` to know besides the usual ones.
     pub(crate) prefixes: Vec<String>,
+    /// One a core, at most 8, if absent.
+    pub(crate) threads: Option<NonZeroU8>,
+    pub(crate) limits: limits::Limits,
+    pub(crate) shield: limits::Shield,
     pub(crate) audit: audit::Audit,
     pub(crate) findings: findings::Findings,
     pub(crate) ranges: ranges::Ranges,
@@ -88,10 +110,14 @@ impl Default for Config {
             metrics: None,
             key_labels: true,
             fail_open: false,
+            log_level: LogLevel::default(),
             audit_log: "-".into(),
             audit_level: AuditLevel::default(),
             apiserver_audit_log: None,
             prefixes: Vec::new(),
+            threads: None,
+            limits: Default::default(),
+            shield: Default::default(),
             audit: Default::default(),
             findings: Default::default(),
             ranges: Default::default(),
@@ -99,7 +125,59 @@ impl Default for Config {
     }
 }
 
+/// A setting that is well-formed but cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: {expected}")]
+pub(crate) struct Invalid {
+    setting: String,
+    expected: String,
+}
+
+impl Invalid {
+    fn new(setting: impl Into<String>, expected: impl Into<String>) -> Self {
+        Self { setting: setting.into(), expected: expected.into() }
+    }
+}
+
 impl Config {
+    /// Checks the settings that depend on each other, once flags and file are put together.
+    pub(crate) fn validate(&self, role: Source) -> Result<(), Invalid> {
+        let serves = role == Source::Proxy;
+        let tls = self.etcd.iter().any(|endpoint| endpoint.tls);
+        let unverified = matches!(self.listen, Address::Tcp(_)) && self.trusted_ca_file.is_none();
+        let faults = [
+            (tls && self.etcd_cafile.is_none(), "--etcd-cafile", "expected the CA of etcd's certificate, for https"),
+            (
+                self.etcd_certfile.is_some() != self.etcd_keyfile.is_some(),
+                "--etcd-certfile and --etcd-keyfile",
+                "expected both or neither",
+            ),
+            (
+                serves && self.cert_file.is_some() != self.key_file.is_some(),
+                "--cert-file and --key-file",
+                "expected both or neither",
+            ),
+            (
+                serves && self.trusted_ca_file.is_some() && self.cert_file.is_none(),
+                "--trusted-ca-file",
+                "expected --cert-file and --key-file too",
+            ),
+            (
+                serves && self.etcd_certfile.is_some() && unverified && !self.lend_etcd_identity_to_unverified_clients,
+                "--listen",
+                "anyone who reaches this TCP address would use etcd with levee's client certificate; expected \
+                 --trusted-ca-file, a unix:// address, or --lend-etcd-identity-to-unverified-clients",
+            ),
+            (
+                serves && self.etcd.iter().any(|endpoint| endpoint.address == self.listen),
+                "--etcd",
+                "expected etcd's address, not levee's own --listen address",
+            ),
+        ];
+        let fault = faults.into_iter().find(|(wrong, ..)| *wrong);
+        fault.map_or(Ok(()), |(_, setting, expected)| Err(Invalid::new(setting, expected)))
+    }
+
     pub(crate) fn key_map(&self) -> KeyMap {
         KeyMap::new(&self.prefixes)
     }

@@ -1,6 +1,54 @@
 //! gRPC framing and etcd's requests and replies. No I/O.
 
+pub(crate) mod call;
+pub(crate) mod grpc;
+pub(crate) mod reply;
+
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/kv.rs"));
+}
+
 use serde::{Deserialize, Serialize};
+
+/// The calls that levee looks into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    Range,
+    RangeStream,
+    Put,
+    DeleteRange,
+    Txn,
+}
+
+impl Method {
+    pub(crate) const ALL: [Self; 5] = [Self::Range, Self::RangeStream, Self::Put, Self::DeleteRange, Self::Txn];
+
+    pub(crate) fn from_path(path: &str) -> Option<Self> {
+        let name = path.strip_prefix("/etcdserverpb.KV/")?;
+        Self::ALL.into_iter().find(|method| method.name() == name)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Range => "Range",
+            Self::RangeStream => "RangeStream",
+            Self::Put => "Put",
+            Self::DeleteRange => "DeleteRange",
+            Self::Txn => "Txn",
+        }
+    }
+}
+
+/// Streams that stay open until someone ends them.
+pub(crate) fn is_endless(path: &str) -> bool {
+    matches!(
+        path,
+        "/etcdserverpb.Watch/Watch"
+            | "/etcdserverpb.Lease/LeaseKeepAlive"
+            | "/v3electionpb.Election/Observe"
+            | "/grpc.health.v1.Health/Watch"
+    )
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

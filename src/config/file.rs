@@ -1,0 +1,112 @@
+//! Reads a configuration file, and says where it is wrong.
+
+use std::path::{Path, PathBuf};
+
+use toml::de::{DeTable, DeValue};
+
+use super::Config;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{}: cannot read it: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("{}:{line}: {setting}: {problem}", path.display())]
+    Wrong { path: PathBuf, line: usize, setting: String, problem: String },
+}
+
+pub(crate) fn read(path: &Path) -> Result<String, Error> {
+    std::fs::read_to_string(path).map_err(|cause| Error::Unreadable { path: path.into(), cause: cause.to_string() })
+}
+
+pub(crate) fn parse(path: &Path, text: &str) -> Result<Config, Error> {
+    let wrong = |offset: usize, setting: String, problem: &str| Error::Wrong {
+        path: path.into(),
+        line: text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1,
+        setting,
+        problem: problem.trim().replace('\n', "; "),
+    };
+    let start = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+    let table = DeTable::parse(text).map_err(|error| {
+        let setting = setting_on_line(text, start(&error)).unwrap_or("not valid TOML");
+        wrong(start(&error), setting.into(), error.message())
+    })?;
+    let config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(table.clone()))
+        .map_err(|error| wrong(start(error.inner()), error.path().to_string(), error.inner().message()))?;
+    config.limits.validate().map_err(|invalid| {
+        wrong(locate(&DeValue::Table(table.into_inner()), &invalid.setting), invalid.setting, &invalid.expected)
+    })?;
+    Ok(config)
+}
+
+/// The part of a file before its first section: the settings that forwarding needs.
+pub(crate) fn top_level(text: &str) -> &str {
+    let lines = text.split_inclusive('\n').take_while(|line| !line.trim_start().starts_with('['));
+    text.get(..lines.map(str::len).sum()).unwrap_or(text)
+}
+
+fn setting_on_line(text: &str, offset: usize) -> Option<&str> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |newline| newline + 1);
+    let name = text.get(start..)?.lines().next()?.split_once('=')?.0.trim();
+    (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)))
+        .then_some(name)
+}
+
+/// The offset of a setting such as `limits.rule[2].burst`, or of the nearest table around it.
+fn locate(mut value: &DeValue<'_>, setting: &str) -> usize {
+    let mut offset = 0;
+    for step in setting.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+        let Some(next) = step.parse::<usize>().map_or_else(|_| value.get(step), |index| value.get(index)) else {
+            break;
+        };
+        (offset, value) = (next.span().start, next.get_ref());
+    }
+    offset
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn error(text: &str) -> String {
+        parse(Path::new("levee.toml"), text).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn an_error_names_file_line_setting_and_what_was_expected() {
+        let rules = "[[limits.rule]]\nname = 'a'\nwrites_per_second = 1\n[[limits.rule]]\nname = 'b'\n";
+        for (tail, expected) in [
+            ("", "levee.toml:4: limits.rule[1].writes_per_second: expected this, bytes_per_second, or both"),
+            ("writes_per_second = 0", "levee.toml:6: limits.rule[1].writes_per_second: expected a number from"),
+            ("writes_per_second = nan", "levee.toml:6: limits.rule[1].writes_per_second: expected a number from"),
+            ("per = 'pod'", "levee.toml:6: limits.rule[1].per: unknown variant `pod`, expected one of `key`"),
+            ("max_delay = 5", "levee.toml:6: limits.rule[1].max_delay: invalid type: integer `5`, expected a duration"),
+            ("brust = 5", "levee.toml:6: limits.rule[1].brust: unknown field `brust`, expected one of `name`"),
+            ("max_delay = 1s", "levee.toml:6: max_delay: "),
+            ("bytes_per_second = 1\ninclude_protected = true", "levee.toml:7: limits.rule[1].include_protected: "),
+        ] {
+            let error = error(&format!("{rules}{tail}"));
+            assert!(error.starts_with(expected), "{error}");
+        }
+        assert!(error("\nlisten = 'nowhere'").starts_with("levee.toml:2: listen: expected host:port"));
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let config =
+            parse(Path::new("x"), "\u{feff}etcd = 'http://a:1,http://b:2'\r\n[shield]\r\nenabled = true\r\n").unwrap();
+        assert!(config.shield.enabled && config.etcd.len() == 2);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn an_error_points_into_the_file(text in r#"((\[\[limits.rule\]\]|\[limits\]|(name|burst|mode|é) = (1|"a"|\[|))\n){0,6}"#) {
+            if let Err(Error::Wrong { line, .. }) = parse(Path::new("x"), &text) {
+                prop_assert!((1..=text.lines().count() + 1).contains(&line));
+            }
+        }
+    }
+}

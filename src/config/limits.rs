@@ -1,0 +1,147 @@
+//! The `[limits]` and `[shield]` sections.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Invalid;
+use super::units::{Size, Span};
+use crate::observation::{Mode, Operation};
+
+/// kube-apiserver gives up on a write after 34 s, and a held write keeps one of its seats until then.
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// Half of the budget for requests in flight, so that held writes never starve the others of it.
+const MOST_HELD_BYTES: Size = Size(8 << 20);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub(crate) mode: Mode,
+    pub(crate) max_waiters: usize,
+    pub(crate) max_waiters_per_bucket: usize,
+    pub(crate) max_held_bytes: Size,
+    pub(crate) rule: Vec<Rule>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Observe,
+            max_waiters: 32,
+            max_waiters_per_bucket: 8,
+            max_held_bytes: MOST_HELD_BYTES,
+            rule: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Per {
+    #[default]
+    Key,
+    Namespace,
+    Resource,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rule {
+    pub(crate) name: String,
+    pub(crate) resource: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) prefix: Option<String>,
+    pub(crate) key: Option<String>,
+    /// Absent means all of them.
+    pub(crate) operations: Option<Vec<Operation>>,
+    /// Apply only while etcd's database is above this share of its quota.
+    pub(crate) above_quota: Option<f64>,
+    #[serde(default)]
+    pub(crate) per: Per,
+    pub(crate) writes_per_second: Option<f64>,
+    pub(crate) burst: Option<f64>,
+    pub(crate) bytes_per_second: Option<Size>,
+    pub(crate) burst_bytes: Option<Size>,
+    #[serde(default = "one_second")]
+    pub(crate) max_delay: Span,
+    pub(crate) mode: Option<Mode>,
+    #[serde(default)]
+    pub(crate) include_protected: bool,
+}
+
+fn one_second() -> Span {
+    Span(Duration::from_secs(1))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Shield {
+    pub(crate) enabled: bool,
+}
+
+impl Limits {
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
+        if self.max_waiters > 1024 {
+            return Err(Invalid::new("limits.max_waiters", "expected at most 1024"));
+        }
+        if self.max_held_bytes > MOST_HELD_BYTES {
+            return Err(Invalid::new("limits.max_held_bytes", format!("expected at most {MOST_HELD_BYTES}")));
+        }
+        for (index, rule) in self.rule.iter().enumerate() {
+            let repeated = self.rule.iter().take(index).any(|earlier| earlier.name == rule.name);
+            let fault = repeated.then_some(("name", "expected a name that no other rule has")).or_else(|| rule.fault());
+            if let Some((setting, expected)) = fault {
+                return Err(Invalid::new(format!("limits.rule[{index}].{setting}"), expected));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Rule {
+    /// Only such a rule may touch protected keys, or keys outside the known prefixes.
+    pub(crate) fn names_its_keys(&self) -> bool {
+        self.resource.is_some() || self.prefix.is_some() || self.key.is_some()
+    }
+
+    pub(crate) fn covers(&self, operation: Operation) -> bool {
+        self.operations.as_ref().is_none_or(|operations| operations.contains(&operation))
+    }
+
+    /// The first setting that is wrong, and what it should be.
+    fn fault(&self) -> Option<(&'static str, &'static str)> {
+        let empty = |text: &Option<String>| text.as_deref() == Some("");
+        let outside = |value: Option<f64>, least, most| value.is_some_and(|value| !(least..=most).contains(&value));
+        let (writes, bytes) = (self.writes_per_second, self.bytes_per_second);
+        let bad_name = !(1..=200).contains(&self.name.len()) || self.name.contains(char::is_control);
+        let not_empty = "expected some text; leave the setting out to match everything";
+        [
+            (bad_name, "name", "expected 1 to 200 printable characters"),
+            (empty(&self.resource), "resource", not_empty),
+            (empty(&self.namespace), "namespace", not_empty),
+            (empty(&self.prefix), "prefix", not_empty),
+            (empty(&self.key), "key", not_empty),
+            (self.operations.as_ref().is_some_and(Vec::is_empty), "operations", "expected at least one operation"),
+            (outside(self.above_quota, 0.0, 1.0), "above_quota", "expected a share from 0 to 1, such as 0.8"),
+            (writes.is_none() && bytes.is_none(), "writes_per_second", "expected this, bytes_per_second, or both"),
+            (outside(writes, 1e-4, 1e9), "writes_per_second", "expected a number from 0.0001 to 1000000000"),
+            (bytes == Some(Size(0)), "bytes_per_second", "expected a size above zero"),
+            (outside(self.burst, 1.0, 1e9), "burst", "expected a number of writes from 1 to 1000000000"),
+            (
+                self.burst.is_some() && writes.is_none(),
+                "burst",
+                "expected writes_per_second too; for bytes use burst_bytes",
+            ),
+            (self.burst_bytes == Some(Size(0)), "burst_bytes", "expected a size above zero"),
+            (self.burst_bytes.is_some() && bytes.is_none(), "burst_bytes", "expected bytes_per_second too"),
+            (self.max_delay.0 > LONGEST_DELAY, "max_delay", "expected at most 30s: kube-apiserver gives up after 34s"),
+            (
+                self.include_protected && !self.names_its_keys(),
+                "include_protected",
+                "expected a resource, prefix or key too: a broader rule may not touch protected keys",
+            ),
+        ]
+        .into_iter()
+        .find_map(|(wrong, setting, expected)| wrong.then_some((setting, expected)))
+    }
+}

@@ -1,0 +1,83 @@
+//! Puts flags and file together, at start and on each reload.
+
+use std::path::Path;
+
+use super::flags::Flags;
+use super::{Config, Invalid, file};
+use crate::observation::Source as Role;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    File(#[from] file::Error),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+/// The file's text, or why it could not be read.
+pub(crate) type Contents = Result<String, file::Error>;
+
+pub(crate) struct Source {
+    pub(crate) flags: Flags,
+    pub(crate) role: Role,
+}
+
+impl Source {
+    pub(crate) fn read(&self) -> Contents {
+        self.flags.config.as_deref().map_or(Ok(String::new()), file::read)
+    }
+
+    pub(crate) fn load(&self, contents: &Contents) -> Result<Config, Error> {
+        let path = self.flags.config.as_deref().unwrap_or(Path::new(""));
+        let config = self.flags.apply(file::parse(path, contents.as_ref().map_err(Clone::clone)?)?);
+        config.validate(self.role)?;
+        Ok(config)
+    }
+
+    /// What `--fail-open` starts with when the file is broken: its top-level settings and no sections.
+    pub(crate) fn salvage(&self, contents: &Contents) -> Option<Config> {
+        let top = contents.as_deref().map_or("", file::top_level);
+        let with_top = self.load(&contents.clone().map(|_| top.into())).ok();
+        // Without any of the file, go on only if it cannot have held a setting that forwarding needs.
+        let needed = ["listen", "etcd", "cert", "key_file", "trusted"].iter().any(|setting| top.contains(setting));
+        let config = with_top.or_else(|| self.load(&Ok(String::new())).ok().filter(|_| !needed))?;
+        config.fail_open.then_some(config)
+    }
+}
+
+/// Gives `new` the running values of the settings that are read only at start, and names those that differed.
+pub(crate) fn keep_fixed(running: &Config, new: &mut Config) -> Vec<&'static str> {
+    let mut differed = Vec::new();
+    macro_rules! keep {
+        ($($setting:ident)*) => {$(
+            if new.$setting != running.$setting {
+                new.$setting = running.$setting.clone();
+                differed.push(stringify!($setting));
+            }
+        )*};
+    }
+    keep!(listen etcd etcd_cafile etcd_certfile etcd_keyfile etcd_credentials_file cert_file key_file trusted_ca_file);
+    keep!(admin metrics threads log_level prefixes audit_log audit apiserver_audit_log);
+    differed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn salvaged(fail_open: Option<bool>, text: &str) -> Option<Config> {
+        let mut flags = Flags::default();
+        flags.fail_open = fail_open;
+        Source { flags, role: Role::Proxy }.salvage(&Ok(text.into()))
+    }
+
+    #[test]
+    fn failing_open_drops_broken_sections_but_never_a_listener_setting() {
+        let broken_rules = "listen = '127.0.0.1:1'\n[[limits.rule]]\nname = ";
+        assert_eq!(salvaged(Some(true), broken_rules).unwrap().listen.to_string(), "127.0.0.1:1");
+        assert_eq!(salvaged(None, broken_rules), None);
+        assert!(salvaged(None, "fail_open = true\n[limits]\nmode = 3").is_some());
+        assert!(salvaged(Some(true), "not toml at all").is_some());
+        assert_eq!(salvaged(Some(true), "trusted_ca_fiel = 'ca.crt'"), None);
+    }
+}

@@ -1,0 +1,93 @@
+//! Log lines on stderr, written by their own thread so that a blocked terminal or pipe holds up nothing.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::mpsc::{self, SyncSender};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::callsite::Identifier;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+/// One place in the code may log this many lines in a `WINDOW`.
+const LINES_PER_WINDOW: u32 = 10;
+const WINDOW: Duration = Duration::from_secs(30);
+
+enum Message {
+    Line(Vec<u8>),
+    Flush(SyncSender<()>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Log(SyncSender<Message>);
+
+impl Log {
+    pub(crate) fn install(level: LevelFilter) -> io::Result<Self> {
+        let (sender, messages) = mpsc::sync_channel(256);
+        std::thread::Builder::new().name("log".into()).spawn(move || {
+            for message in messages {
+                match message {
+                    Message::Line(line) => _ = io::stderr().write_all(&line),
+                    Message::Flush(done) => _ = done.send(()),
+                }
+            }
+        })?;
+        let log = Self(sender);
+        let writer = log.clone();
+        tracing_subscriber::registry()
+            // Libraries stay silent: their debug lines quote headers, which hold tokens.
+            .with(Targets::new().with_target("levee", level))
+            .with(Throttle { log: log.clone(), windows: Mutex::default() })
+            .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(move || writer.clone()))
+            .try_init()
+            .map_err(io::Error::other)?;
+        // A panic's message may quote a stored value, so only its place is logged.
+        std::panic::set_hook(Box::new(|panic| match panic.location() {
+            Some(place) => tracing::error!("levee panicked at {place}; please report this"),
+            None => tracing::error!("levee panicked; please report this"),
+        }));
+        Ok(log)
+    }
+
+    pub(crate) fn flush(&self, patience: Duration) {
+        let (done, flushed) = mpsc::sync_channel(1);
+        if self.0.try_send(Message::Flush(done)).is_ok() {
+            _ = flushed.recv_timeout(patience);
+        }
+    }
+}
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        _ = self.0.try_send(Message::Line(line.to_vec()));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Throttle {
+    log: Log,
+    windows: Mutex<HashMap<Identifier, (Instant, u32)>>,
+}
+
+impl<S: tracing::Subscriber> Layer<S> for Throttle {
+    fn event_enabled(&self, event: &tracing::Event<'_>, _: Context<'_, S>) -> bool {
+        let now = Instant::now();
+        let mut windows = self.windows.lock();
+        let (start, lines) = windows.entry(event.metadata().callsite()).or_insert((now, 0));
+        if now.duration_since(*start) > WINDOW {
+            if let Some(skipped @ 1..) = lines.checked_sub(LINES_PER_WINDOW) {
+                _ = self.log.clone().write(format!("({skipped} lines like the next one were left out)\n").as_bytes());
+            }
+            (*start, *lines) = (now, 0);
+        }
+        *lines = lines.saturating_add(1);
+        *lines <= LINES_PER_WINDOW
+    }
+}

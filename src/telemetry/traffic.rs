@@ -1,0 +1,125 @@
+//! Write and read counters. They are counted inline, so they stay exact when the analysis queue overflows.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, OnceLock};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use metrics::{Counter, Histogram, counter, histogram};
+use parking_lot::RwLock;
+
+use crate::kube::key::{KeyMap, Resource};
+use crate::kube::value::{self, Envelope};
+use crate::observation::{Operation, Outcome, Read, Write};
+
+/// Values of the `resource` label; later resources count as `other`. Built-in and custom resources
+/// each have this many, so that neither kind crowds out the other.
+const MAX_RESOURCES: usize = 512;
+
+#[derive(Clone)]
+pub(crate) struct Traffic(Arc<Shared>);
+
+struct Shared {
+    keys: KeyMap,
+    hasher: RandomState,
+    built_in: RwLock<HashTable<Series>>,
+    custom: RwLock<HashTable<Series>>,
+    other: Series,
+}
+
+/// One resource's handles, registered when first used.
+#[derive(Default)]
+struct Series {
+    resource: Arc<str>,
+    writes: [[OnceLock<Counter>; Outcome::ALL.len()]; Operation::ALL.len()],
+    values: OnceLock<(Counter, Histogram)>,
+    /// Gets, then lists.
+    reads: [OnceLock<(Counter, Counter)>; 2],
+    /// By mode.
+    shield: [OnceLock<(Counter, Counter)>; 2],
+}
+
+impl Traffic {
+    pub(crate) fn new(keys: KeyMap) -> Self {
+        let (hasher, built_in, custom) = Default::default();
+        let other = Series::new(Resource::OTHER);
+        Outcome::ALL.into_iter().for_each(|outcome| other.writes(Operation::Put, outcome).increment(0));
+        Self(Arc::new(Shared { keys, hasher, built_in, custom, other }))
+    }
+
+    pub(crate) fn write(&self, write: &Write) {
+        let resource = self.0.keys.parse(&write.key).resource;
+        self.with(resource, |series| series.count_write(write));
+        if resource != Resource::OTHER
+            && write.value.as_deref().is_some_and(|value| matches!(value::open(value), Ok(Envelope::Unknown) | Err(_)))
+        {
+            super::unparsed("value");
+        }
+    }
+
+    pub(crate) fn read(&self, read: &Read) {
+        self.with(self.0.keys.parse(&read.key).resource, |series| series.count_read(read));
+    }
+
+    fn with(&self, resource: Resource<'_>, count: impl FnOnce(&Series)) {
+        let Shared { hasher, built_in, custom, other, .. } = &*self.0;
+        if resource == Resource::OTHER {
+            return count(other);
+        }
+        let table = if resource.group.is_some() { custom } else { built_in };
+        let (hash, is_it) = (hasher.hash_one(resource), |series: &Series| resource.is(&series.resource));
+        let known = table.read();
+        match known.find(hash, is_it) {
+            Some(series) => count(series),
+            None if known.len() >= MAX_RESOURCES => count(other),
+            None => {
+                drop(known);
+                let rehash = |series: &Series| hasher.hash_one(Resource::named(&series.resource));
+                count(table.write().entry(hash, is_it, rehash).or_insert_with(|| Series::new(resource)).get());
+            }
+        }
+    }
+}
+
+impl Series {
+    fn new(resource: Resource<'_>) -> Self {
+        Self { resource: resource.to_string().into(), ..Self::default() }
+    }
+
+    fn writes(&self, operation: Operation, outcome: Outcome) -> &Counter {
+        self.writes[operation as usize][outcome as usize].get_or_init(|| {
+            let (operation, outcome) = (operation.name(), outcome.name());
+            counter!("levee_writes_total", "resource" => self.resource.clone(), "operation" => operation, "outcome" => outcome)
+        })
+    }
+
+    fn count_write(&self, write: &Write) {
+        self.writes(write.operation, write.outcome).increment(1);
+        if write.outcome == Outcome::Committed && write.operation != Operation::Delete {
+            let (bytes, sizes) = self.values.get_or_init(|| {
+                let labels = [("resource", self.resource.clone())];
+                (counter!("levee_write_bytes_total", &labels), histogram!("levee_value_size_bytes", &labels))
+            });
+            bytes.increment(write.value_bytes as u64);
+            sizes.record(write.value_bytes as f64);
+        }
+        if let Some(mode) = write.shielded {
+            let (writes, bytes) = self.shield[mode as usize].get_or_init(|| {
+                let labels = [("resource", self.resource.clone()), ("mode", mode.name().into())];
+                (counter!("levee_shield_writes_total", &labels), counter!("levee_shield_bytes_total", &labels))
+            });
+            writes.increment(1);
+            bytes.increment(write.value_bytes as u64);
+        }
+    }
+
+    fn count_read(&self, read: &Read) {
+        let list = !read.range_end.is_empty();
+        let (reads, bytes) = self.reads[usize::from(list)].get_or_init(|| {
+            let labels = [("resource", self.resource.clone()), ("operation", if list { "list" } else { "get" }.into())];
+            (counter!("levee_reads_total", &labels), counter!("levee_read_bytes_total", &labels))
+        });
+        reads.increment(1);
+        bytes.increment(read.reply_bytes);
+    }
+}
