@@ -21,7 +21,7 @@ pub(crate) struct Entry<'a> {
     v: u32,
     #[serde(borrow, rename = "type")]
     pub(crate) record_type: Cow<'a, str>,
-    pub(crate) time: Timestamp,
+    pub(crate) time: Option<Timestamp>,
     pub(crate) key: Option<String>,
     #[serde(borrow, default)]
     pub(crate) resource: Cow<'a, str>,

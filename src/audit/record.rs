@@ -19,7 +19,9 @@ const MOST_KEY_BYTES: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     v: u32,
-    pub(crate) time: Timestamp,
+    /// Absent in what was replayed from etcd's history, which has no times.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) time: Option<Timestamp>,
     #[serde(flatten)]
     pub(crate) body: Body,
 }
@@ -28,7 +30,7 @@ pub(crate) struct Record {
 #[serde(tag = "type", rename_all = "lowercase")]
 pub(crate) enum Body {
     Write(Box<Write>),
-    Finding(Finding),
+    Finding(Box<Finding>),
     Config(Config),
     Summary(Summary),
     Gap(Gap),
@@ -90,12 +92,24 @@ pub(crate) struct Finding {
     pub(crate) state: FindingState,
     pub(crate) kind: String,
     pub(crate) resource: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) namespace: Option<String>,
     pub(crate) key: Option<String>,
     pub(crate) fields: Vec<String>,
     pub(crate) writers: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ranges: Vec<NamedRange>,
     pub(crate) summary: String,
+    #[serde(default)]
+    pub(crate) evidence: serde_json::Map<String, serde_json::Value>,
     pub(crate) advice: String,
-    pub(crate) since: Timestamp,
+    pub(crate) since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NamedRange {
+    pub(crate) name: String,
+    pub(crate) range: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,31 +150,38 @@ pub(crate) struct Gap {
     /// Zero where the number is not known, as after a restore of etcd.
     pub(crate) count: u64,
     pub(crate) reason: String,
+    /// Where only one key's records are missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
 }
 
 impl Record {
-    pub(crate) fn write(time: SystemTime, write: Write) -> Self {
+    pub(crate) fn write(time: impl Into<Option<SystemTime>>, write: Write) -> Self {
         Self::new(time, Body::Write(Box::new(write)))
     }
 
-    pub(crate) fn finding(time: SystemTime, finding: Finding) -> Self {
-        Self::new(time, Body::Finding(finding))
+    pub(crate) fn finding(time: impl Into<Option<SystemTime>>, finding: Finding) -> Self {
+        Self::new(time, Body::Finding(Box::new(finding)))
     }
 
-    pub(crate) fn config(time: SystemTime, config: Config) -> Self {
+    pub(crate) fn config(time: impl Into<Option<SystemTime>>, config: Config) -> Self {
         Self::new(time, Body::Config(config))
     }
 
-    pub(crate) fn summary(time: SystemTime, summary: Summary) -> Self {
+    pub(crate) fn summary(time: impl Into<Option<SystemTime>>, summary: Summary) -> Self {
         Self::new(time, Body::Summary(summary))
     }
 
-    pub(crate) fn gap(time: SystemTime, count: u64, reason: impl Into<String>) -> Self {
-        Self::new(time, Body::Gap(Gap { count, reason: reason.into() }))
+    pub(crate) fn gap(time: impl Into<Option<SystemTime>>, count: u64, reason: impl Into<String>) -> Self {
+        Self::new(time, Body::Gap(Gap { count, reason: reason.into(), key: None }))
     }
 
-    fn new(time: SystemTime, body: Body) -> Self {
-        Self { v: FORMAT, time: Timestamp::try_from(time).unwrap_or_default(), body }
+    pub(crate) fn gap_in(key: String, time: SystemTime, count: u64, reason: impl Into<String>) -> Self {
+        Self::new(time, Body::Gap(Gap { count, reason: reason.into(), key: Some(key) }))
+    }
+
+    fn new(time: impl Into<Option<SystemTime>>, body: Body) -> Self {
+        Self { v: FORMAT, time: time.into().and_then(|time| time.try_into().ok()), body }
     }
 
     pub(super) fn append_to(&self, lines: &mut Vec<u8>) {

@@ -189,7 +189,7 @@ mod tests {
 
         fs::remove_file(&path).unwrap();
         writer.write(&Batch::default());
-        let told = Gap { count: 3, reason: "the audit log could not be written".into() };
+        let told = Gap { count: 3, reason: "the audit log could not be written".into(), key: None };
         assert_eq!(gaps(&fs::read_to_string(&path).unwrap()), [told]);
     }
 

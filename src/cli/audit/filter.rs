@@ -44,8 +44,10 @@ impl Filter {
         }
     }
 
-    pub(super) fn covers(&self, time: Timestamp) -> bool {
-        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
+    /// A replayed record has no time, so any bound leaves it out.
+    pub(super) fn covers(&self, time: Option<Timestamp>) -> bool {
+        self.since.is_none_or(|since| time >= Some(since))
+            && self.until.is_none_or(|until| time.is_some_and(|time| time < until))
     }
 
     pub(super) fn admits(&self, entry: &Entry<'_>) -> bool {

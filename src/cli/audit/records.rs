@@ -30,7 +30,7 @@ pub(super) fn line(entry: &Entry<'_>) -> Line<'static> {
         }
         other => (other, plain(""), vec![subject.into()]),
     };
-    let time = dim(format!("{:.3}", entry.time));
+    let time = dim(entry.time.map_or_else(|| format!("{:24}", "replayed"), |time| format!("{time:.3}")));
     Line::from(vec![time, plain(format!("  {what:7}  ")), status, plain("  "), plain(rest.join("  "))])
 }
 

@@ -10,6 +10,9 @@ pub(super) fn write(page: &mut Document, summary: &Summary) {
             let (from, to, length) = (format::time(first), format::time(last), format::between(first, last));
             page.line(bold(format!("{} from {from} to {to} ({length})", counted(summary.records, "record"))));
         }
+        None if summary.records > 0 => {
+            page.line(bold(format!("{} from replayed history", counted(summary.records, "record"))))
+        }
         None if summary.records_read == 0 => page.line(plain("The log is empty.")),
         None => page.line(plain(format!("No match among {}.", counted(summary.records_read, "record")))),
     }
@@ -62,7 +65,11 @@ fn findings(page: &mut Document, summary: &Summary) {
         page.line(vec![
             if open { alarm(&finding.kind) } else { bold(&finding.kind) },
             plain(format!("  {}", finding.key.as_ref().unwrap_or(&finding.resource))),
-            dim(format!("  {} {}", if open { "opened" } else { "closed" }, format::time(finding.time))),
+            dim(format!(
+                "  {} {}",
+                if open { "opened" } else { "closed" },
+                finding.time.map_or("in replayed history".into(), format::time)
+            )),
         ]);
         page.paragraph(2, plain(&finding.summary));
     }

@@ -120,7 +120,7 @@ fn size(path: &Path) -> Option<u64> {
 fn first_time(path: &Path) -> Option<Timestamp> {
     size(path)?;
     let mut reader = Reader::new(File::open(path).ok()?).ok()?;
-    (0..100).find_map(|_| Some(reader.next_line().ok()??.record?.0.time))
+    (0..100).find_map(|_| reader.next_line().ok()??.record?.0.time)
 }
 
 struct Counting<'a>(Box<dyn Read>, &'a Cell<u64>);

@@ -70,7 +70,7 @@ pub(super) struct Finding {
     pub(super) key: Option<String>,
     pub(super) summary: String,
     /// The time and state of its last record.
-    pub(super) time: Timestamp,
+    pub(super) time: Option<Timestamp>,
     pub(super) state: String,
 }
 
@@ -87,8 +87,8 @@ impl Tally {
     pub(super) fn add(&mut self, entry: &Entry<'_>) {
         let summary = &mut self.summary;
         summary.records += 1;
-        summary.first = Some(summary.first.map_or(entry.time, |first| first.min(entry.time)));
-        summary.last = summary.last.max(Some(entry.time));
+        summary.first = summary.first.into_iter().chain(entry.time).min();
+        summary.last = summary.last.max(entry.time);
         match &*entry.record_type {
             "write" => self.add_writes(entry, 1, entry.value_bytes, entry.rule.is_some().into()),
             "summary" => self.add_writes(entry, entry.count, entry.bytes, entry.limited),
