@@ -1,7 +1,107 @@
 //! The `[ranges]` section.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::units::Span;
+use crate::kube::bitmap::Range;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Ranges {}
+pub(crate) struct Ranges {
+    /// Unless empty, `range_mismatch` opens when the cluster's Service ranges are not exactly these.
+    pub(crate) expected_service_cidrs: Vec<Cidr>,
+    pub(crate) expected_node_ports: Option<Ports>,
+    /// How full a range is when `range_filling` opens.
+    #[serde(deserialize_with = "percent")]
+    pub(crate) filling_percent: u8,
+    /// How many allocations given back unused open `range_churn`.
+    #[serde(deserialize_with = "positive")]
+    pub(crate) churn_per_minute: u32,
+    /// How long an allocation may have no Service before it is a leak.
+    #[serde(deserialize_with = "at_least::<1000, _>")]
+    pub(crate) leak_grace: Span,
+    /// How often levee asks etcd for the bitmaps' revisions.
+    #[serde(deserialize_with = "poll_interval")]
+    pub(crate) poll_interval: Span,
+}
+
+impl Default for Ranges {
+    fn default() -> Self {
+        Self {
+            expected_service_cidrs: Vec::new(),
+            expected_node_ports: None,
+            filling_percent: 80,
+            churn_per_minute: 30,
+            // The longest that the apiserver, by default, takes from allocating to storing the Service.
+            leak_grace: Span(Duration::from_secs(60)),
+            poll_interval: Span(Duration::from_secs(1)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cidr(#[serde(serialize_with = "text", deserialize_with = "cidr")] pub(crate) Range);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ports(#[serde(serialize_with = "text", deserialize_with = "ports")] pub(crate) Range);
+
+fn text<S: Serializer>(range: &Range, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(range)
+}
+
+fn cidr<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Range, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let range = text.parse().ok().filter(|range| matches!(range, Range::Cidr(_)));
+    range.ok_or_else(|| D::Error::custom(format!(r#"expected one CIDR such as "10.96.0.0/12", not {text:?}"#)))
+}
+
+fn ports<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Range, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let range = text.parse().ok().filter(|range| matches!(range, Range::Ports { .. }));
+    range.ok_or_else(|| D::Error::custom(format!(r#"expected ports such as "30000-32767", not {text:?}"#)))
+}
+
+fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
+    let percent = u8::deserialize(deserializer).ok().filter(|percent| (1..=100).contains(percent));
+    percent.ok_or_else(|| D::Error::custom("expected a whole number from 1 to 100"))
+}
+
+fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    let number = u32::deserialize(deserializer).ok().filter(|number| *number > 0);
+    number.ok_or_else(|| D::Error::custom("expected a whole number above 0"))
+}
+
+fn at_least<'de, const MILLIS: u64, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
+    let least = Span(Duration::from_millis(MILLIS));
+    let span = Some(Span::deserialize(deserializer)?).filter(|span| *span >= least);
+    span.ok_or_else(|| D::Error::custom(format!("expected at least {least}")))
+}
+
+/// Writes that wait for a poll give up after a while, and etcd compacts what they wait for.
+fn poll_interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
+    let span = Some(at_least::<100, D>(deserializer)?).filter(|span| span.0 <= Duration::from_secs(10));
+    span.ok_or_else(|| D::Error::custom("expected at most 10s"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_setting_says_what_was_expected() {
+        for (text, expected) in [
+            (r#"expected_service_cidrs = ["10.0.0.0/8,fd00::/108"]"#, "one CIDR"),
+            (r#"expected_node_ports = "10.0.0.0/8""#, "ports such as"),
+            ("filling_percent = 0.8", "from 1 to 100"),
+            ("churn_per_minute = 0", "above 0"),
+            (r#"leak_grace = "10ms""#, "at least 1s"),
+            (r#"poll_interval = "1m""#, "at most 10s"),
+        ] {
+            let error = toml::from_str::<Ranges>(text).unwrap_err().to_string();
+            assert!(error.contains(expected) && error.contains("line 1"), "{error}");
+        }
+    }
+}

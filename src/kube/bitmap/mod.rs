@@ -120,6 +120,12 @@ impl Bitmap {
         Self::open(value).and_then(&mut compare).or_else(|_| compare(Self::read(value)?))
     }
 
+    pub(crate) fn release_all(&self) -> Changes {
+        let mut changes = Changes::default();
+        self.with_offsets(|offsets| offsets.for_each(|offset| changes.add(self.range.item(offset), false)));
+        changes
+    }
+
     fn diff(&self, new: &Self, mut changed: impl FnMut(Item, bool)) -> Result<(), Error> {
         if self.range == new.range {
             return self.bits.diff(&new.bits, &mut |offset, set| changed(new.range.item(offset), set));

@@ -1,0 +1,139 @@
+//! IPAddress objects, counted against the ServiceCIDRs.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Instant;
+
+use super::objects::ServiceCidr;
+use super::pool::Pool;
+use super::services::Services;
+use super::{Moment, RangeSource};
+use crate::kube::bitmap::{Changes, Item, Range};
+
+pub(super) const MOST_ADDRESSES: usize = 100_000;
+const MOST_CIDRS: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Address {
+    pub(super) created: i64,
+    /// False if its parent is something else, for which no Service need exist.
+    pub(super) for_service: bool,
+}
+
+/// One family of a ServiceCIDR.
+pub(super) struct Cidr {
+    pub(super) pool: Pool,
+    /// The name of one that covers it.
+    pub(super) within: Option<String>,
+    /// It hands out no more addresses.
+    pub(super) terminating: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Addresses {
+    /// They are known up to this revision; zero until they have been listed.
+    pub(super) through: i64,
+    /// The revision that created the oldest ServiceCIDR.
+    pub(super) in_use_since: Option<i64>,
+    /// There are more than can be kept, so no count is known.
+    overflowed: bool,
+    cidrs: Vec<Cidr>,
+    all: BTreeMap<IpAddr, Address>,
+}
+
+impl Addresses {
+    /// Those whose use is known.
+    pub(super) fn cidrs(&self) -> &[Cidr] {
+        if self.through > 0 && !self.overflowed { &self.cidrs } else { &[] }
+    }
+
+    /// Each with the revision that created it.
+    pub(super) fn items(&self) -> impl Iterator<Item = (Item, i64)> {
+        self.all.iter().map(|(ip, address)| (Item::Ip(*ip), address.created))
+    }
+
+    pub(super) fn range_of(&self, ip: IpAddr) -> Option<Range> {
+        let mut outermost = self.cidrs.iter().filter(|cidr| cidr.within.is_none()).map(|cidr| cidr.pool.range);
+        outermost.find(|range| range.offset(Item::Ip(ip)).is_some())
+    }
+
+    pub(super) fn set_cidrs(&mut self, listed: &[ServiceCidr]) {
+        self.in_use_since = listed.iter().map(|cidr| cidr.created).min();
+        let mut former = std::mem::take(&mut self.cidrs);
+        let families = listed.iter().flat_map(|cidr| cidr.ranges.iter().map(move |range| (cidr, *range)));
+        for (cidr, range) in families.take(MOST_CIDRS) {
+            let kept = former.iter().position(|old| old.pool.key == cidr.key && old.pool.range == range);
+            let new = || Pool::new(&cidr.name, &cidr.key, range, RangeSource::IpAddresses);
+            let pool = kept.map_or_else(new, |index| former.swap_remove(index).pool);
+            self.cidrs.push(Cidr { pool, within: None, terminating: cidr.terminating });
+        }
+        // Widest first, so that of two that overlap the first covers the second.
+        self.cidrs.sort_by_key(|cidr| (cidr.terminating, std::cmp::Reverse(cidr.pool.capacity)));
+        let mut outermost: Vec<(Range, String)> = Vec::new();
+        for Cidr { pool, within, .. } in &mut self.cidrs {
+            *within = outermost.iter().find(|(outer, _)| covers(*outer, pool.range)).map(|(_, name)| name.clone());
+            outermost.extend(within.is_none().then(|| (pool.range, pool.name.clone())));
+        }
+        self.recount();
+    }
+
+    /// True if this differs from what was known.
+    pub(super) fn replace(&mut self, listed: BTreeMap<IpAddr, Address>, revision: i64) -> bool {
+        let differs = self.through > 0 && listed != self.all;
+        (self.overflowed, self.through, self.all) = (false, revision, listed);
+        self.check_room();
+        self.recount();
+        differs
+    }
+
+    /// `address` is absent for a delete. True if this took or gave back the address.
+    pub(super) fn set(&mut self, ip: IpAddr, address: Option<Address>, revision: i64, moment: Moment) -> bool {
+        let changes = address.is_none_or(|address| address.created == revision);
+        match address {
+            Some(address) if self.check_room() => _ = self.all.insert(ip, address),
+            _ => _ = self.all.remove(&ip),
+        }
+        if changes {
+            let mut changes = Changes::default();
+            changes.add(Item::Ip(ip), address.is_some());
+            let pools = self.cidrs.iter_mut().map(|cidr| &mut cidr.pool);
+            let holding = pools.filter(|pool| pool.range.offset(Item::Ip(ip)).is_some());
+            holding.for_each(|pool| pool.note(&changes, revision, moment));
+        }
+        changes
+    }
+
+    pub(super) fn tick(&mut self, services: &Services, now: Instant) {
+        for Cidr { pool, .. } in &mut self.cidrs {
+            pool.tick(services, now);
+            if pool.needs_search(services) {
+                let allocated = inside(&self.all, pool.range).filter(|(_, address)| address.for_service);
+                pool.search(allocated.map(|(item, _)| item), services, now);
+            }
+        }
+    }
+
+    fn check_room(&mut self) -> bool {
+        if self.all.len() > MOST_ADDRESSES && !std::mem::replace(&mut self.overflowed, true) {
+            tracing::warn!("there are more than {MOST_ADDRESSES} IPAddress objects, so ServiceCIDRs are not shown");
+        }
+        !self.overflowed
+    }
+
+    fn recount(&mut self) {
+        for Cidr { pool, .. } in &mut self.cidrs {
+            let range = pool.range;
+            pool.recount(inside(&self.all, range).filter_map(|(item, _)| range.offset(item)));
+        }
+    }
+}
+
+fn covers(outer: Range, inner: Range) -> bool {
+    matches!((outer, inner), (Range::Cidr(outer), Range::Cidr(inner)) if outer.contains(&inner))
+}
+
+fn inside(all: &BTreeMap<IpAddr, Address>, range: Range) -> impl Iterator<Item = (Item, &Address)> {
+    let span = if let Range::Cidr(net) = range { Some(net.network()..=net.broadcast()) } else { None };
+    let spanned = span.into_iter().flat_map(|span| all.range(span)).map(|(ip, address)| (Item::Ip(*ip), address));
+    spanned.filter(move |(item, _)| range.offset(*item).is_some())
+}

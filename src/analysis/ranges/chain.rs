@@ -1,0 +1,127 @@
+//! Puts one key's writes in order, so that only consecutive revisions are compared and none is taken twice.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::Moment;
+use crate::audit::record;
+
+const MOST_WAITING: usize = 4096;
+/// Past this, a write waits without its value, which etcd can give again.
+const MOST_WAITING_BYTES: usize = 3 << 20;
+const MOST_REMEMBERED: usize = 4096;
+
+/// What is known to come before a write.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Follows {
+    /// It replaced this revision of the key; zero if it created it.
+    Revision(i64),
+    /// Since this revision, no write to the key has gone unseen.
+    Quiet(i64),
+}
+
+pub(super) enum Content {
+    Value(Bytes),
+    Deleted,
+    Shed,
+}
+
+impl Content {
+    fn bytes(&self) -> usize {
+        if let Self::Value(value) = self { value.len() } else { 0 }
+    }
+}
+
+pub(super) struct Step {
+    pub(super) revision: i64,
+    pub(super) follows: Follows,
+    pub(super) content: Content,
+    pub(super) record: record::Write,
+    pub(super) moment: Moment,
+}
+
+#[derive(Default)]
+pub(super) struct Chain {
+    /// Of the last write taken; zero while the key is absent.
+    pub(super) revision: i64,
+    /// The key is known up to this revision of etcd; zero while it is not known at all.
+    pub(super) through: i64,
+    waiting: BTreeMap<i64, Step>,
+    waiting_bytes: usize,
+    taken: VecDeque<i64>,
+}
+
+impl Chain {
+    /// Queues `step`, or gives it back if it is new but older than what is known, and so cannot be compared.
+    pub(super) fn offer(&mut self, mut step: Step) -> Option<Step> {
+        if step.revision <= self.through.max(self.revision) {
+            return (!self.taken.contains(&step.revision)).then(|| self.took(step));
+        }
+        // The first to bring a write knows more of it: the rule that held it, say.
+        if let Some(first) = self.remove(step.revision) {
+            step = match step.content {
+                Content::Shed => first,
+                _ => Step { record: first.record, moment: first.moment, ..step },
+            };
+        }
+        if self.waiting_bytes + step.content.bytes() > MOST_WAITING_BYTES && !self.is_next(&step) {
+            step.content = Content::Shed;
+        }
+        self.waiting_bytes += step.content.bytes();
+        self.waiting.insert(step.revision, step);
+        None
+    }
+
+    /// The next write, and whether it follows the last one taken. It need not if it was made by `give_up_on`.
+    pub(super) fn next(&mut self, give_up_on: Option<Instant>) -> Option<(Step, bool)> {
+        let (&revision, step) = self.waiting.first_key_value()?;
+        let consecutive = self.is_next(step);
+        let overdue = give_up_on.is_some_and(|limit| step.moment.at <= limit) || self.waiting.len() > MOST_WAITING;
+        if !consecutive && !overdue {
+            return None;
+        }
+        let step = self.remove(revision)?;
+        (self.revision, self.through) = match step.content {
+            Content::Value(_) => (revision, revision),
+            Content::Deleted => (0, revision),
+            Content::Shed => (revision, 0),
+        };
+        Some((self.took(step), consecutive))
+    }
+
+    /// Starts again from what a read found, giving back the writes that this passes over.
+    pub(super) fn restart(&mut self, revision: i64, through: i64) -> Vec<Step> {
+        (self.revision, self.through) = (revision, through);
+        let passed: Vec<i64> = self.waiting.range(..=through).map(|(revision, _)| *revision).collect();
+        passed.into_iter().filter_map(|revision| self.remove(revision).map(|step| self.took(step))).collect()
+    }
+
+    /// A poll at revision `through` found the key as it is known here.
+    pub(super) fn confirm(&mut self, through: i64) {
+        let before_waiting = self.first_waiting().map_or(through, |revision| through.min(revision - 1));
+        self.through = self.through.max(before_waiting);
+    }
+
+    pub(super) fn first_waiting(&self) -> Option<i64> {
+        self.waiting.keys().next().copied()
+    }
+
+    fn is_next(&self, step: &Step) -> bool {
+        let follows = match step.follows {
+            Follows::Revision(previous) => previous == self.revision && (self.through > 0 || previous == 0),
+            Follows::Quiet(since) => self.through > 0 && since <= self.through,
+        };
+        follows && !matches!(step.content, Content::Shed) && self.first_waiting().is_none_or(|r| step.revision <= r)
+    }
+
+    fn remove(&mut self, revision: i64) -> Option<Step> {
+        self.waiting.remove(&revision).inspect(|step| self.waiting_bytes -= step.content.bytes())
+    }
+
+    fn took(&mut self, step: Step) -> Step {
+        super::push_capped(&mut self.taken, step.revision, MOST_REMEMBERED);
+        step
+    }
+}

@@ -1,0 +1,124 @@
+//! Makes the audit records of one cluster's allocations, each once.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::{Moment, RangeSource, push_capped};
+use crate::audit::{Audit, Record, record};
+use crate::config::{AuditLevel, Live};
+use crate::kube::bitmap::{Changes, Item, Named, Range};
+
+const MOST_REMEMBERED: usize = 8192;
+const MOST_HELD: usize = 1024;
+/// How long a write that a watch brought waits for the proxy's fuller account of it.
+const HOLD: Duration = Duration::from_millis(700);
+/// How far apart the two halves of a dual write may be seen.
+const TWIN_WINDOW: Duration = Duration::from_secs(30);
+
+/// A create or delete of an IPAddress.
+pub(super) struct AddressWrite {
+    pub(super) ip: IpAddr,
+    pub(super) revision: i64,
+    pub(super) allocated: bool,
+    pub(super) range: Option<Range>,
+    pub(super) record: record::Write,
+    pub(super) moment: Moment,
+}
+
+pub(super) struct Journal {
+    audit: Audit,
+    config: Live,
+    /// Kubernetes 1.33 writes each address to both a bitmap and an IPAddress.
+    pub(super) dual_write: bool,
+    halves: VecDeque<(Item, bool, RangeSource, Instant)>,
+    audited: BTreeSet<(i64, IpAddr)>,
+    held: VecDeque<AddressWrite>,
+}
+
+impl Journal {
+    pub(super) fn new(audit: Audit, config: Live) -> Self {
+        let (halves, audited, held) = Default::default();
+        Self { audit, config, dual_write: false, halves, audited, held }
+    }
+
+    pub(super) fn changed(
+        &mut self,
+        mut record: record::Write,
+        moment: Moment,
+        range: Option<Range>,
+        mut changes: Changes,
+        source: RangeSource,
+    ) {
+        if self.dual_write && self.is_second_half(&changes, source, moment.at) {
+            changes = Changes::default();
+            record.note = Some("the second half of a dual write: the first one names the address".to_owned());
+        }
+        record.range = range.map(|range| range.to_string());
+        let texts = |named: Named| named.items.into_iter().map(|item| item.to_string());
+        let (taken, given_back) = (changes.allocated.total, changes.released.total);
+        let record = record.allocated(texts(changes.allocated), taken).released(texts(changes.released), given_back);
+        self.write(Record::write(moment.time, record));
+    }
+
+    pub(super) fn uncompared(&mut self, record: record::Write, moment: Moment, cause: &str) {
+        self.write(Record::write(moment.time, record::Write { note: Some(cause.to_owned()), ..record }));
+    }
+
+    pub(super) fn gap(&self, moment: Moment, count: u64, reason: String) {
+        self.write(Record::gap(moment.time, count, reason));
+    }
+
+    pub(super) fn address(&mut self, write: AddressWrite) {
+        // An address is not released in the log before it is allocated.
+        while let Some(index) = self.held.iter().position(|held| held.ip == write.ip && held.revision < write.revision)
+        {
+            self.held.remove(index).into_iter().for_each(|held| self.once(held));
+        }
+        self.once(write);
+    }
+
+    pub(super) fn address_unless_proxied(&mut self, write: AddressWrite) {
+        push_capped(&mut self.held, write, MOST_HELD).into_iter().for_each(|oldest| self.once(oldest));
+    }
+
+    /// Writes what has been held long enough by `now`; without a time, all of it.
+    pub(super) fn release(&mut self, now: Option<Instant>) {
+        while let Some(write) = self.held.pop_front_if(|held| now.is_none_or(|now| held.moment.at + HOLD <= now)) {
+            self.once(write);
+        }
+    }
+
+    fn once(&mut self, write: AddressWrite) {
+        if !self.audited.insert((write.revision, write.ip)) {
+            return;
+        }
+        if self.audited.len() > MOST_REMEMBERED {
+            self.audited.pop_first();
+        }
+        let mut changes = Changes::default();
+        changes.add(Item::Ip(write.ip), write.allocated);
+        self.changed(write.record, write.moment, write.range, changes, RangeSource::IpAddresses);
+    }
+
+    fn is_second_half(&mut self, changes: &Changes, source: RangeSource, at: Instant) -> bool {
+        let (item, allocated) = match (&changes.allocated.items[..], &changes.released.items[..]) {
+            ([item @ Item::Ip(_)], []) => (*item, true),
+            ([], [item @ Item::Ip(_)]) => (*item, false),
+            _ => return false,
+        };
+        self.halves.retain(|(.., seen)| at.saturating_duration_since(*seen) < TWIN_WINDOW);
+        let first = self.halves.iter().position(|half| (half.0, half.1) == (item, allocated) && half.2 != source);
+        match first {
+            Some(index) => _ = self.halves.remove(index),
+            None => _ = push_capped(&mut self.halves, (item, allocated, source, at), MOST_HELD),
+        }
+        first.is_some()
+    }
+
+    fn write(&self, record: Record) {
+        if self.config.borrow().audit_level != AuditLevel::None {
+            self.audit.record(record);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The few fields of Services, IPAddresses, ServiceCIDRs and Events that bear on ranges, from protobuf or JSON.
+
+use serde_json::Value as Json;
+
+use super::Object;
+use super::services::Holdings;
+use crate::kube::bitmap::{Item, Range};
+use crate::kube::key::printable_cut;
+use crate::kube::protobuf::{self, Value};
+use crate::kube::value::{self, Envelope};
+
+/// A field by its protobuf number and its JSON name.
+type Field = (u32, &'static str);
+
+const METADATA: Field = (1, "metadata");
+const SPEC: Field = (2, "spec");
+
+/// A field's value in either encoding.
+#[derive(Clone, Copy)]
+enum Node<'a> {
+    Protobuf(Value<'a>),
+    Json(&'a Json),
+}
+
+impl<'a> Node<'a> {
+    /// All that is at `path`, through any lists on the way. Absent if the value is damaged.
+    fn at(self, path: &[Field]) -> Option<Vec<Self>> {
+        path.iter().try_fold(vec![self], |nodes, &(number, name)| {
+            let mut found = Vec::new();
+            for node in nodes {
+                match node {
+                    Self::Protobuf(Value::Bytes(message)) => {
+                        for field in protobuf::fields(message) {
+                            let (at, value) = field.ok()?;
+                            found.extend((at == number).then_some(Self::Protobuf(value)));
+                        }
+                    }
+                    Self::Protobuf(_) => return None,
+                    Self::Json(object) => match object.get(name) {
+                        None | Some(Json::Null) => {}
+                        Some(Json::Array(items)) => found.extend(items.iter().map(Self::Json)),
+                        Some(value) => found.push(Self::Json(value)),
+                    },
+                }
+            }
+            Some(found)
+        })
+    }
+
+    fn texts(self, path: &[Field]) -> Option<Vec<&'a str>> {
+        let text = |node| match node {
+            Self::Protobuf(Value::Bytes(bytes)) => str::from_utf8(bytes).ok(),
+            Self::Protobuf(_) => None,
+            Self::Json(value) => value.as_str(),
+        };
+        self.at(path)?.into_iter().map(text).collect()
+    }
+
+    fn numbers(self, path: &[Field]) -> Option<Vec<u64>> {
+        let number = |node| match node {
+            Self::Protobuf(Value::Varint(number)) => Some(number),
+            Self::Protobuf(_) => None,
+            Self::Json(value) => value.as_u64(),
+        };
+        self.at(path)?.into_iter().map(number).collect()
+    }
+}
+
+fn read<T>(value: &[u8], expected: &str, extract: impl FnOnce(Node<'_>) -> Option<T>) -> Option<T> {
+    match value::open(value).ok()? {
+        Envelope::Protobuf { kind, object, .. } if kind == expected => extract(Node::Protobuf(Value::Bytes(object))),
+        Envelope::Json(text) => {
+            let json: Json = serde_json::from_slice(text).ok()?;
+            json.get("kind").is_none_or(|kind| kind == expected).then(|| extract(Node::Json(&json)))?
+        }
+        _ => None,
+    }
+}
+
+/// Ascending.
+pub(super) fn service_holdings(value: &[u8]) -> Holdings {
+    read(value, "Service", |service| {
+        let ips = [service.texts(&[SPEC, (3, "clusterIP")])?, service.texts(&[SPEC, (18, "clusterIPs")])?].concat();
+        let node_ports = service.numbers(&[SPEC, (1, "ports"), (5, "nodePort")])?;
+        let ports = [node_ports, service.numbers(&[SPEC, (12, "healthCheckNodePort")])?].concat();
+        let ports = ports.into_iter().filter_map(|port| u16::try_from(port).ok()).filter(|port| *port > 0);
+        let ips = ips.into_iter().filter_map(|ip| ip.parse().ok());
+        let mut items: Vec<_> = ips.map(Item::Ip).chain(ports.map(|port| Item::Port(port.into()))).collect();
+        items.sort_unstable();
+        items.dedup();
+        Some(items.into())
+    })
+}
+
+/// True unless the IPAddress says that its parent is something else.
+pub(super) fn is_for_a_service(value: &[u8]) -> bool {
+    let resource = |address: Node<'_>| Some(address.texts(&[SPEC, (1, "parentRef"), (2, "resource")])? == ["services"]);
+    read(value, "IPAddress", resource).unwrap_or(true)
+}
+
+pub(super) struct ServiceCidr {
+    pub(super) name: String,
+    pub(super) key: String,
+    pub(super) created: i64,
+    /// Empty if it cannot be read.
+    pub(super) ranges: Vec<Range>,
+    pub(super) terminating: bool,
+}
+
+impl ServiceCidr {
+    pub(super) fn read(object: &Object<'_>) -> Self {
+        let fields = read(object.value, "ServiceCIDR", |cidr| {
+            let ranges = cidrs(cidr.texts(&[SPEC, (1, "cidrs")])?)?;
+            Some((ranges, !cidr.at(&[METADATA, (9, "deletionTimestamp")])?.is_empty()))
+        });
+        let (ranges, terminating) = fields.unwrap_or_default();
+        let key = printable_cut(object.key, 512).into_owned();
+        let name = key.rsplit('/').next().unwrap_or_default().to_owned();
+        Self { name, key, created: object.created, ranges, terminating }
+    }
+}
+
+/// An apiserver's report that its flags and the default ServiceCIDR differ.
+#[derive(Debug, PartialEq)]
+pub(super) struct Inconsistency {
+    pub(super) stored: Vec<Range>,
+    pub(super) flag: Vec<Range>,
+}
+
+impl Inconsistency {
+    pub(super) fn read(value: &[u8]) -> Option<Self> {
+        read(value, "Event", |event| {
+            (event.texts(&[(3, "reason")])? == ["KubernetesDefaultServiceCIDRInconsistent"]).then_some(())?;
+            // The default ServiceCIDR [A B] does not match the controller flag configurations [C D]
+            let message = event.texts(&[(4, "message")])?.pop()?;
+            let mut lists = message.split('[').skip(1).map(|rest| cidrs(rest.split(']').next()?.split_whitespace()));
+            Some(Self { stored: lists.next()??, flag: lists.next()?? })
+        })
+    }
+}
+
+/// One for each IP family.
+fn cidrs<'a>(texts: impl IntoIterator<Item = &'a str>) -> Option<Vec<Range>> {
+    texts.into_iter().take(2).map(|text| text.parse().ok().filter(|range| matches!(range, Range::Cidr(_)))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::kube::bitmap::samples::{envelope, field};
+
+    fn port(number: u32, port: u16) -> Vec<u8> {
+        let mut out = Vec::new();
+        prost::encoding::uint32::encode(number, &port.into(), &mut out);
+        out
+    }
+
+    #[test]
+    fn a_headless_service_holds_nothing_and_an_encrypted_one_is_unknown() {
+        let headless = br#"{"kind":"Service","spec":{"clusterIP":"None","ports":[{"port":80}]}}"#;
+        assert_eq!(service_holdings(headless), Some([].into()));
+        assert_eq!(service_holdings(b"k8s:enc:aescbc:v1:key:x"), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn both_encodings_give_a_services_holdings(v4: [u8; 4], v6: [u16; 8], node in 1..9999_u16, cut: usize) {
+            let ips = [v4.into(), v6.into()].map(Item::Ip);
+            let expected = Some([ips[0], ips[1], Item::Port(node.into()), Item::Port(10_000)].into());
+            let [v4, v6] = ips.map(|ip| ip.to_string());
+            let spec = [field(1, port(5, node)), field(1, port(5, 0)), field(3, &v4), port(12, 10_000), field(18, &v6)];
+            let stored = envelope("Service", &[field(2, spec.concat())]);
+            let json = serde_json::json!({"spec": {
+                "ports": [{"nodePort": node}, {}], "clusterIPs": [v4, v6], "healthCheckNodePort": 10_000,
+            }});
+            prop_assert_eq!(&service_holdings(&stored), &expected);
+            prop_assert_eq!(&service_holdings(json.to_string().as_bytes()), &expected);
+            prop_assert_eq!(service_holdings(&stored[..cut % (stored.len() - 4)]), None);
+        }
+    }
+}

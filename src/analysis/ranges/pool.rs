@@ -1,0 +1,207 @@
+//! One range's figures, whether a bitmap or IPAddress objects hold its allocations.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::churn::Churn;
+use super::services::Services;
+use super::{Moment, RangeAction, RangeChange, RangeMap, RangeSource, RangeView, push_capped};
+use crate::kube::bitmap::{Changes, Item, Range};
+
+const CELLS: u64 = 256;
+const MOST_RECENT: usize = 64;
+pub(super) const MOST_SUSPECTS: usize = 1024;
+/// The forecast goes by the growth over this long, sampled this often.
+const GROWTH_WINDOW: Duration = Duration::from_secs(30 * 60);
+const GROWTH_STEP: Duration = Duration::from_secs(10);
+
+struct Change {
+    moment: Moment,
+    revision: i64,
+    action: RangeAction,
+    item: Item,
+    /// The revisions between which this allocation lasted, as far as they are known.
+    lasted: (i64, i64),
+    owner: Option<Arc<str>>,
+}
+
+pub(super) struct Pool {
+    pub(super) name: String,
+    pub(super) key: String,
+    pub(super) range: Range,
+    pub(super) source: RangeSource,
+    pub(super) capacity: u64,
+    pub(super) used: u64,
+    pub(super) churn: Churn,
+    cells: Vec<u32>,
+    allocations: u64,
+    releases: u64,
+    recent: VecDeque<Change>,
+    /// How many allocations there had been, less releases, at earlier times.
+    growth: VecDeque<(Instant, i64)>,
+    /// Allocations without a Service, and since when.
+    suspects: BTreeMap<Item, Instant>,
+    /// The version of the Services that `suspects` is right for; absent after a change.
+    searched: Option<u64>,
+}
+
+impl Pool {
+    pub(super) fn new(name: &str, key: &str, range: Range, source: RangeSource) -> Self {
+        let capacity = if source == RangeSource::Bitmap { range.bitmap_capacity() } else { range.size() };
+        Self {
+            name: name.to_owned(),
+            key: key.to_owned(),
+            range,
+            source,
+            capacity,
+            used: 0,
+            churn: Churn::default(),
+            cells: vec![0; capacity.div_ceil(cell_size(capacity)).max(1) as usize],
+            allocations: 0,
+            releases: 0,
+            recent: VecDeque::new(),
+            growth: VecDeque::new(),
+            suspects: BTreeMap::new(),
+            searched: None,
+        }
+    }
+
+    pub(super) fn is_for_services(&self) -> bool {
+        !matches!(self.range, Range::Uids { .. })
+    }
+
+    pub(super) fn recount(&mut self, offsets: impl Iterator<Item = u64>) {
+        self.cells.fill(0);
+        (self.used, self.searched) = (0, None);
+        offsets.for_each(|offset| self.count(self.cell(Some(offset)), 1));
+    }
+
+    /// Where `changes` does not name all its items, [`Self::recount`] must follow.
+    pub(super) fn note(&mut self, changes: &Changes, revision: i64, moment: Moment) {
+        if self.growth.is_empty() {
+            self.growth.push_back((moment.at, self.net()));
+        }
+        self.allocations += changes.allocated.total;
+        self.releases += changes.released.total;
+        self.searched = None;
+        // The apiserver takes and gives back one item a write; more is a repair.
+        let single = changes.allocated.total + changes.released.total == 1 && self.is_for_services();
+        for &item in &changes.released.items {
+            self.count(self.cell(self.range.offset(item)), -1);
+            self.suspects.remove(&item);
+            let taken = self.recent.iter_mut().rfind(|change| change.item == item);
+            let since = taken.filter(|taken| taken.action == RangeAction::Allocated).map_or(0, |taken| {
+                taken.lasted.1 = revision;
+                taken.revision
+            });
+            let (action, lasted) = (RangeAction::Released, (since, revision));
+            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MOST_RECENT);
+            if single {
+                self.churn.given_back(item, revision, moment.at);
+            }
+        }
+        for &item in &changes.allocated.items {
+            self.count(self.cell(self.range.offset(item)), 1);
+            let (action, lasted) = (RangeAction::Allocated, (revision, i64::MAX));
+            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MOST_RECENT);
+            if single {
+                self.churn.taken(item, revision, moment.at);
+            }
+        }
+    }
+
+    pub(super) fn tick(&mut self, services: &Services, now: Instant) {
+        self.churn.tick(services, now);
+        for change in self.recent.iter_mut().filter(|change| change.owner.is_none()) {
+            change.owner = services.owner(change.item, change.lasted);
+        }
+        if self.growth.back().is_some_and(|(at, _)| now.saturating_duration_since(*at) >= GROWTH_STEP) {
+            let sample = (now, self.net());
+            push_capped(&mut self.growth, sample, (GROWTH_WINDOW.as_secs() / GROWTH_STEP.as_secs()) as usize);
+        }
+    }
+
+    pub(super) fn needs_search(&self, services: &Services) -> bool {
+        self.is_for_services() && services.known() && self.searched != Some(services.version())
+    }
+
+    /// Looks for leaks among the items that are allocated to Services.
+    pub(super) fn search(&mut self, allocated: impl Iterator<Item = Item>, services: &Services, now: Instant) {
+        let unowned = allocated.filter(|item| !services.holds(*item)).take(MOST_SUSPECTS);
+        self.suspects = unowned.map(|item| (item, self.suspects.get(&item).copied().unwrap_or(now))).collect();
+        self.searched = Some(services.version());
+    }
+
+    /// Ascending; absent where it is unknown.
+    pub(super) fn leaks(&self, services: &Services, grace: Duration, now: Instant) -> Option<Vec<Item>> {
+        let leaked = self.suspects.iter().filter(|(_, since)| now.saturating_duration_since(**since) >= grace);
+        (self.is_for_services() && services.known()).then(|| leaked.map(|(item, _)| *item).collect())
+    }
+
+    /// How many more are in use each second, if that is so.
+    pub(super) fn growth(&self, now: Instant) -> Option<f64> {
+        let (since, before) = self.growth.front()?;
+        let seconds = now.saturating_duration_since(*since).max(Duration::from_secs(1)).as_secs_f64();
+        // One more may be nothing but an allocation in flight.
+        let more = self.net() - before;
+        (more > 1).then(|| more as f64 / seconds)
+    }
+
+    pub(super) fn view(&self, services: &Services, grace: Duration, now: Instant) -> RangeView {
+        let recent = self.recent.iter().rev().map(|change| RangeChange {
+            time: Timestamp::try_from(change.moment.time).unwrap_or_default(),
+            revision: change.revision,
+            action: change.action,
+            item: change.item.to_string(),
+            owner: change.owner.as_deref().map(str::to_owned),
+            cell: self.cell(self.range.offset(change.item)),
+        });
+        RangeView {
+            name: self.name.clone(),
+            range: self.range.to_string(),
+            source: self.source,
+            used: self.used,
+            capacity: self.capacity,
+            key: self.key.clone(),
+            unit: self.range.unit().to_owned(),
+            allocations: self.allocations,
+            releases: self.releases,
+            full_in_seconds: self
+                .growth(now)
+                .map(|rate| (self.capacity.saturating_sub(self.used) as f64 / rate) as u64),
+            leaked: self.leaks(services, grace, now).map(|leaks| leaks.len() as u64),
+            owners_known: self.is_for_services() && services.known(),
+            map: RangeMap {
+                first: self.range.item(0).to_string(),
+                last: self.range.item(self.capacity.saturating_sub(1)).to_string(),
+                cell_size: cell_size(self.capacity),
+                cells: self.cells.clone(),
+            },
+            recent: recent.collect(),
+            ..RangeView::default()
+        }
+    }
+
+    fn net(&self) -> i64 {
+        self.allocations.wrapping_sub(self.releases) as i64
+    }
+
+    /// A stray bit just past the range goes in the last cell.
+    fn cell(&self, offset: Option<u64>) -> usize {
+        (offset.unwrap_or(u64::MAX) / cell_size(self.capacity)).min(self.cells.len() as u64 - 1) as usize
+    }
+
+    fn count(&mut self, cell: usize, change: i32) {
+        self.used = self.used.saturating_add_signed(change.into());
+        if let Some(cell) = self.cells.get_mut(cell) {
+            *cell = cell.saturating_add_signed(change);
+        }
+    }
+}
+
+fn cell_size(capacity: u64) -> u64 {
+    capacity.div_ceil(CELLS).max(1)
+}
