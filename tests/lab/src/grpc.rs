@@ -8,6 +8,7 @@ use h2::client::{ResponseFuture, SendRequest};
 use http::{HeaderMap, Request};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
@@ -36,7 +37,8 @@ pub fn tls_config(identity: &Identity, show: bool) -> ClientConfig {
     let certificates = |path| CertificateDer::pem_file_iter(path).expect("a PEM file").map(|one| one.expect("PEM"));
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(&identity.ca));
-    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().expect("TLS versions").with_root_certificates(roots);
     let mut config = if show {
         let key = PrivateKeyDer::from_pem_file(&identity.key).expect("a key");
         builder.with_client_auth_cert(certificates(&identity.cert).collect(), key).expect("a matching key")
@@ -93,6 +95,21 @@ impl Connection {
             }
             Err(error) => Reply { broken: Some(error.to_string()), ..Reply::default() },
         }
+    }
+
+    /// A watch of all keys under a prefix, which etcd has confirmed.
+    pub async fn watch(&self, under: &str) -> Stream {
+        let mut stream = self.stream("Watch/Watch", &[]).await;
+        stream.send(&crate::proto::watch(under, 0));
+        assert_eq!(stream.next().await.expect("a reply to a new watch").get_int(3), 1);
+        stream
+    }
+
+    /// Sends a unary call, whose reply [`Stream::finish`] gives.
+    pub async fn begin(&self, method: &str, request: &Message) -> Stream {
+        let mut stream = self.stream(method, &[]).await;
+        stream.send_raw(request.framed(), true);
+        stream
     }
 
     pub async fn stream(&self, method: &str, headers: &[(&str, &str)]) -> Stream {

@@ -134,6 +134,12 @@ impl Levee {
         self.process.log()
     }
 
+    #[track_caller]
+    pub fn assert_no_error_logged(&self) {
+        let log = self.log();
+        assert!(!log.contains("ERROR"), "{log}");
+    }
+
     /// The whole lines of the audit log so far.
     pub fn audit(&self) -> Vec<Value> {
         let bytes = std::fs::read(self.audit_path()).unwrap_or_default();

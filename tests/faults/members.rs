@@ -1,0 +1,126 @@
+//! Members that are lost, frozen, leaderless or full.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use lab::grpc::Connection;
+use lab::proto::{Message, key, prefix, put, watch};
+use lab::{Etcd, Levee, wait_for, wait_until};
+
+use crate::{assert_unavailable, connect, serve};
+
+async fn member_id(connection: &Connection) -> u64 {
+    connection.call("KV/Range", &key("a").int(7, 1)).await.ok().get(1).get_int(2)
+}
+
+/// The members that a dozen new connections reach.
+async fn reached(levee: &Levee) -> BTreeSet<u64> {
+    let connections = join_all((0..12).map(async |_| Connection::open(&levee.url()).await)).await;
+    join_all(connections.iter().map(member_id)).await.into_iter().collect()
+}
+
+async fn wait_for_members(levee: &Levee, count: usize) {
+    let what = format!("{count} members to be up");
+    wait_until(&what, async || levee.metrics().await.sum("levee_upstream_up", &[]) == count as f64).await;
+}
+
+#[tokio::test]
+async fn connections_spread_over_the_members_that_answer_with_or_without_a_quorum() {
+    let mut members = Etcd::builder().cluster(3).await;
+    let ids = join_all(members.iter().map(async |etcd| member_id(&Connection::open(&etcd.url()).await).await)).await;
+    let levee = serve(&Etcd::urls(&members)).start().await;
+    wait_for_members(&levee, 3).await;
+    assert_eq!(reached(&levee).await, ids.iter().copied().collect());
+
+    let mut watches = Vec::new();
+    for _ in 0..6 {
+        let connection = Connection::open(&levee.url()).await;
+        watches.push((member_id(&connection).await, connection.watch("a").await));
+    }
+    // No wait: a connection that is dealt the dead member must move on to another.
+    members[0].kill();
+    assert_eq!(reached(&levee).await, ids[1..].iter().copied().collect());
+    wait_for_members(&levee, 2).await;
+    let survivor = connect(&levee).await;
+    wait_until("a new leader", async || survivor.call("KV/Put", &put("a", "1")).await.is_ok()).await;
+    for (member, mut watch) in watches {
+        assert_eq!(watch.next().await.is_some(), member != ids[0], "only the lost member's watches end");
+    }
+
+    members[1].kill();
+    wait_for_members(&levee, 1).await;
+    wait_until("the leader to go", async || members[2].metrics().await.sum("etcd_server_has_leader", &[]) == 0.0).await;
+    let (direct, proxied) = (Connection::open(&members[2].url()).await, Connection::open(&levee.url()).await);
+    let needs_leader =
+        async |side: &Connection| side.call_with("Watch/Watch", &[("hasleader", "true")], watch("a", 0).framed()).await;
+    assert_eq!(needs_leader(&proxied).await, needs_leader(&direct).await);
+    assert_eq!(needs_leader(&proxied).await.error(), "etcdserver: no leader");
+
+    // etcd takes seconds to give up on this write, and levee checks the member several times meanwhile.
+    let mut open = proxied.watch("a").await;
+    assert_unavailable(&proxied.call("KV/Put", &put("b", "")).await);
+    assert!(levee.is_ready().await);
+    assert_eq!(reached(&levee).await, [ids[2]].into());
+
+    members[0].respawn();
+    members[1].respawn();
+    wait_for_members(&levee, 3).await;
+    wait_until("a quorum", async || proxied.call("KV/Put", &put("a", "2")).await.is_ok()).await;
+    assert!(open.next().await.is_some(), "a watch that needs no leader outlives the election");
+    assert_eq!(reached(&levee).await.len(), 3);
+    levee.assert_no_error_logged();
+}
+
+#[tokio::test]
+async fn a_frozen_member_is_noticed_within_15_seconds() {
+    let etcd = Etcd::start().await;
+    let levee = serve(&etcd.url()).audit_all().start().await;
+    let (writer, watcher) = (connect(&levee).await, connect(&levee).await);
+    let watch = watcher.watch("a").await;
+
+    etcd.freeze();
+    let frozen = Instant::now();
+    // The kernel still accepts connections for a frozen process.
+    let late = Connection::open(&levee.url()).await;
+    let (write, read) = (put("a", "1"), key("a"));
+    let replies = tokio::join!(writer.call("KV/Put", &write), watch.finish(), late.call("KV/Range", &read));
+    assert!(frozen.elapsed() < Duration::from_secs(15), "{:?}", frozen.elapsed());
+    <[_; 3]>::from(replies).iter().for_each(assert_unavailable);
+    wait_until("levee to be unready", async || !levee.is_ready().await).await;
+
+    etcd.thaw();
+    levee.ready().await;
+    assert!(connect(&levee).await.call("KV/Range", &read).await.ok().get(2).get_int(4) <= 1, "written at most once");
+    let audited = wait_for("the write's record", async || levee.audited_writes("a").pop()).await;
+    assert_eq!(audited["outcome"], "unknown");
+    levee.assert_no_error_logged();
+}
+
+#[tokio::test]
+async fn an_operator_recovers_from_nospace_through_levee() {
+    let etcd = Etcd::builder().flags(["--quota-backend-bytes=4194304"]).start().await;
+    let mut levee = serve(&etcd.url()).audit_all().start().await;
+    let (filler, request) = (connect(&levee).await, put("big", vec![1; 500_000]));
+    let full =
+        wait_for("etcd to fill", async || Some(filler.call("KV/Put", &request).await).filter(|r| !r.is_ok())).await;
+    assert_eq!((full.code(), full.error()), (Some(8), "etcdserver: mvcc: database space exceeded"));
+    levee.stop().await;
+    assert_eq!(levee.audited_writes("big").last().unwrap()["outcome"], "failed");
+
+    // A levee that starts under the alarm must be ready too, or nobody could clear it.
+    levee.restart().await;
+    let etcdctl = async |command: &str| {
+        let url = levee.url();
+        let args = ["--endpoints", &url, "--command-timeout=60s"].into_iter().chain(command.split(' '));
+        lab::run(lab::program("etcdctl"), args).await.success()
+    };
+    assert!(etcdctl("alarm list").await.contains("NOSPACE"));
+    let connection = connect(&levee).await;
+    let revision = connection.call("KV/DeleteRange", &prefix("big")).await.ok().revision();
+    connection.call("KV/Compact", &Message::new().int(1, revision).int(2, 1)).await.ok();
+    etcdctl("defrag").await;
+    etcdctl("alarm disarm").await;
+    assert_eq!(etcdctl("put big small").await, "OK\n");
+    levee.assert_no_error_logged();
+}
