@@ -3,6 +3,7 @@
 mod admin;
 mod analysis;
 mod apiserver_log;
+mod app;
 mod audit;
 mod cli;
 mod config;
@@ -11,7 +12,9 @@ mod input;
 #[doc(hidden)]
 pub mod internal;
 mod kube;
+mod net;
 mod observation;
+mod proxy;
 mod telemetry;
 #[cfg(test)]
 mod testing;

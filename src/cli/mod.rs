@@ -12,6 +12,7 @@ mod findings;
 mod kubeadm_patch;
 mod ranges;
 mod render;
+mod serve;
 mod top;
 
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ pub(crate) use self::error::Failure;
 #[derive(Parser)]
 #[command(name = "levee", version, max_term_width = 110)]
 pub(crate) enum Command {
+    Serve(serve::Args),
+    Watch(serve::WatchArgs),
     Top(top::Args),
     Findings(findings::Args),
     Ranges(ranges::Args),
@@ -38,6 +41,8 @@ pub(crate) enum Command {
 
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
+        Command::Watch(args) => serve::watch(args),
         Command::Top(args) => top::run(args),
         Command::Findings(args) => findings::run(args),
         Command::Ranges(args) => ranges::run(args),

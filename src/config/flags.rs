@@ -32,7 +32,13 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEVEE_ETCD_QUOTA_BYTES", value_name = "SIZE")]
     etcd_quota_bytes: Option<Size>,
     /// The apiserver's --etcd-prefix, unless it is /registry, /kubernetes.io or /openshift.io
-    #[arg(long, env = "LEVEE_PREFIXES", value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    #[arg(
+        long,
+        visible_alias = "etcd-prefix",
+        env = "LEVEE_PREFIXES",
+        value_name = "PREFIX[,PREFIX]",
+        value_delimiter = ','
+    )]
     prefixes: Vec<String>,
     /// Page, JSON API, /metrics, /livez and /readyz [default: 127.0.0.1:23791; watch: 127.0.0.1:23793]
     #[arg(long, env = "LEVEE_ADMIN", value_name = "ADDR")]

@@ -1,5 +1,10 @@
-//! levee's own connection to etcd: the only user of etcd-client.
+//! etcd's members, and levee's own reads from them: the only user of etcd-client.
 
+mod client;
 pub(crate) mod follow;
+pub(crate) mod health;
+pub(crate) mod members;
 pub(crate) mod ranges;
 pub(crate) mod watch;
+
+pub(crate) use self::client::{Etcd, Session};

@@ -1,0 +1,127 @@
+//! Keeps the configuration in step with its file. A bad file changes nothing.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, SystemTime};
+
+use metrics::{counter, gauge};
+use tokio::signal::unix::Signal;
+use tokio::sync::watch;
+
+use crate::audit::record::{self, ConfigEvent};
+use crate::audit::{Audit, Record};
+use crate::config::source::{self, Contents, Source};
+use crate::config::{Config, Live};
+use crate::{observation, telemetry};
+
+/// Polling, unlike inotify, also sees a mounted ConfigMap's symlinks being swapped.
+const INTERVAL: Duration = Duration::from_millis(500);
+/// A changed file must stay the same for this long, or it may be half written.
+const SETTLE: Duration = Duration::from_millis(100);
+
+pub(super) struct Reloader {
+    source: Source,
+    contents: Contents,
+    config: watch::Sender<Arc<Config>>,
+    /// What `--fail-open` let pass at start.
+    ignored: Option<source::Error>,
+}
+
+impl Reloader {
+    pub(super) fn load(source: Source) -> Result<Self, source::Error> {
+        let contents = source.read();
+        let (config, ignored) = match source.load(&contents) {
+            Ok(config) => (config, None),
+            Err(error) => match source.salvage(&contents) {
+                Some(config) => (config, Some(error)),
+                None => return Err(error),
+            },
+        };
+        Ok(Self { source, contents, config: watch::Sender::new(Arc::new(config)), ignored })
+    }
+
+    pub(super) fn role(&self) -> observation::Source {
+        self.source.role
+    }
+
+    pub(super) fn live(&self) -> Live {
+        self.config.subscribe()
+    }
+
+    /// Reads files on a thread of its own, where a stalled disk holds up nothing else.
+    pub(super) fn start(
+        self,
+        audit: Audit,
+        mut hangup: Signal,
+        refresh_tls: impl Fn() + Send + 'static,
+    ) -> io::Result<()> {
+        telemetry::degraded("rules", self.ignored.is_some());
+        match &self.ignored {
+            None => self.announce(&audit, ConfigEvent::Loaded, None),
+            Some(error) => {
+                tracing::error!("starting with no rules: {error}");
+                self.announce(&audit, ConfigEvent::Rejected, Some(error));
+            }
+        }
+        let (ask, asked) = mpsc::sync_channel(1);
+        tokio::spawn(async move {
+            while hangup.recv().await.is_some() {
+                _ = ask.try_send(());
+            }
+        });
+        std::thread::Builder::new().name("reload".into()).spawn(move || self.run(&audit, &asked, refresh_tls)).map(drop)
+    }
+
+    fn run(mut self, audit: &Audit, asked: &Receiver<()>, refresh_tls: impl Fn()) {
+        loop {
+            let asked = match asked.recv_timeout(INTERVAL) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                received => received.is_ok(),
+            };
+            refresh_tls();
+            let contents = self.source.read();
+            let settled = || {
+                std::thread::sleep(SETTLE);
+                self.source.read() == contents
+            };
+            if asked || contents != self.contents && settled() {
+                self.contents = contents;
+                self.reload(audit);
+            }
+        }
+    }
+
+    fn reload(&self, audit: &Audit) {
+        let loaded = self.source.load(&self.contents);
+        let result = if loaded.is_ok() { "ok" } else { "failed" };
+        match loaded {
+            Ok(mut config) => {
+                let fixed = source::keep_fixed(&self.config.borrow(), &mut config);
+                if !fixed.is_empty() {
+                    tracing::warn!("these settings change only at the next start: {}", fixed.join(", "));
+                }
+                self.config.send_replace(Arc::new(config));
+                telemetry::degraded("rules", false);
+                self.announce(audit, ConfigEvent::Reloaded, None);
+            }
+            Err(error) => {
+                tracing::error!("keeping the previous configuration: {error}");
+                self.announce(audit, ConfigEvent::Rejected, Some(&error));
+            }
+        }
+        counter!("levee_config_reloads_total", "result" => result).increment(1);
+    }
+
+    fn announce(&self, audit: &Audit, event: ConfigEvent, error: Option<&source::Error>) {
+        let config = self.config.borrow().clone();
+        let rules: Vec<_> = config.limits.rule.iter().map(|rule| rule.name.clone()).collect();
+        let (mode, shield) = (config.limits.mode, config.shield.enabled);
+        if error.is_none() && self.source.flags.config.is_some() {
+            tracing::info!(rules = rules.len(), mode = mode.name(), shield, "configuration loaded");
+        }
+        gauge!("levee_config_ok").set(u8::from(error.is_none()));
+        let error = error.map(ToString::to_string);
+        audit.record(Record::config(SystemTime::now(), record::Config { event, mode, rules, shield, error }));
+    }
+}

@@ -1,0 +1,50 @@
+//! `levee serve` and `levee watch`.
+
+use super::Failure;
+use crate::app;
+use crate::config::flags::{Flags, ProxyFlags};
+use crate::config::source::Source;
+use crate::observation;
+
+/// Run the proxy: point kube-apiserver's --etcd-servers at it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  levee serve --etcd http://127.0.0.1:2379
+  levee serve --config levee.toml --listen unix:///run/levee/etcd.sock --fail-open")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    proxy: ProxyFlags,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// Run the same analysis from an etcd watch, outside the data path
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  levee watch --etcd http://127.0.0.1:2379
+  levee watch --history --audit-level all --audit-log incident.jsonl")]
+pub(crate) struct WatchArgs {
+    /// First replay the revisions that etcd still holds
+    #[arg(long, env = "LEVEE_HISTORY", value_parser = clap::builder::BoolishValueParser::new())]
+    history: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub(crate) fn run(Args { proxy, mut flags }: Args) -> Result<(), Failure> {
+    flags.proxy = proxy;
+    Ok(app::run(Source { flags, role: observation::Source::Proxy }, false)?)
+}
+
+pub(crate) fn watch(WatchArgs { history, flags }: WatchArgs) -> Result<(), Failure> {
+    Ok(app::run(Source { flags, role: observation::Source::Watch }, history)?)
+}
+
+impl From<app::Error> for Failure {
+    fn from(error: app::Error) -> Self {
+        match error {
+            app::Error::Settings(why) => Self::Usage(why),
+            app::Error::Start(why) => Self::Failed(why),
+        }
+    }
+}

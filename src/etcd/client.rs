@@ -1,0 +1,189 @@
+//! levee's own connection to etcd, for reads and watches. It never writes.
+
+use std::error::Error as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use etcd_client::{Client, ConnectOptions, Error, KvClient, WatchClient};
+use hyper_util::rt::TokioIo;
+use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Channel;
+
+use super::members::{Member, Members, Protocol};
+use crate::observation::Cluster;
+use crate::telemetry;
+
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// Each refused login costs etcd a password hash and a log line.
+pub(super) const STAND_DOWN: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct Etcd(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) members: Arc<Members>,
+    pub(super) cluster: watch::Sender<Cluster>,
+    credentials: Option<PathBuf>,
+    session: Mutex<Option<Session>>,
+    warned: AtomicBool,
+}
+
+/// Clients on one connection to one member.
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub(crate) kv: KvClient,
+    pub(crate) watch: WatchClient,
+    frozen: CancellationToken,
+    /// Shared by the clones of this session.
+    retired: Arc<AtomicBool>,
+    logged_in: bool,
+}
+
+impl Session {
+    /// Ends when the member falls silent. Any other loss shows as an error from a call.
+    pub(crate) async fn lost(&self) {
+        self.frozen.cancelled().await;
+    }
+}
+
+impl Etcd {
+    pub(crate) fn new(members: Arc<Members>, credentials: Option<PathBuf>) -> Self {
+        let (cluster, session, warned) = Default::default();
+        telemetry::degraded("etcd_reads", false);
+        Self(Arc::new(Shared { members, cluster, credentials, session, warned }))
+    }
+
+    /// Fails if the credentials file cannot be used. It is read again at each login.
+    pub(crate) fn check_credentials(&self) -> Result<(), String> {
+        self.0.credentials.as_deref().map_or(Ok(()), |path| read_credentials(path).map(drop))
+    }
+
+    pub(crate) fn cluster(&self) -> watch::Receiver<Cluster> {
+        self.0.cluster.subscribe()
+    }
+
+    /// Waits until a member answers.
+    pub(crate) async fn session(&self) -> Session {
+        let mut current = self.0.session.lock().await;
+        loop {
+            match &*current {
+                Some(session) if !session.retired.load(Ordering::Relaxed) && !session.frozen.is_cancelled() => {
+                    return session.clone();
+                }
+                _ => *current = self.open().await,
+            }
+        }
+    }
+
+    /// Call after any error: the next session is a new one, and this waits as long as suits the error.
+    pub(crate) async fn failed(&self, session: &Session, error: &Error) {
+        session.retired.store(true, Ordering::Relaxed);
+        // A token that expired, or auth that was just turned on, needs only a new login.
+        let login_helps = self.0.credentials.is_some() && !(session.logged_in && says(error, "permission denied"));
+        if is_about_auth(error) && !login_helps {
+            return self.stand_down(error).await;
+        }
+        tracing::debug!("a read of levee's own failed: {}", describe(error));
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+
+    async fn open(&self) -> Option<Session> {
+        _ = self.0.members.any_up().wait_for(|up| *up).await;
+        let member = self.0.members.in_turn().into_iter().next()?;
+        let frozen = member.frozen();
+        let login = async { self.login(connect(&member).await?).await };
+        match frozen.run_until_cancelled(login).await? {
+            Ok((client, logged_in)) => {
+                let kv = client.kv_client().max_decoding_message_size(usize::MAX);
+                let watch = client.watch_client().max_decoding_message_size(usize::MAX);
+                return Some(Session { kv, watch, frozen, retired: Arc::default(), logged_in });
+            }
+            Err(error) if is_about_auth(&error) => self.stand_down(&error).await,
+            Err(_) => tokio::time::sleep(RETRY_AFTER).await,
+        }
+        None
+    }
+
+    /// A client with levee's credentials if etcd wants any, and whether it does.
+    pub(super) async fn login(&self, channel: Channel) -> Result<(Client, bool), Error> {
+        if let Some(path) = &self.0.credentials {
+            let (user, password) = read_credentials(path).map_err(Error::InvalidArgs)?;
+            let options = ConnectOptions::new().with_user(user, password);
+            match Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), Some(options)).await {
+                Err(error) if says(&error, AUTH_IS_OFF) => {}
+                result => return Ok((result?, true)),
+            }
+        }
+        Ok((anonymous(channel).await?, false))
+    }
+
+    async fn stand_down(&self, error: &Error) {
+        if !self.0.warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "etcd refuses levee's own reads ({}), so they stand down: what other apiservers write stays unknown. \
+                 Give --etcd-credentials-file a user who may read",
+                describe(error)
+            );
+        }
+        telemetry::degraded("etcd_reads", true);
+        tokio::time::sleep(STAND_DOWN).await;
+        telemetry::degraded("etcd_reads", false);
+    }
+}
+
+pub(super) const AUTH_IS_OFF: &str = "authentication is not enabled";
+
+pub(super) async fn connect(member: &Arc<Member>) -> Result<Channel, Error> {
+    let member = member.clone();
+    let connector = tower::service_fn(move |_| {
+        let member = member.clone();
+        async move { member.dial(Protocol::Http2).await.map(TokioIo::new) }
+    });
+    // The connector picks the address and does the TLS, so this URL is only a name.
+    let endpoint = tonic::transport::Endpoint::from_static("http://etcd")
+        .initial_stream_window_size(512 << 10)
+        .initial_connection_window_size(1 << 30);
+    Ok(endpoint.connect_with_connector(connector).await?)
+}
+
+pub(super) async fn anonymous(channel: Channel) -> Result<Client, Error> {
+    Client::from_channel(etcd_client::Channel::Tonic(channel), None).await
+}
+
+fn read_credentials(path: &Path) -> Result<(String, String), String> {
+    let wrong = |problem: &str| format!("--etcd-credentials-file {}: {problem}", path.display());
+    let text = std::fs::read_to_string(path).map_err(|error| wrong(&format!("cannot read it: {error}")))?;
+    let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
+    let (user, password) = line.split_once(':').ok_or_else(|| wrong("expected user:password"))?;
+    Ok((user.into(), password.into()))
+}
+
+pub(super) fn says(error: &Error, words: &str) -> bool {
+    matches!(error, Error::GRpcStatus(status) if status.message().contains(words))
+}
+
+/// Goes by the text, as Maintenance calls and cancelled watches carry no fitting code.
+pub(super) fn is_about_auth(error: &Error) -> bool {
+    let text = error.to_string();
+    let signs = ["user name is empty", "permission denied", "auth token", "authentication failed", "auth store"];
+    matches!(error, Error::InvalidArgs(_)) || signs.iter().any(|sign| text.contains(sign))
+}
+
+/// Whether the error is etcd's own word rather than a broken connection.
+pub(super) fn came_from_etcd(error: &Error) -> bool {
+    matches!(error, Error::GRpcStatus(status) if status.source().is_none())
+}
+
+/// The innermost cause, in one line.
+pub(super) fn describe(error: &Error) -> String {
+    let outermost: &dyn std::error::Error = match error {
+        Error::GRpcStatus(status) if status.source().is_none() => return status.message().into(),
+        Error::GRpcStatus(status) => status,
+        Error::TransportError(error) => error,
+        other => other,
+    };
+    std::iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost).to_string()
+}

@@ -1,0 +1,181 @@
+//! Sends a call to etcd, once, and its reply to the client, at the pace of the slower side.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::client::ResponseFuture;
+use h2::{Reason, RecvStream, SendStream};
+use http::HeaderMap;
+use tonic::{Code, Status};
+
+use super::exchange::{Client, Delivery, Ended, Exchange};
+use crate::wire::grpc;
+use crate::wire::reply::ReplyReader;
+
+pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible> {
+    let Exchange { link, head, taken, upload, mut client, endless, call } = *exchange;
+    let complete = upload.is_end_stream();
+    let request = http::Request::from_parts(head, ());
+    let Ok((response, mut to_etcd)) = link.etcd.clone().send_request(request, complete && taken.is_empty()) else {
+        client.respond.send_reset(Reason::REFUSED_STREAM);
+        return Ok(Ended::undelivered(Delivery::Unsent));
+    };
+    if !taken.is_empty() {
+        // A failure here shows in the response too.
+        _ = to_etcd.send_data(taken, complete);
+    }
+
+    let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd));
+    let reader = ReplyReader::new(call.map(|(method, _)| method));
+    let mut reply = Reply { response, body: None, reader, status: None };
+    let mut ending = pin!(endless.then(|| link.proxy.ending.cancelled()));
+    let end = poll_fn(|cx| {
+        // etcd may answer before it has read everything, so only the reply decides how the call ends.
+        if upload.as_mut().is_some_and(|upload| upload.poll_upload(cx).is_ready()) {
+            upload = None;
+        }
+        let ending = ending.as_mut().as_pin_mut().is_some_and(|ending| ending.poll(cx).is_ready());
+        reply.poll(cx, &mut client, ending)
+    })
+    .await;
+
+    let mut delivery = Delivery::Sent;
+    match end {
+        Ok(()) => client.answered = true,
+        Err(Break::Receiver) => {}
+        Err(Break::Stopped) => reply.interrupt(&mut client, "levee is shutting down"),
+        Err(Break::Sender(error)) => match error.reason().filter(|_| error.is_remote()) {
+            // h2 gives a stream this error only if it is past the last one that etcd promised to serve.
+            Some(reason) if reason == Reason::REFUSED_STREAM || error.is_go_away() && reply.body.is_none() => {
+                delivery = Delivery::Unsent;
+                client.respond.send_reset(Reason::REFUSED_STREAM);
+            }
+            Some(reason) if error.is_reset() => client.respond.send_reset(reason),
+            _ if reply.reader.at_boundary() => reply.interrupt(&mut client, "levee lost its connection to etcd"),
+            // Trailers after half a message would read as corruption, not as a lost connection.
+            _ => {
+                link.broken.cancel();
+                if let Some(body) = &mut reply.body {
+                    _ = poll_fn(|cx| body.to.poll_reset(cx)).await;
+                }
+            }
+        },
+    }
+    let (answer, reply_bytes) = reply.reader.finish();
+    Ok(Ended { delivery, status: reply.status, answer, reply_bytes, ..Ended::default() })
+}
+
+/// Why a pipe did not reach the end of its stream.
+enum Break {
+    Sender(h2::Error),
+    Receiver,
+    Stopped,
+}
+
+struct Reply {
+    response: ResponseFuture,
+    body: Option<Pipe>,
+    reader: ReplyReader,
+    status: Option<Code>,
+}
+
+impl Reply {
+    /// With `ending`, stops at the next message boundary.
+    fn poll(&mut self, cx: &mut Context<'_>, client: &mut Client, ending: bool) -> Poll<Result<(), Break>> {
+        let body = match &mut self.body {
+            Some(body) => body,
+            None => {
+                let Poll::Ready(response) = Pin::new(&mut self.response).poll(cx).map_err(Break::Sender)? else {
+                    return if ending {
+                        Poll::Ready(Err(Break::Stopped))
+                    } else {
+                        client.respond.poll_reset(cx).map(|_| Err(Break::Receiver))
+                    };
+                };
+                let (head, from) = response.into_parts();
+                self.status = grpc::status(&head.headers);
+                let complete = from.is_end_stream();
+                let to = client.respond.send_response(http::Response::from_parts(head, ()), complete);
+                if complete {
+                    return Poll::Ready(to.map(drop).map_err(|_| Break::Receiver));
+                }
+                self.body.insert(Pipe::new(from, to.map_err(|_| Break::Receiver)?))
+            }
+        };
+        loop {
+            ready!(body.poll_send(cx))?;
+            if ending && self.reader.at_boundary() {
+                return Poll::Ready(Err(Break::Stopped));
+            }
+            let Some(mut chunk) = ready!(body.poll_chunk(cx))? else { break };
+            chunk.truncate(self.reader.feed(&chunk, ending));
+            body.unsent = chunk;
+        }
+        let trailers = ready!(body.from.poll_trailers(cx)).map_err(Break::Sender)?;
+        self.status = trailers.as_ref().and_then(grpc::status);
+        Poll::Ready(body.finish(trailers))
+    }
+
+    /// Unavailable is the one status after which a watch resumes unnoticed and a write is not sent again.
+    fn interrupt(&mut self, client: &mut Client, why: &str) {
+        let status = Status::unavailable(why);
+        let Some(body) = &mut self.body else { return client.answer(status) };
+        let mut trailers = HeaderMap::new();
+        client.answered = status.add_header(&mut trailers).is_ok() && body.to.send_trailers(trailers).is_ok();
+    }
+}
+
+/// One direction of a stream. The sender gets its window back only as the receiver takes the bytes.
+struct Pipe {
+    from: RecvStream,
+    to: SendStream<Bytes>,
+    unsent: Bytes,
+}
+
+impl Pipe {
+    fn new(from: RecvStream, to: SendStream<Bytes>) -> Self {
+        Self { from, to, unsent: Bytes::new() }
+    }
+
+    fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Break>> {
+        loop {
+            ready!(self.poll_send(cx))?;
+            let Some(chunk) = ready!(self.poll_chunk(cx))? else { break };
+            self.unsent = chunk;
+        }
+        let trailers = ready!(self.from.poll_trailers(cx)).map_err(Break::Sender)?;
+        Poll::Ready(self.finish(trailers))
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Break>> {
+        while !self.unsent.is_empty() {
+            self.to.reserve_capacity(self.unsent.len());
+            let mut room = self.to.capacity();
+            while room == 0 {
+                room = ready!(self.to.poll_capacity(cx)).and_then(Result::ok).ok_or(Break::Receiver)?;
+            }
+            let piece = self.unsent.split_to(room.min(self.unsent.len()));
+            _ = self.from.flow_control().release_capacity(piece.len());
+            self.to.send_data(piece, false).map_err(|_| Break::Receiver)?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Break>> {
+        match self.from.poll_data(cx) {
+            Poll::Ready(chunk) => Poll::Ready(chunk.transpose().map_err(Break::Sender)),
+            Poll::Pending => self.to.poll_reset(cx).map(|_| Err(Break::Receiver)),
+        }
+    }
+
+    fn finish(&mut self, trailers: Option<HeaderMap>) -> Result<(), Break> {
+        let sent = match trailers {
+            Some(trailers) => self.to.send_trailers(trailers),
+            None => self.to.send_data(Bytes::new(), true),
+        };
+        sent.map_err(|_| Break::Receiver)
+    }
+}

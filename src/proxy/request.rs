@@ -1,0 +1,114 @@
+//! Takes in a request's first message, within a byte budget that all connections share.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::RecvStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use super::exchange::Exchange;
+use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
+
+/// The budget, and so the largest message that is inspected. etcd takes 1.5 MiB by default and advises 10 at most.
+const BUDGET_BYTES: usize = 16 << 20;
+/// A message this small fits in its stream's window anyway, so probes and leases never wait for the budget.
+const FREE_BYTES: usize = 16 << 10;
+/// A client that stops in the middle of a message must not keep its share from the others.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Budget {
+    received: Semaphore,
+    /// Separate, because calls that hold one share while they wait for a second of the same budget can deadlock.
+    inflated: Semaphore,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { received: Semaphore::new(BUDGET_BYTES), inflated: Semaphore::new(BUDGET_BYTES) }
+    }
+}
+
+/// Keep until the call ends.
+pub(super) type Share<'a> = [Option<SemaphorePermit<'a>>; 2];
+
+pub(super) enum Error {
+    ClientLeft,
+    Stalled,
+    Oversized,
+    Malformed,
+}
+
+/// The message, inflated if need be. Whatever the result, what was read is in `exchange.taken`.
+pub(super) async fn take<'a>(
+    exchange: &mut Exchange,
+    budget: &'a Budget,
+    share: &mut Share<'a>,
+) -> Result<Bytes, Error> {
+    let Prefix { compressed, length } = loop {
+        match Prefix::read(&exchange.taken) {
+            Some(prefix) => break prefix,
+            None if exchange.taken.is_empty() => exchange.taken = next_chunk(&mut exchange.upload).await?,
+            None => {
+                let chunk = next_chunk(&mut exchange.upload).await?;
+                exchange.taken = [exchange.taken.as_ref(), &chunk].concat().into();
+            }
+        }
+    };
+    share[0] = wait_for(&budget.received, length, exchange).await?;
+
+    // Always a copy: a chunk would pin h2's whole read buffer for as long as the analysis keeps the value.
+    let total = PREFIX_BYTES + length;
+    let mut whole = Vec::with_capacity(total);
+    whole.extend_from_slice(&exchange.taken);
+    let mut filled = Ok(());
+    if whole.len() < total {
+        filled =
+            timeout(UPLOAD_TIMEOUT, fill(&mut whole, total, &mut exchange.upload)).await.unwrap_or(Err(Error::Stalled));
+    }
+    exchange.taken = whole.into();
+    filled?;
+    let message = exchange.taken.slice(PREFIX_BYTES..total);
+    if !compressed {
+        return Ok(message);
+    }
+    if !grpc::is_gzip(&exchange.head.headers) {
+        return Err(Error::Malformed);
+    }
+    let length = grpc::gunzip(&message, BUDGET_BYTES + 1, &mut std::io::sink()).map_err(|_| Error::Malformed)?;
+    share[1] = wait_for(&budget.inflated, length, exchange).await?;
+    let mut inflated = Vec::with_capacity(length);
+    grpc::gunzip(&message, length, &mut inflated).map_err(|_| Error::Malformed)?;
+    Ok(inflated.into())
+}
+
+async fn wait_for<'a>(
+    budget: &'a Semaphore,
+    bytes: usize,
+    exchange: &mut Exchange,
+) -> Result<Option<SemaphorePermit<'a>>, Error> {
+    if bytes > BUDGET_BYTES {
+        return Err(Error::Oversized);
+    }
+    if bytes <= FREE_BYTES {
+        return Ok(None);
+    }
+    tokio::select! {
+        biased;
+        permit = budget.acquire_many(bytes as u32) => Ok(permit.ok()),
+        () = exchange.client.left() => Err(Error::ClientLeft),
+    }
+}
+
+async fn fill(whole: &mut Vec<u8>, total: usize, upload: &mut RecvStream) -> Result<(), Error> {
+    while whole.len() < total {
+        whole.extend_from_slice(&next_chunk(upload).await?);
+    }
+    Ok(())
+}
+
+async fn next_chunk(upload: &mut RecvStream) -> Result<Bytes, Error> {
+    let chunk = upload.data().await.ok_or(Error::Malformed)?.map_err(|_| Error::ClientLeft)?;
+    _ = upload.flow_control().release_capacity(chunk.len());
+    Ok(chunk)
+}
