@@ -4,64 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// In the order in which open findings are listed: what can stop a cluster comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Kind {
-    QuotaForecast,
-    RangeFilling,
-    RangeChurn,
-    Fight,
-    OrderOnly,
-    TimestampOnly,
-    ConflictStorm,
-    HotKey,
-    ResourceStorm,
-    CreateFlood,
-    ListStorm,
-    GrowingValue,
-    LargeValue,
-    MissStorm,
-    RangeMismatch,
-    RangeChanged,
-    RangeLeak,
-}
-
-impl Kind {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::QuotaForecast => "quota_forecast",
-            Self::RangeFilling => "range_filling",
-            Self::RangeChurn => "range_churn",
-            Self::Fight => "fight",
-            Self::OrderOnly => "order_only",
-            Self::TimestampOnly => "timestamp_only",
-            Self::ConflictStorm => "conflict_storm",
-            Self::HotKey => "hot_key",
-            Self::ResourceStorm => "resource_storm",
-            Self::CreateFlood => "create_flood",
-            Self::ListStorm => "list_storm",
-            Self::GrowingValue => "growing_value",
-            Self::LargeValue => "large_value",
-            Self::MissStorm => "miss_storm",
-            Self::RangeMismatch => "range_mismatch",
-            Self::RangeChanged => "range_changed",
-            Self::RangeLeak => "range_leak",
-        }
-    }
-
-    pub(super) fn is_about_ranges(self) -> bool {
-        matches!(
-            self,
-            Self::RangeFilling | Self::RangeChurn | Self::RangeMismatch | Self::RangeChanged | Self::RangeLeak
-        )
-    }
-
-    /// These kinds explain why a key is written so often, and a key has only one of them at a time.
-    pub(super) fn is_a_pattern(self) -> bool {
-        matches!(self, Self::OrderOnly | Self::TimestampOnly | Self::Fight | Self::HotKey)
-    }
-}
+pub(crate) use crate::config::findings::Kind;
 
 /// Stands in `writers` for those that nothing names.
 pub(crate) const UNKNOWN: &str = "unknown";

@@ -1,45 +1,133 @@
 //! The analysis thread: turns observations into findings, audit records and a [`Snapshot`].
 
+mod analyst;
+mod auditing;
+mod book;
+mod detect;
+mod effects;
 pub(crate) mod finding;
+mod meter;
+mod metrics;
+mod publish;
 pub(crate) mod ranges;
 pub(crate) mod snapshot;
+mod table;
+mod traffic;
+mod worker;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::watch;
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::{oneshot, watch};
 
+use self::analyst::Analyst;
 pub(crate) use self::finding::{Finding, Kind};
 pub(crate) use self::snapshot::Snapshot;
+use self::worker::Worker;
+use crate::apiserver_log;
+use crate::audit::Audit;
 use crate::config::Live;
 use crate::observation::{Cluster, Observations, Source};
 
 pub(crate) struct Inputs {
     pub(crate) observations: Observations,
-    pub(crate) audit: crate::audit::Audit,
+    pub(crate) audit: Audit,
     pub(crate) config: Live,
     pub(crate) source: Source,
     pub(crate) cluster: watch::Receiver<Cluster>,
 }
 
+/// What a watch on etcd has to say besides its events.
+#[derive(Clone, Debug)]
+pub(crate) enum Notice {
+    /// Revisions were missed: this many, or zero if that is not known.
+    Gap {
+        revisions: u64,
+        reason: String,
+    },
+    /// The next writes happened while the watch was away.
+    CatchingUp {
+        last_revision: i64,
+    },
+    ReplayBegins {
+        first_revision: i64,
+        last_revision: i64,
+    },
+    ReplayEnds,
+    /// The watches on [`Analysis::keys_to_follow`] have ended.
+    FollowingStopped,
+}
+
 /// A handle on the thread.
 #[derive(Clone)]
-pub(crate) struct Analysis(Arc<Snapshot>);
+pub(crate) struct Analysis(Arc<Shared>);
 
-pub(crate) fn start(inputs: Inputs) -> Analysis {
-    Analysis(Arc::new(Snapshot::empty(inputs.source, jiff::Timestamp::now())))
+struct Shared {
+    snapshot: ArcSwap<Snapshot>,
+    config: Live,
+    ranges: ranges::Feed,
+    /// Each sender is dropped once its notice has been handled.
+    notices: Mutex<Vec<(Notice, oneshot::Sender<()>)>>,
+    followed: watch::Sender<Vec<Bytes>>,
+    finished: (Mutex<bool>, Condvar),
+}
+
+pub(crate) fn start(Inputs { observations, audit, config, source, cluster }: Inputs) -> Analysis {
+    let started = Instant::now();
+    let callers = config.borrow().apiserver_audit_log.clone().map(apiserver_log::follow).unwrap_or_default();
+    let mut analyst = Analyst::new((started, SystemTime::now()), source, &config, audit, callers);
+    if cfg!(debug_assertions) {
+        analyst.panic_on_key = std::env::var("LEVEE_PANIC_ON_KEY").ok().map(String::into_bytes);
+    }
+    let shared = Arc::new(Shared {
+        snapshot: ArcSwap::from_pointee(Snapshot::empty(source, jiff::Timestamp::now())),
+        config,
+        ranges: analyst.ranges.feed(),
+        notices: Mutex::default(),
+        followed: watch::Sender::default(),
+        finished: Default::default(),
+    });
+    let worker = Worker { analyst, started, source, observations, cluster, shared: shared.clone() };
+    // Forwarding does not need the analysis, and what the queue sheds is counted.
+    if let Err(error) = std::thread::Builder::new().name("analysis".into()).spawn(|| worker.run()) {
+        tracing::error!("cannot start the analysis thread: {error}");
+    }
+    Analysis(shared)
 }
 
 impl Analysis {
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
-        self.0.clone()
+        self.0.snapshot.load_full()
     }
 
     /// The hot-key, finding and range series, in Prometheus' text format.
     pub(crate) fn metrics(&self) -> String {
-        String::new()
+        let (snapshot, key_labels) = (self.snapshot(), self.0.config.borrow().key_labels);
+        metrics::render(&snapshot, key_labels) + &ranges::metrics(&snapshot.ranges)
+    }
+
+    pub(crate) fn ranges_feed(&self) -> ranges::Feed {
+        self.0.ranges.clone()
+    }
+
+    /// Keys that another apiserver seems to write too, in order.
+    pub(crate) fn keys_to_follow(&self) -> watch::Receiver<Vec<Bytes>> {
+        self.0.followed.subscribe()
+    }
+
+    /// Returns once the analysis has taken the notice, after all observations queued before it.
+    pub(crate) async fn notify(&self, notice: Notice) {
+        let (handled, wait) = oneshot::channel();
+        self.0.notices.lock().push((notice, handled));
+        _ = wait.await;
     }
 
     /// Waits for the thread to finish what was queued when the observations were closed.
-    pub(crate) fn join(&self, _timeout: Duration) {}
+    pub(crate) fn join(&self, timeout: Duration) {
+        let (finished, changed) = &self.0.finished;
+        changed.wait_while_for(&mut finished.lock(), |finished| !*finished, timeout);
+    }
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::finding::{Finding, Kind};
+use super::ranges::RangeView;
 use crate::kube::fields;
 use crate::observation::{Mode, Operation, Source};
 
@@ -30,6 +31,7 @@ pub(crate) struct Snapshot {
     pub(crate) findings: Vec<Finding>,
     /// Closed, or found in replayed history; the latest first.
     pub(crate) recent: Vec<Arc<Finding>>,
+    pub(crate) ranges: Vec<RangeView>,
     /// Only the rules that have delayed or refused a write, or would have.
     pub(crate) rules: Vec<RuleEffect>,
     pub(crate) shield: ShieldEffect,
@@ -234,6 +236,7 @@ impl Snapshot {
             resources: Vec::new(),
             findings: Vec::new(),
             recent: Vec::new(),
+            ranges: Vec::new(),
             rules: Vec::new(),
             shield: ShieldEffect::default(),
         }

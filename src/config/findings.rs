@@ -1,7 +1,135 @@
 //! The `[findings]` section.
 
-use serde::{Deserialize, Serialize};
+mod kind;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+use std::time::Duration;
+
+use serde::de::{Error, Unexpected};
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub(crate) use self::kind::Kind;
+use super::units::{Size, Span};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Findings {}
+pub(crate) struct Findings {
+    /// A loop that sleeps 200 ms between writes stays just under 5 a second, so the default leaves room.
+    #[serde(deserialize_with = "rate")]
+    pub(crate) hot_writes_per_second: f64,
+    /// From this rate, a key whose changes show a pattern is reported.
+    #[serde(deserialize_with = "rate")]
+    pub(crate) loop_writes_per_second: f64,
+    #[serde(deserialize_with = "rate")]
+    pub(crate) resource_updates_per_second: f64,
+    /// This many keys of one resource with the same trouble are one `resource_storm`.
+    #[serde(deserialize_with = "several")]
+    pub(crate) crowd_keys: usize,
+    #[serde(deserialize_with = "rate")]
+    pub(crate) creates_per_second: f64,
+    #[serde(deserialize_with = "rate")]
+    pub(crate) conflicts_per_second: f64,
+    #[serde(deserialize_with = "rate")]
+    pub(crate) misses_per_second: f64,
+    #[serde(deserialize_with = "rate")]
+    pub(crate) lists_per_second: f64,
+    #[serde(deserialize_with = "size")]
+    pub(crate) list_bytes_per_second: Size,
+    #[serde(deserialize_with = "size")]
+    pub(crate) large_value_bytes: Size,
+    #[serde(deserialize_with = "size")]
+    pub(crate) growth_bytes: Size,
+    pub(crate) quota_horizon: Span,
+    pub(crate) close_after: Span,
+    pub(crate) silence: Vec<Silence>,
+}
+
+impl Default for Findings {
+    fn default() -> Self {
+        Self {
+            hot_writes_per_second: 4.0,
+            loop_writes_per_second: 0.4,
+            resource_updates_per_second: 25.0,
+            crowd_keys: 10,
+            creates_per_second: 10.0,
+            conflicts_per_second: 5.0,
+            misses_per_second: 0.3,
+            lists_per_second: 20.0,
+            list_bytes_per_second: Size(5 << 20),
+            large_value_bytes: Size(512 << 10),
+            growth_bytes: Size(64 << 10),
+            quota_horizon: Span(Duration::from_secs(3600)),
+            close_after: Span(Duration::from_secs(10)),
+            silence: Vec::new(),
+        }
+    }
+}
+
+/// Hides the findings that match everything it names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, remote = "Self")]
+pub(crate) struct Silence {
+    /// As levee shows it.
+    pub(crate) key: Option<String>,
+    pub(crate) prefix: Option<String>,
+    pub(crate) resource: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) kinds: Vec<Kind>,
+}
+
+impl Serialize for Silence {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Silence {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let silence = Self::deserialize(deserializer)?;
+        if silence == Self::default() {
+            return Err(Error::custom("expected a key, prefix, resource, namespace or kinds to silence"));
+        }
+        Ok(silence)
+    }
+}
+
+fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    match f64::deserialize(deserializer)? {
+        rate if rate.is_finite() && rate > 0.0 => Ok(rate),
+        rate => Err(Error::invalid_value(Unexpected::Float(rate), &"a rate above zero")),
+    }
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Size, D::Error> {
+    match Size::deserialize(deserializer)? {
+        Size(0) => Err(Error::invalid_value(Unexpected::Unsigned(0), &"a size above zero")),
+        size => Ok(size),
+    }
+}
+
+fn several<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    match i64::deserialize(deserializer)? {
+        keys @ 2..=256 => Ok(keys as usize),
+        keys => Err(Error::invalid_value(Unexpected::Signed(keys), &"a number of keys from 2 to 256")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_setting_says_what_was_expected() {
+        for (text, expected) in [
+            ("hot_writes_per_second = 0", "a rate above zero"),
+            ("misses_per_second = nan", "a rate above zero"),
+            ("large_value_bytes = 0", "a size above zero"),
+            ("crowd_keys = 1", "from 2 to 256"),
+            ("[[silence]]", "expected a key, prefix"),
+            ("[[silence]]\nkinds = [\"hotkey\"]", "`hot_key`"),
+            ("[[silence]]\nname = \"x\"", "unknown field `name`"),
+        ] {
+            let error = toml::from_str::<Findings>(text).unwrap_err().to_string();
+            assert!(error.contains(expected) && error.contains("line "), "{text}: {error}");
+        }
+    }
+}

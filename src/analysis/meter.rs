@@ -1,0 +1,206 @@
+//! Counts by the second, and the test of whether a rate has lasted.
+
+use std::time::{Duration, SystemTime};
+
+use super::snapshot::{HISTORY_STEP_SECONDS, HISTORY_STEPS, RATE_SECONDS};
+
+/// When something happened.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Moment {
+    /// Since the analysis started.
+    pub(super) elapsed: Duration,
+    pub(super) time: SystemTime,
+    /// It happened at some unknown time before this one, so it is part of no rate.
+    pub(super) untimed: bool,
+}
+
+impl Moment {
+    pub(super) fn second(self) -> u32 {
+        self.elapsed.as_secs() as u32
+    }
+}
+
+/// The last `N` of a series of numbered counts. Takes no memory until something is counted.
+#[derive(Clone, Debug, Default)]
+struct Ring<const N: usize> {
+    counts: Option<Box<[u32; N]>>,
+    latest: u32,
+}
+
+impl<const N: usize> Ring<N> {
+    fn slot(&mut self, number: u32) -> Option<&mut u32> {
+        let counts = self.counts.get_or_insert_with(|| Box::new([0; N]));
+        for stale in (self.latest..number).rev().take(N) {
+            counts[(stale as usize + 1) % N] = 0;
+        }
+        self.latest = self.latest.max(number);
+        (((self.latest - number) as usize) < N).then(|| &mut counts[number as usize % N])
+    }
+
+    fn add(&mut self, number: u32, amount: u64) {
+        if let Some(count) = self.slot(number) {
+            *count = count.saturating_add(amount.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    /// The counts from `from` up to but not including `to`, as far as they are held.
+    fn between(&self, from: u32, to: u32) -> impl Iterator<Item = u64> {
+        let held = from.max((self.latest + 1).saturating_sub(N as u32))..to.min(self.latest + 1);
+        self.counts.iter().flat_map(move |counts| held.clone().map(|number| counts[number as usize % N].into()))
+    }
+}
+
+/// An amount for each second of the last minute.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Meter {
+    seconds: Ring<64>,
+    pub(super) total: u64,
+    pub(super) untimed: u64,
+}
+
+impl Meter {
+    pub(super) fn add(&mut self, at: Moment, amount: u64) {
+        self.total += amount;
+        if at.untimed {
+            self.untimed += amount;
+        } else {
+            self.seconds.add(at.second(), amount);
+        }
+    }
+
+    /// Over the whole `seconds` that ended when `now` began.
+    pub(super) fn sum(&self, now: u32, seconds: u32) -> u64 {
+        self.seconds.between(now.saturating_sub(seconds), now).sum()
+    }
+
+    /// As [`Self::sum`], with what there is of the second `now`.
+    pub(super) fn so_far(&self, now: u32, seconds: u32) -> u64 {
+        self.sum(now + 1, seconds + 1)
+    }
+
+    pub(super) fn rate(&self, now: u32) -> f64 {
+        self.sum(now, RATE_SECONDS) as f64 / f64::from(RATE_SECONDS)
+    }
+
+    pub(super) fn slices(&self, now: u32, window: Window) -> Slices {
+        let slice = |back| self.sum(now.saturating_sub(back * window.slice_seconds), window.slice_seconds);
+        (0..window.slices).map(slice).collect()
+    }
+}
+
+/// The largest amount in the last minute or so.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Peak(Ring<8>);
+
+impl Peak {
+    pub(super) fn add(&mut self, at: Moment, amount: u64) {
+        if let Some(peak) = self.0.slot(at.second() / 10) {
+            *peak = (*peak).max(amount.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    pub(super) fn get(&self, now: u32) -> u64 {
+        self.0.between((now / 10).saturating_sub(6), now / 10 + 1).max().unwrap_or(0)
+    }
+}
+
+/// Fifteen minutes of a rate.
+#[derive(Clone, Debug, Default)]
+pub(super) struct History {
+    steps: Ring<{ HISTORY_STEPS + 1 }>,
+    first: Option<u32>,
+}
+
+impl History {
+    pub(super) fn add(&mut self, at: Moment) {
+        if !at.untimed {
+            let step = at.second() / HISTORY_STEP_SECONDS;
+            self.first.get_or_insert(step);
+            self.steps.add(step, 1);
+        }
+    }
+
+    /// Oldest first. The last step may be unfinished, and is then a mean over the seconds that it has had.
+    pub(super) fn rates(&self, now: u32) -> Vec<f32> {
+        let Some(first) = self.first else { return Vec::new() };
+        let end = now.div_ceil(HISTORY_STEP_SECONDS);
+        let rate = |step: u32| {
+            let seconds = (now - step * HISTORY_STEP_SECONDS).min(HISTORY_STEP_SECONDS);
+            self.steps.between(step, step + 1).sum::<u64>() as f32 / seconds as f32
+        };
+        (first.max(end.saturating_sub(HISTORY_STEPS as u32))..end).map(rate).collect()
+    }
+}
+
+/// The sums over a window's slices, the latest first.
+pub(super) type Slices = Vec<u64>;
+
+/// How long a rate must last. A burst can fill only the slices that it touches, however hard it is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Window {
+    slices: u32,
+    pub(super) slice_seconds: u32,
+}
+
+impl Window {
+    /// For one key at several writes a second: opens in 9 to 12 s.
+    pub(super) const FAST: Self = Self { slices: 3, slice_seconds: 4 };
+    /// For lists, which are few and large.
+    pub(super) const LISTS: Self = Self { slices: 3, slice_seconds: 8 };
+    /// For a slow loop. A slice is longer than the 10 s after which many clients try again.
+    pub(super) const SLOW: Self = Self { slices: 4, slice_seconds: 12 };
+    /// For many keys. It takes more than 40 s to touch every slice, which a rollout does not.
+    pub(super) const FLOOD: Self = Self { slices: 6, slice_seconds: 10 };
+
+    pub(super) const fn seconds(self) -> u32 {
+        self.slices * self.slice_seconds
+    }
+
+    /// Every slice has half of `rate`, and most have all of it.
+    pub(super) fn is_filled(self, slices: &[u64], rate: f64) -> bool {
+        let share = rate * f64::from(self.slice_seconds);
+        let with = |least: f64| slices.iter().filter(|sum| **sum as f64 >= least).count();
+        with(share / 2.0) == slices.len() && with(share) * 2 > slices.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: u32) -> Moment {
+        Moment { elapsed: Duration::from_secs(second.into()), time: SystemTime::UNIX_EPOCH, untimed: false }
+    }
+
+    #[test]
+    fn a_meter_forgets_old_seconds_and_takes_late_ones() {
+        let mut meter = Meter::default();
+        meter.add(at(3), 100);
+        meter.add(at(68), 5);
+        meter.add(at(66), 2);
+        meter.add(at(4), 1000);
+        meter.add(Moment { untimed: true, ..at(68) }, 7);
+        assert_eq!((meter.sum(68, 60), meter.so_far(68, 60), meter.sum(1000, 60)), (2, 7, 0));
+        assert_eq!((meter.total, meter.untimed), (1114, 7));
+    }
+
+    #[test]
+    fn history_covers_fifteen_minutes_and_does_not_dip_at_its_end() {
+        let mut history = History::default();
+        (20..2003).for_each(|second| history.add(at(second)));
+        assert_eq!(history.rates(2003), [1.0; HISTORY_STEPS]);
+        assert_eq!(history.rates(2030)[HISTORY_STEPS - 4..], [1.0, 0.3, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn no_burst_of_forty_seconds_fills_the_flood_window() {
+        for (length, expected) in [(40, false), (45, true)] {
+            let mut meter = Meter::default();
+            let filled = (0..200).any(|second| {
+                meter.add(at(second), if (70..70 + length).contains(&second) { 1000 } else { 1 });
+                Window::FLOOD.is_filled(&meter.slices(second + 1, Window::FLOOD), 10.0)
+            });
+            assert_eq!(filled, expected, "{length} s");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! From the tables to a snapshot's rows.
+
+use std::collections::BTreeMap;
+
+use super::detect::{fields_of, writers_of};
+use super::finding::Kind;
+use super::meter::Moment;
+use super::snapshot::{self, Database, Unavailable};
+use super::traffic::{Group, Key, Resource, Traffic};
+use crate::apiserver_log::Callers;
+use crate::observation::{Cluster, Source};
+
+pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> snapshot::Key {
+    let changes = || key.changes.recent.iter().map(|(_, change)| &**change);
+    let written = key.activity.writes.total > 0;
+    snapshot::Key {
+        key: key.shown.clone(),
+        resource: key.names.resource.clone(),
+        namespace: key.names.namespace.clone(),
+        name: key.names.name.clone(),
+        rates: key.activity.rates(at.second()),
+        value_bytes: key.value_bytes,
+        writes: key.activity.writes.total,
+        revision: key.revision,
+        encoding: key.changes.encoding.map(str::to_owned),
+        followed: key.following.is_live(),
+        history: key.history.rates(at.second()),
+        fields: fields_of(changes()),
+        writers: if written { writers_of(changes(), &key.names, callers, at.time) } else { Vec::new() },
+        changes: key.changes.recent.iter().map(|(_, change)| change.clone()).collect(),
+    }
+}
+
+pub(super) fn resource(Resource { group, history, .. }: &Resource, now: u32) -> snapshot::Group {
+    let mut row =
+        snapshot::Group { name: group.names.resource.clone(), history: history.rates(now), ..Default::default() };
+    add(&mut row, group, now);
+    row
+}
+
+pub(super) fn namespaces(traffic: &Traffic, now: u32) -> Vec<snapshot::Group> {
+    let mut rows = BTreeMap::new();
+    for scope in traffic.scopes.values() {
+        if let Some(name) = &scope.names.namespace {
+            add(
+                rows.entry(name).or_insert_with(|| snapshot::Group { name: name.clone(), ..Default::default() }),
+                scope,
+                now,
+            );
+        }
+    }
+    rows.into_values().collect()
+}
+
+fn add(row: &mut snapshot::Group, group: &Group, now: u32) {
+    let (sum, rates) = (&mut row.rates, group.activity.rates(now));
+    sum.writes_per_second += rates.writes_per_second;
+    sum.bytes_per_second += rates.bytes_per_second;
+    sum.conflicts_per_second += rates.conflicts_per_second;
+    sum.limited_per_second += rates.limited_per_second;
+    sum.reads_per_second += rates.reads_per_second;
+    sum.misses_per_second += rates.misses_per_second;
+    row.value_bytes = row.value_bytes.max(group.largest.get(now));
+    row.writes += group.activity.writes.total;
+}
+
+pub(super) fn database(cluster: &Cluster) -> Option<Database> {
+    let Cluster { revision, db_bytes: bytes, db_bytes_in_use: bytes_in_use, quota_bytes, .. } = *cluster;
+    (bytes > 0).then_some(Database { revision, bytes, bytes_in_use, quota_bytes })
+}
+
+pub(super) fn unavailable(source: Source, cluster: &Cluster) -> Vec<Unavailable> {
+    let watching = source == Source::Watch;
+    let reasons = [
+        (watching, Kind::ConflictStorm, "a watch does not show the writes that lose"),
+        (watching, Kind::MissStorm, "a watch does not show reads"),
+        (watching, Kind::ListStorm, "a watch does not show reads"),
+        (cluster.quota_bytes.is_none(), Kind::QuotaForecast, "etcd has not given its quota; set etcd_quota_bytes"),
+    ];
+    let applying = reasons.into_iter().filter(|(applies, ..)| *applies);
+    applying.map(|(_, kind, reason)| Unavailable { kind, reason: reason.to_owned() }).collect()
+}

@@ -1,0 +1,70 @@
+//! The counts that a key, a namespace and a resource all have.
+
+use crate::analysis::meter::{Meter, Moment};
+use crate::analysis::snapshot::Rates;
+use crate::observation::{Operation, Outcome, Read, Write};
+
+#[derive(Debug, Default)]
+pub(in crate::analysis) struct Activity {
+    /// Committed.
+    pub(in crate::analysis) writes: Meter,
+    pub(in crate::analysis) bytes: Meter,
+    pub(in crate::analysis) creates: Meter,
+    pub(in crate::analysis) deletes: Meter,
+    /// Commits and refusals: a loop that a rule refuses has not stopped.
+    pub(in crate::analysis) attempts: Meter,
+    pub(in crate::analysis) conflicts: Meter,
+    pub(in crate::analysis) limited: Meter,
+    pub(in crate::analysis) reads: Meter,
+    pub(in crate::analysis) misses: Meter,
+}
+
+impl Activity {
+    pub(super) fn write(&mut self, at: Moment, write: &Write) {
+        self.uncommitted(at, write);
+        if write.outcome == Outcome::Committed {
+            self.commit(at, write);
+        }
+    }
+
+    pub(super) fn commit(&mut self, at: Moment, write: &Write) {
+        self.writes.add(at, 1);
+        self.attempts.add(at, 1);
+        self.bytes.add(at, write.value_bytes as u64);
+        match write.operation {
+            Operation::Create => self.creates.add(at, 1),
+            Operation::Delete => self.deletes.add(at, 1),
+            Operation::Update | Operation::Put => {}
+        }
+    }
+
+    /// Counts all that only the proxy knows of a write.
+    pub(super) fn uncommitted(&mut self, at: Moment, write: &Write) {
+        match write.outcome {
+            Outcome::Conflict => self.conflicts.add(at, 1),
+            Outcome::Refused => self.attempts.add(at, 1),
+            Outcome::Committed | Outcome::Failed | Outcome::Unknown => {}
+        }
+        if write.limited.is_some() {
+            self.limited.add(at, 1);
+        }
+    }
+
+    pub(super) fn read(&mut self, at: Moment, read: &Read) {
+        self.reads.add(at, 1);
+        if read.missed {
+            self.misses.add(at, 1);
+        }
+    }
+
+    pub(in crate::analysis) fn rates(&self, now: u32) -> Rates {
+        Rates {
+            writes_per_second: self.writes.rate(now),
+            bytes_per_second: self.bytes.rate(now),
+            conflicts_per_second: self.conflicts.rate(now),
+            limited_per_second: self.limited.rate(now),
+            reads_per_second: self.reads.rate(now),
+            misses_per_second: self.misses.rate(now),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! What a key's writes change: diffs of consecutive revisions, and the patterns in them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::ration::{KEPT_BYTES, Ration, Share};
+use crate::analysis::meter::{Meter, Moment};
+use crate::analysis::snapshot::{Change, Field};
+use crate::kube::fields::{self, Diff, Fingerprint, Kind, Unreadable};
+use crate::kube::value::{self, Envelope};
+use crate::observation::{Operation, Write};
+
+const RECENT_CHANGES: usize = 16;
+/// Long paths make the list of recent changes shorter.
+const RECENT_BYTES: usize = 4 << 10;
+const FIELDS_SHOWN: usize = 8;
+const PLACES: usize = 12;
+const VALUES_A_PLACE: usize = 8;
+
+/// What is known of the revision that a write replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Before {
+    /// It is the last one seen.
+    Seen,
+    /// The write had no condition, so another may have come between.
+    Likely,
+    Unseen,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::analysis) struct Changes {
+    /// The last value committed, if there was the time and room for it.
+    kept: Option<Vec<u8>>,
+    pub(super) share: Share,
+    /// The latest first, each with the second in which it was seen.
+    pub(in crate::analysis) recent: VecDeque<(u32, Arc<Change>)>,
+    pub(in crate::analysis) encoding: Option<&'static str>,
+    /// Why the last value has no fields to show.
+    pub(in crate::analysis) unreadable: Option<Unreadable>,
+    pub(in crate::analysis) diffs: Meter,
+    pub(in crate::analysis) only_timestamps: Meter,
+    pub(in crate::analysis) only_order: Meter,
+    /// The most recently changed first.
+    pub(in crate::analysis) places: VecDeque<Place>,
+}
+
+/// A field, watched for values that it has had before.
+#[derive(Debug)]
+pub(in crate::analysis) struct Place {
+    place: Fingerprint,
+    pub(in crate::analysis) path: String,
+    values: VecDeque<Fingerprint>,
+    pub(in crate::analysis) returns: Meter,
+    /// A bit for each of its last changes, set where that was a return.
+    last_changes: u8,
+}
+
+impl Place {
+    pub(in crate::analysis) fn keeps_returning(&self) -> bool {
+        self.last_changes.count_ones() >= 4
+    }
+}
+
+impl Changes {
+    /// Takes a committed write. Gives its change, unless it fell outside the sample.
+    pub(super) fn commit(
+        &mut self,
+        at: Moment,
+        write: &Write,
+        before: Before,
+        ration: &mut Ration,
+    ) -> Option<Arc<Change>> {
+        let old = self.forget_value(ration);
+        let value = write.value.as_deref().filter(|_| write.operation != Operation::Delete);
+        let closed = value.and_then(|value| self.open(value));
+        let cost = if closed.is_some() { 0 } else { value.map_or(0, <[u8]>::len) };
+        // A value is paid for when it is kept, so that none is copied for a diff that cannot be afforded.
+        let afforded = ration.spend(at, &mut self.share, cost);
+        if !afforded && old.is_none() {
+            return None;
+        }
+
+        let found = match (write.operation, &old, value) {
+            (Operation::Delete, ..) => Some(Found::default()),
+            _ if closed.is_some() => closed.map(Found::note),
+            (Operation::Create, ..) => Some(Found { writer: value.and_then(creator), ..Found::default() }),
+            _ if before == Before::Unseen => Some(Found::note("the revision before this one was not seen")),
+            (_, Some(old), Some(new)) => Some(self.compare(at, old, new, before)),
+            _ => None,
+        };
+        if let Some(value) = value.filter(|_| afforded && closed.is_none())
+            && ration.kept_bytes + value.len() <= KEPT_BYTES
+        {
+            ration.kept_bytes += value.len();
+            self.kept = Some(value.to_vec());
+        }
+        found.map(|found| self.remember(at, write, found))
+    }
+
+    pub(super) fn kept_bytes(&self) -> usize {
+        self.kept.as_ref().map_or(0, Vec::len)
+    }
+
+    pub(super) fn forget_value(&mut self, ration: &mut Ration) -> Option<Vec<u8>> {
+        ration.kept_bytes = ration.kept_bytes.saturating_sub(self.kept_bytes());
+        self.kept.take()
+    }
+
+    /// Notes the value's encoding, and gives the reason if that rules out a diff.
+    fn open(&mut self, value: &[u8]) -> Option<Unreadable> {
+        let (encoding, closed) = match value::open(value) {
+            Ok(Envelope::Protobuf { .. }) => ("protobuf", None),
+            Ok(Envelope::Json(_)) => ("json", None),
+            Ok(Envelope::Cbor) => ("cbor", Some(Unreadable::Cbor)),
+            Ok(Envelope::Encrypted { provider }) => ("encrypted", Some(Unreadable::Encrypted { provider })),
+            Ok(Envelope::Unknown) => ("unknown", Some(Unreadable::Unknown)),
+            Err(error) => ("unknown", Some(error.into())),
+        };
+        (self.encoding, self.unreadable) = (Some(encoding), closed);
+        closed
+    }
+
+    fn compare(&mut self, at: Moment, old: &[u8], new: &[u8], before: Before) -> Found {
+        let Diff { changes, omitted, only_timestamps, only_order, writer } = match fields::diff(old, new) {
+            Ok(diff) => diff,
+            Err(unreadable) => return Found::note(unreadable),
+        };
+        self.diffs.add(at, 1);
+        if only_order {
+            self.only_order.add(at, 1);
+        } else if only_timestamps {
+            self.only_timestamps.add(at, 1);
+        }
+        let watched =
+            |change: &&fields::Change| !change.timestamp && !change.bookkeeping && change.kind != Kind::Reordered;
+        changes.iter().filter(watched).take(PLACES).for_each(|change| self.watch(at, change));
+        Found {
+            note: changes.is_empty().then(|| "no field changed".to_owned()),
+            more_fields: omitted + changes.len().saturating_sub(FIELDS_SHOWN),
+            fields: shown(changes),
+            writer: writer.filter(|_| before == Before::Seen),
+        }
+    }
+
+    fn watch(&mut self, at: Moment, change: &fields::Change) {
+        let known = self.places.iter().position(|place| place.place == change.place);
+        let mut place = known.and_then(|index| self.places.remove(index)).unwrap_or_else(|| Place {
+            place: change.place,
+            path: change.path.clone(),
+            values: VecDeque::with_capacity(VALUES_A_PLACE),
+            returns: Meter::default(),
+            last_changes: 0,
+        });
+        let returned = place.values.contains(&change.new);
+        if returned {
+            place.returns.add(at, 1);
+        }
+        place.last_changes = place.last_changes << 1 | u8::from(returned);
+        // The old value counts too, since a sample does not see it arrive.
+        for value in [change.old, change.new] {
+            place.values.retain(|known| *known != value);
+            place.values.truncate(VALUES_A_PLACE - 1);
+            place.values.push_front(value);
+        }
+        self.places.truncate(PLACES - 1);
+        self.places.push_front(place);
+    }
+
+    fn remember(&mut self, at: Moment, write: &Write, found: Found) -> Arc<Change> {
+        let change = Arc::new(Change {
+            time: Timestamp::try_from(at.time).ok().filter(|_| !at.untimed),
+            revision: write.revision.unwrap_or_default(),
+            operation: write.operation,
+            value_bytes: write.value_bytes as u64,
+            fields: found.fields,
+            more_fields: found.more_fields,
+            writer: found.writer,
+            note: found.note,
+        });
+        self.recent.truncate(RECENT_CHANGES - 1);
+        let mut bytes = 0;
+        self.recent.retain(|(_, change)| {
+            bytes += change.fields.iter().map(|field| size_of::<Field>() + field.path.len()).sum::<usize>();
+            bytes <= RECENT_BYTES
+        });
+        self.recent.push_front((at.second(), change.clone()));
+        change
+    }
+}
+
+#[derive(Default)]
+struct Found {
+    fields: Vec<Field>,
+    more_fields: usize,
+    writer: Option<String>,
+    note: Option<String>,
+}
+
+impl Found {
+    fn note(note: impl ToString) -> Self {
+        Self { note: Some(note.to_string()), ..Self::default() }
+    }
+}
+
+/// Timestamps go last, as they tend to follow the real change.
+fn shown(mut changes: Vec<fields::Change>) -> Vec<Field> {
+    changes.sort_by_key(|change| change.timestamp);
+    changes.iter().take(FIELDS_SHOWN).map(|change| Field { path: change.path.clone(), change: change.kind }).collect()
+}
+
+fn creator(value: &[u8]) -> Option<String> {
+    sole_manager(&fields::meta(value).ok()?)
+}
+
+/// Of a new object, that is its creator.
+pub(super) fn sole_manager(meta: &fields::Meta) -> Option<String> {
+    meta.managers.first().filter(|_| meta.managers.len() == 1).map(|manager| manager.name.clone())
+}

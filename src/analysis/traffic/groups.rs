@@ -1,0 +1,151 @@
+//! Counts over many keys: a resource, its part in one namespace, and the prefix of a list.
+
+use std::collections::VecDeque;
+
+use super::activity::Activity;
+use super::changes::sole_manager;
+use super::ration::{Ration, Share};
+use super::{Names, Subject};
+use crate::analysis::meter::{History, Meter, Moment, Peak};
+use crate::kube::fields;
+use crate::kube::key::printable_cut;
+use crate::observation::{Operation, Outcome, Read, Write};
+
+const ORIGINS: usize = 24;
+const MOST_STEM_BYTES: usize = 128;
+
+#[derive(Debug, Default)]
+pub(in crate::analysis) struct Group {
+    pub(in crate::analysis) names: Names,
+    pub(in crate::analysis) activity: Activity,
+    pub(in crate::analysis) largest: Peak,
+}
+
+impl Group {
+    pub(super) fn write(&mut self, at: Moment, write: &Write) {
+        self.activity.write(at, write);
+        if write.outcome == Outcome::Committed {
+            self.largest.add(at, write.value_bytes as u64);
+        }
+    }
+}
+
+/// A whole resource, or all traffic.
+#[derive(Debug, Default)]
+pub(in crate::analysis) struct Resource {
+    pub(in crate::analysis) group: Group,
+    pub(in crate::analysis) history: History,
+    /// A sample of its latest creates.
+    pub(in crate::analysis) origins: VecDeque<Origin>,
+    sampled_create: Option<u128>,
+    share: Share,
+    /// From this second, a key of a busy resource gets a row though it has not earned one.
+    pub(super) next_sample: u32,
+}
+
+/// Where a new object came from.
+#[derive(Debug)]
+pub(in crate::analysis) struct Origin {
+    pub(in crate::analysis) namespace: Option<String>,
+    /// Its name, up to the part that makes it unique.
+    pub(in crate::analysis) stem: Option<String>,
+    pub(in crate::analysis) owner: Option<String>,
+    pub(in crate::analysis) creator: Option<String>,
+}
+
+impl Resource {
+    pub(super) fn named(names: Names) -> Self {
+        Self { group: Group { names, ..Group::default() }, ..Self::default() }
+    }
+
+    pub(super) fn write(&mut self, at: Moment, write: &Write) {
+        self.group.write(at, write);
+        if write.outcome == Outcome::Committed {
+            self.history.add(at);
+        }
+    }
+
+    /// Looks into four creates a second, once there are several.
+    pub(super) fn sample_create(&mut self, at: Moment, subject: &Subject<'_>, write: &Write, ration: &mut Ration) {
+        let creates = &self.group.activity.creates;
+        let turn = if at.untimed { (creates.untimed / 16).into() } else { at.elapsed.as_millis() / 250 };
+        if self.sampled_create == Some(turn) || (!at.untimed && creates.so_far(at.second(), 4) < 5) {
+            return;
+        }
+        let Some(value) = write.value.as_ref().filter(|value| ration.spend(at, &mut self.share, value.len())) else {
+            return;
+        };
+        self.sampled_create = Some(turn);
+        let meta = fields::meta(value).unwrap_or_default();
+        let name = subject.parts.name.map_or(subject.key, str::as_bytes);
+        self.origins.truncate(ORIGINS - 1);
+        self.origins.push_front(Origin {
+            namespace: Names::new(subject).namespace,
+            creator: sole_manager(&meta),
+            stem: meta.generate_name.or_else(|| stem(name)),
+            owner: meta.owner,
+        });
+    }
+}
+
+fn stem(name: &[u8]) -> Option<String> {
+    let end = name.iter().rposition(|byte| b"-./".contains(byte));
+    let end = end.or_else(|| name.iter().rposition(|byte| !byte.is_ascii_digit()))?;
+    Some(printable_cut(name.get(..=end)?, MOST_STEM_BYTES).into_owned())
+}
+
+/// How writes have changed the amount of live data. All other bytes written turn into history.
+#[derive(Debug, Default)]
+pub(in crate::analysis) struct LiveData {
+    pub(in crate::analysis) added: Meter,
+    pub(in crate::analysis) removed: Meter,
+    /// Put with no condition on a key not seen before, so perhaps new and perhaps not.
+    pub(in crate::analysis) unsorted: Meter,
+}
+
+impl LiveData {
+    /// `before` is the size of the value that was replaced, and `typical` a guess at it.
+    pub(super) fn commit(&mut self, at: Moment, write: &Write, before: Option<u64>, typical: impl FnOnce() -> u64) {
+        let after = write.value_bytes as u64;
+        let before = match (write.operation, before) {
+            (Operation::Create, _) => 0,
+            (_, Some(before)) => before,
+            (Operation::Update, None) => after,
+            (Operation::Delete, None) => typical(),
+            (Operation::Put, None) => return self.unsorted.add(at, after),
+        };
+        if after > before {
+            self.added.add(at, after - before);
+        } else if after < before {
+            self.removed.add(at, before - after);
+        }
+    }
+}
+
+/// The lists of one prefix.
+#[derive(Debug, Default)]
+pub(in crate::analysis) struct Listing {
+    pub(in crate::analysis) prefix: String,
+    pub(in crate::analysis) names: Names,
+    /// Later pages of a list add only to the bytes.
+    pub(in crate::analysis) lists: Meter,
+    pub(in crate::analysis) bytes: Meter,
+}
+
+impl Listing {
+    pub(super) fn read(&mut self, at: Moment, read: &Read) {
+        if !read.key.ends_with(b"\0") || read.key.len() == 1 {
+            self.lists.add(at, 1);
+        }
+        self.bytes.add(at, read.reply_bytes);
+    }
+}
+
+/// The prefix that a range covers, on whichever page of it; or else the key that it starts at.
+pub(super) fn list_prefix(read: &Read) -> &[u8] {
+    let prefix = read.key.get(..read.range_end.len()).filter(|prefix| {
+        let (ours, theirs) = (prefix.split_last(), read.range_end.split_last());
+        ours.zip(theirs).is_some_and(|(ours, theirs)| ours.1 == theirs.1 && ours.0.checked_add(1) == Some(*theirs.0))
+    });
+    prefix.unwrap_or(&read.key)
+}
