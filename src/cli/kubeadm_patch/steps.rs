@@ -1,0 +1,57 @@
+//! What the operator does next. No step needs a working API.
+
+use std::path::Path;
+
+use super::Args;
+use super::patch::{Patch, reachable};
+
+pub(super) fn render(args: &Args, patch: &Patch, manifest: &Path, patch_file: &Path) -> String {
+    fn folder(path: &Path) -> &Path {
+        path.parent().unwrap_or(path)
+    }
+    let beside = |name| quoted(&folder(folder(manifest)).join(name));
+    let (saved, patched) = (beside("kube-apiserver.before-levee.yaml"), beside("kube-apiserver.with-levee.yaml"));
+    let (config, config_folder) = (quoted(&args.config), quoted(folder(&args.config)));
+    let (patches, patch_file, manifest) = (quoted(folder(patch_file)), quoted(patch_file), quoted(manifest));
+    let (image, metrics, admin) = (&args.image, &patch.metrics, reachable(&patch.admin));
+    let (probe, metrics_port, admin_port) = (reachable(metrics), metrics.port, admin.port);
+    let users = match &patch.audit_log {
+        Some(log) => format!("It names users from the apiserver's audit log, {log}."),
+        None => "It has no apiserver audit log to follow, so it names field managers but not users.".into(),
+    };
+    format!(
+        "\
+Wrote {patch_file}
+
+The sidecar serves metrics, with key names in their labels, on {metrics}.
+{users}
+
+Prepare this node, as root. Ports {metrics_port} and {admin_port} must be free.
+  crictl pull {image}
+  mkdir -p {config_folder} && touch {config}
+
+Apply, on one node at a time. The apiserver restarts. Keep copies out of the manifests folder.
+  kubectl patch --local -f {manifest} --type=json --patch-file={patch_file} -o yaml > {patched} &&
+    cp {manifest} {saved} &&
+    chmod 600 {patched} && mv {patched} {manifest}
+
+Check.
+  curl -fsS http://{probe}/readyz
+  levee top --admin {admin}
+
+Roll back, with no need of a working API.
+  cp {saved} {manifest}
+  rm {patch_file}
+
+Give --patches {patches} to each `kubeadm upgrade` on this node; without it, the apiserver goes back to
+a direct connection. After an upgrade the saved manifest is of the old version, so roll back with
+`kubeadm init phase control-plane apiserver --config FILE`, where FILE is your kubeadm configuration.
+"
+    )
+}
+
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte));
+    if plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
