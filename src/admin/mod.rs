@@ -1,22 +1,26 @@
 //! The read-only HTTP port: metrics, health, the JSON API and the page.
 
+pub(crate) mod api;
 mod guard;
 mod listen;
 pub(crate) mod names;
+mod page;
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::State as Shared;
+use axum::extract::{Path, RawQuery, State as Shared};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router};
 use http::{StatusCode, header};
 use tokio::net::TcpListener;
 
+use crate::analysis::Analysis;
 use crate::config;
 
 #[derive(Clone)]
 pub(crate) struct State {
+    pub(crate) analysis: Analysis,
     pub(crate) config: config::Live,
     /// Renders the exposition text.
     pub(crate) metrics: Arc<dyn Fn() -> String + Send + Sync>,
@@ -40,10 +44,25 @@ fn router(state: State, scope: Scope) -> Router {
     let routes = Router::new().route("/metrics", get(metrics));
     let routes = match scope {
         Scope::Metrics => routes,
-        Scope::Full => routes.layer(axum::middleware::from_fn_with_state(state.config.clone(), guard::check)),
+        Scope::Full => routes
+            .route("/api/v1/{route}", get(api))
+            .merge(page::routes())
+            .layer(axum::middleware::from_fn_with_state(state.config.clone(), guard::check)),
     };
     // Probes tell nothing about the cluster, so they answer to any host name.
     routes.route("/livez", get(async || "ok\n")).route("/readyz", get(ready)).with_state(state)
+}
+
+async fn api(Shared(state): Shared<State>, Path(route): Path<String>, RawQuery(query): RawQuery) -> Response {
+    let config = state.config.borrow().clone();
+    match api::reply(&route, &query.unwrap_or_default(), &state.analysis.snapshot(), &config) {
+        Ok(Some(json)) => ([(header::CONTENT_TYPE, "application/json")], json + "\n").into_response(),
+        Ok(None) => {
+            let error = format!("no such route; /api/v1/ has {}", api::ROUTES.join(", "));
+            (StatusCode::NOT_FOUND, Json(serde_json::json!({ "error": error }))).into_response()
+        }
+        Err(error) => (StatusCode::BAD_REQUEST, Json(error)).into_response(),
+    }
 }
 
 async fn metrics(Shared(state): Shared<State>) -> Response {

@@ -1,5 +1,7 @@
 //! Resources and objects as people type them: `cm/default/foo` for `/registry/configmaps/default/foo`.
 
+use crate::kube::key::{Resource, storage_path};
+
 const SHORT: [(&str, &str); 17] = [
     ("cj", "cronjobs"),
     ("cm", "configmaps"),
@@ -33,11 +35,18 @@ pub(crate) fn names_resource(typed: &str, resource: &str) -> bool {
     named && (typed_group.is_empty() || typed_group == group || built_in)
 }
 
+/// The resource that `typed` most likely means: one of those `seen`, or else what it spells.
+pub(super) fn full_resource<'a>(typed: &str, seen: impl Iterator<Item = &'a str>) -> String {
+    let usual = SHORT.iter().map(|(_, plural)| *plural).chain(["secrets", "leases", "jobs"]);
+    let fitting = seen.chain(usual).filter(|resource| names_resource(typed, resource));
+    fitting.min_by_key(|resource| *resource != typed).unwrap_or(typed).to_owned()
+}
+
 /// Whether `typed` is `key` itself, or `RESOURCE/[NAMESPACE/]NAME` of the object stored there.
 pub(crate) fn names_key(typed: &str, key: &str, resource: &str) -> bool {
     let Some((typed_resource, path)) = typed.split_once('/').filter(|_| typed != key) else { return typed == key };
     let Some(directory) = key.strip_suffix(path).and_then(|head| head.strip_suffix('/')) else { return false };
-    let stored = || crate::kube::key::storage_path(crate::kube::key::Resource::named(resource));
+    let stored = || storage_path(Resource::named(resource));
     names_resource(typed_resource, resource) && directory.strip_suffix(&stored()).is_some_and(|p| p.ends_with('/'))
 }
 

@@ -1,0 +1,48 @@
+// Figures as the commands print them.
+
+/** @param {number} value */
+export const count = (value) => Math.round(value).toLocaleString("en-US");
+
+/** @param {number} value */
+export function rate(value) {
+  if (value <= 0) return "0";
+  if (value < 0.05) return "<0.1";
+  return value < 99.95 ? value.toFixed(1) : count(value);
+}
+
+/** @param {number} value */
+export function bytes(value) {
+  if (value < 1024) return `${Math.floor(value)} B`;
+  const power = Math.min(Math.floor(Math.log2(value) / 10), 4);
+  return `${(value / 1024 ** power).toFixed(1)} ${"KMGT"[power - 1]}iB`;
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+export function percent(part, whole) {
+  const share = (100 * part) / Math.max(whole, 1);
+  if (part > 0 && share < 0.1) return "<0.1%";
+  return part < whole && share > 99.9 ? ">99.9%" : `${share.toFixed(1)}%`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds < 60) return `${Math.max(Math.floor(seconds), 0)} s`;
+  if (seconds < 2 * 3600) return `${Math.floor(seconds / 60)} min`;
+  return seconds < 2 * 86400 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86400)} days`;
+}
+
+/**
+ * Both times are levee's, since the browser's clock may differ.
+ * @param {string} earlier
+ * @param {string} later
+ */
+export const secondsBetween = (earlier, later) => (Date.parse(later) - Date.parse(earlier)) / 1000;
+
+/**
+ * @param {string} earlier
+ * @param {string} later
+ */
+export const between = (earlier, later) => duration(secondsBetween(earlier, later));

@@ -1,0 +1,79 @@
+// One key: what it is, how fast it changes, what changes, and who does it.
+
+import { peak, sparkline, timeAxis } from "./charts.js";
+import { code, facts, html, keyLink, note, section, table } from "./dom.js";
+import { findingsSection } from "./findings.js";
+import { between, bytes, count, rate } from "./format.js";
+import { rangesSection } from "./ranges.js";
+import { columns } from "./traffic.js";
+
+/** @param {Explanation} reply */
+export function keyPage(reply) {
+  const { key, about, ranges, commands, status } = reply;
+  const isRange = ranges.length > 0;
+  return [
+    html("p", {}, html("a", { href: "#" }, "← Overview")),
+    html("h1", { class: "key" }, key),
+    html("p", {}, about),
+    reply.tracked ? [traffic(reply, status), !isRange && causes(reply)] : !isRange && untracked(reply.similar),
+    (reply.tracked || reply.findings.length + reply.recent.length > 0) && findingsSection(reply, true, null),
+    isRange && rangesSection(ranges, status, 20),
+    reply.tracked && !isRange && reply.changes.length > 0 && changes(reply.changes, status.time),
+    section("further", "To look further", commands.map((command) => html("pre", {}, command))),
+  ];
+}
+
+/** @param {string[]} similar */
+function untracked(similar) {
+  return [
+    note("levee has no figures for this key. It keeps them for the busiest keys, so this one is quieter than those, or does not exist."),
+    facts([["Similar", similar.map(keyLink)]]),
+  ];
+}
+
+/**
+ * @param {Activity} activity
+ * @param {Status} status
+ */
+function traffic(activity, status) {
+  const figures = columns(status).map(({ title, field, text }) =>
+    html("div", {}, html("strong", {}, text(activity[field])), html("span", { class: "note" }, title)),
+  );
+  const caption = `${count(activity.writes)} writes seen; at most ${rate(peak(activity.history))} a second.`;
+  const history = html("div", { class: "history" }, note(caption), sparkline(activity.history), timeAxis());
+  return html("div", { class: "card" }, html("div", { class: "figures" }, figures), activity.writes > 0 && history);
+}
+
+/** @param {Activity} activity */
+function causes({ fields, writers, changes: recent, encoding, writes }) {
+  const why = recent.find((change) => change.note)?.note;
+  const tallies = fields.map((field) =>
+    html("div", {}, code(field.name), html("span", { class: "note" }, ` in ${field.count} of ${recent.length} recent writes`)),
+  );
+  return facts(writes === 0 ? [] : [
+    ["Changes", tallies.length > 0 ? tallies : `unknown${why ? `: ${why}` : ""}`],
+    ["Writers", writers.length > 0 ? writers.map((writer) => code(writer)) : "unknown"],
+    ["Stored as", encoding],
+  ]);
+}
+
+/**
+ * @param {Change[]} recent
+ * @param {string} now
+ */
+function changes(recent, now) {
+  const rows = recent.map((change) => {
+    const fields = change.fields.map(({ path, change: how }) => html("div", {}, `${how} `, code(path)));
+    const otherwise = [change.operation, change.note].filter(Boolean).join(": ");
+    const figures = [change.time ? between(change.time, now) : "replayed", String(change.revision), bytes(change.value_bytes)];
+    return html(
+      "tr",
+      { "data-id": change.revision },
+      figures.map((figure) => html("td", { class: "number" }, figure)),
+      html("td", {}, change.writer ? code(change.writer) : html("span", { class: "note" }, "unknown")),
+      html("td", { class: "name" }, fields.length > 0 ? fields : otherwise, change.more_fields > 0 && `and ${change.more_fields} more`),
+    );
+  });
+  const heads = ["Ago", "Revision", "Size", "Writer", "Change"].map((title, index) => html("th", { class: index < 3 && "number" }, title));
+  return section("changes", "Recent changes", table(heads, rows));
+}

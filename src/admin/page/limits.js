@@ -1,0 +1,58 @@
+// What each rule does, and what the shield saves.
+
+import { code, facts, html, keyLink, note, section } from "./dom.js";
+import { bytes, count, percent, rate } from "./format.js";
+
+/** @param {Limits} limits */
+export function limitsSection({ rules, shield, status }) {
+  if (status.source === "watch") {
+    const why = [code("levee watch"), " is outside the data path. Rules and the shield need ", code("levee serve"), "."];
+    return section("limits", "Rules and the shield", note(why));
+  }
+  const none = html("article", { class: "card" }, html("h3", {}, "No rules"), note("A finding suggests one where it would help."));
+  const cards = [rules.length > 0 ? rules.map(ruleCard) : none, shieldCard(shield)];
+  return section("limits", "Rules and the shield", html("div", { class: "cards" }, cards));
+}
+
+/** @param {Rule} rule */
+function ruleCard({ name, mode, settings, effect }) {
+  const enforced = mode === "enforce";
+  const { writes_per_second: writes, bytes_per_second: volume, above_quota: share } = settings;
+  const limit = [writes && `${writes} writes/s`, volume && `${bytes(volume)}/s`].filter(Boolean).join(" and ");
+  const matchers = /** @type {const} */ (["resource", "namespace", "prefix", "key", "operations"])
+    .filter((matcher) => settings[matcher])
+    .map((matcher) => code(`${matcher} ${settings[matcher]}`));
+  return html(
+    "article",
+    { class: "card", "data-id": name },
+    html("h3", {}, `Rule ${name} `, html("span", { class: "note" }, enforced ? "enforced" : "observing: changes nothing")),
+    facts([
+      ["Applies to", matchers.length > 0 ? matchers : "every unprotected key"],
+      ["Limit", `${limit} for each ${settings.per}${share ? `, while etcd is over ${percent(share, 1)} full` : ""}`],
+      [enforced ? "Delayed" : "Would delay", effect && `${count(effect.delayed)}; now ${rate(effect.delayed_per_second)}/s`],
+      [enforced ? "Refused" : "Would refuse", effect && `${count(effect.refused)}; now ${rate(effect.refused_per_second)}/s`],
+      ["Last on", effect && keyLink(effect.last_key)],
+    ]),
+    !effect && note("No write has gone over this limit."),
+  );
+}
+
+/** @param {Limits["shield"]} shield */
+function shieldCard({ enabled, saved, would_save: wouldSave }) {
+  /** @param {Savings} savings */
+  const told = ({ writes, bytes: total, bytes_per_second: now }) =>
+    `${count(writes)} writes, ${bytes(total)}; now ${bytes(now)}/s`;
+  return html(
+    "article",
+    { class: "card", "data-id": "the shield" },
+    html("h3", {}, "The shield ", html("span", { class: "note" }, enabled ? "on" : "off")),
+    facts([
+      ["Saved", (enabled || saved.writes > 0) && told(saved)],
+      [enabled ? "While off" : "Would save", (!enabled || wouldSave.writes > 0) && told(wouldSave)],
+    ]),
+    note(
+      "It keeps writes that have already lost their race out of etcd's log.",
+      !enabled && [" To turn it on, set ", code("enabled = true"), " under ", code("[shield]"), "."],
+    ),
+  );
+}

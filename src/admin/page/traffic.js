@@ -1,0 +1,81 @@
+// The heat map, and the table of the busiest keys, namespaces or resources.
+
+import { heatLegend, heatStrip, peak, sparkline, timeAxis } from "./charts.js";
+import { address, html, keyLink, note, section, table } from "./dom.js";
+import { bytes, rate } from "./format.js";
+
+/** @typedef {{by: string, group: string, namespace?: string, resource?: string}} Choice */
+/** @typedef {{by: string, title: string, field: Exclude<keyof Traffic, "history">, text: typeof rate}} Column */
+
+export const GROUPS = ["keys", "namespaces", "resources"];
+
+/** A watch sees only commits, and so only the first three. @type {Column[]} */
+const COLUMNS = [
+  { by: "writes", title: "Writes/s", field: "writes_per_second", text: rate },
+  { by: "bytes", title: "Bytes/s", field: "bytes_per_second", text: bytes },
+  { by: "size", title: "Size", field: "value_bytes", text: bytes },
+  { by: "conflicts", title: "Conflicts/s", field: "conflicts_per_second", text: rate },
+  { by: "limited", title: "Limited/s", field: "limited_per_second", text: rate },
+  { by: "reads", title: "Reads/s", field: "reads_per_second", text: rate },
+  { by: "misses", title: "Misses/s", field: "misses_per_second", text: rate },
+];
+
+/** @param {Status} status */
+export const columns = (status) => (status.source === "watch" ? COLUMNS.slice(0, 3) : COLUMNS);
+
+/** @param {Row[]} keys */
+export function heatSection(keys) {
+  const rows = keys.map(({ key = "", history }) => {
+    const most = html("span", { class: "note number" }, `peak ${rate(peak(history))}/s`);
+    return html("div", { class: "heat-row", "data-id": key }, keyLink(key), heatStrip(history), most);
+  });
+  const foot = html("div", { class: "heat-row" }, heatLegend(), timeAxis());
+  return section("heat", "Writes in the last 15 minutes", rows.length > 0 ? [rows, foot] : note("None so far."));
+}
+
+/**
+ * @param {Row[]} rows
+ * @param {Choice} choice
+ * @param {Status} status
+ */
+export function topSection(rows, choice, status) {
+  const within = [choice.resource, choice.namespace].filter(Boolean).map((name) => ` in ${name}`).join("");
+  const tabs = GROUPS.map((group) => {
+    const current = group === choice.group && !within;
+    return html("a", { href: address({ by: choice.by, group }), "aria-current": current }, group);
+  });
+  const trends = choice.group !== "namespaces";
+  const heads = [
+    html("th", {}, "Name"),
+    ...(trends ? [html("th", { class: "trend" }, "15 min")] : []),
+    ...columns(status).map(({ by, title }) => {
+      const sort = html("a", { href: address({ ...choice, by }) }, title);
+      return html("th", { class: "number", "aria-sort": by === choice.by && "descending" }, sort);
+    }),
+  ];
+  const body = rows.map((row) =>
+    html(
+      "tr",
+      { "data-id": row.key ?? row.name },
+      html("td", { class: "name" }, name(row, choice), row.findings?.map((kind) => [" ", html("span", { class: "kind" }, kind)])),
+      trends && html("td", { class: "trend" }, sparkline(row.history)),
+      columns(status).map(({ field, text }) => html("td", { class: row[field] ? "number" : "number note" }, text(row[field]))),
+    ),
+  );
+  return section(
+    "top",
+    `Top ${choice.group}${within}`,
+    html("nav", { "aria-label": "Group by" }, tabs),
+    rows.length > 0 ? table(heads, body) : note("No traffic seen here yet."),
+  );
+}
+
+/**
+ * @param {Row} row
+ * @param {Choice} choice
+ */
+function name(row, { by, group }) {
+  if (row.key !== undefined) return keyLink(row.key);
+  const href = address({ by, [group === "namespaces" ? "namespace" : "resource"]: row.name });
+  return html("a", { class: "key", href }, row.name);
+}

@@ -1,0 +1,119 @@
+// Asks the API for what an address names, and builds that view.
+
+import { code, html, note } from "./dom.js";
+import { findingsSection } from "./findings.js";
+import { between, bytes, count, percent, rate } from "./format.js";
+import { keyPage } from "./key.js";
+import { limitsSection } from "./limits.js";
+import { rangesSection } from "./ranges.js";
+import { GROUPS, heatSection, topSection } from "./traffic.js";
+
+const PATIENCE_MS = 5000;
+
+/** levee answered, and refused the query. */
+class Refusal extends Error {}
+
+/**
+ * @param {string} route
+ * @param {Record<string, string>} query
+ */
+async function ask(route, query = {}) {
+  const response = await fetch(`api/v1/${route}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.status === 400) throw new Refusal((await response.json()).error);
+  if (!response.ok) throw new Error(`HTTP ${response.status}`);
+  return response.json();
+}
+
+/**
+ * Rejects if levee does not answer.
+ * @param {URLSearchParams} parameters
+ * @returns {Promise<{title: string, vitals: string, content: Child}>}
+ */
+export async function load(parameters) {
+  /** @type {{status: Status, total: Traffic}} */
+  const { status, total } = await ask("status");
+  const key = parameters.get("key");
+  const view = await (key ? oneKey(key) : overview(parameters, total)).catch((error) => {
+    if (!(error instanceof Refusal)) throw error;
+    const back = html("a", { href: "#" }, "← Overview");
+    return { title: "levee", content: [html("p", {}, back), html("p", { class: "caveat" }, `Cannot show this: ${error.message}.`)] };
+  });
+  return { title: view.title, vitals: vitals(status, total), content: [caveats(status), view.content] };
+}
+
+/** @param {string} key */
+async function oneKey(key) {
+  /** @type {Explanation} */
+  const reply = await ask("key", { key });
+  return { title: `${reply.key} · levee`, content: keyPage(reply) };
+}
+
+/**
+ * @param {URLSearchParams} parameters
+ * @param {Traffic} total
+ */
+async function overview(parameters, total) {
+  const group = GROUPS.find((name) => name === parameters.get("group")) ?? "keys";
+  const filters = [...parameters].filter(([name]) => name === "namespace" || name === "resource");
+  const query = { by: parameters.get("by") ?? "writes", ...Object.fromEntries(filters) };
+  /** @type {[Findings, {keys: Row[]}, Record<string, Row[]>, {ranges: RangeView[]}, Limits]} */
+  const [found, heat, top, { ranges }, limits] = await Promise.all([
+    ask("findings"),
+    ask("heat", { limit: "10" }),
+    ask(group, { ...query, limit: "12" }),
+    ask("ranges"),
+    ask("limits"),
+  ]);
+  const { status, findings } = found;
+  return {
+    title: findings.length > 0 ? `(${findings.length}) levee` : "levee",
+    content: [
+      findingsSection(found, false, calm(status, total)),
+      heatSection(heat.keys),
+      topSection(top[group], { ...query, group }, status),
+      rangesSection(ranges, status, 3),
+      limitsSection(limits),
+    ],
+  };
+}
+
+/**
+ * What stands in place of findings.
+ * @param {Status} status
+ * @param {Traffic} total
+ */
+function calm({ source, started, time }, total) {
+  if (total.writes > 0) {
+    return note(`levee has seen ${count(total.writes)} writes in ${between(started, time)}. A storm shows here within a minute.`);
+  }
+  const check =
+    source === "watch"
+      ? ["Check that ", code("--etcd"), " names the etcd that the apiserver writes to."]
+      : ["Check that the apiserver's ", code("--etcd-servers"), " names levee's ", code("--listen"), " address."];
+  return html("p", { class: "card" }, `No writes seen in ${between(started, time)}, and a running cluster writes every few seconds. `, check);
+}
+
+/**
+ * @param {Status} status
+ * @param {Traffic} total
+ */
+function vitals({ source, database }, total) {
+  const share = database?.quota_bytes ? `, ${percent(database.bytes, database.quota_bytes)} of its quota` : "";
+  const parts = [
+    source === "watch" ? "watching" : "in the data path",
+    `${rate(total.writes_per_second)} writes/s`,
+    `${bytes(total.bytes_per_second)}/s`,
+    database && `etcd holds ${bytes(database.bytes)}${share}`,
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+/** @param {Status} status */
+function caveats({ replay, database, skipped }) {
+  const texts = [
+    replay && !replay.done && `Still replaying history: at revision ${count(replay.revision)} of ${count(replay.last_revision)}.`,
+    !database && "etcd has not answered levee's own reads yet.",
+    skipped > 0 && `The analysis has had to skip ${count(skipped)} requests, so figures may be low.`,
+  ];
+  return html("div", { "data-id": "caveats" }, texts.map((text) => text && html("p", { class: "caveat" }, text)));
+}
