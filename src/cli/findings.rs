@@ -1,10 +1,107 @@
 //! `levee findings`.
 
-use super::Failure;
+use jiff::Timestamp;
+use ratatui::text::Line;
 
+use super::render::format::{self, counted};
+use super::render::{Document, alarm, bold, caveats, dim, plain};
+use super::{Failure, client};
+use crate::admin::api::lists::Findings;
+use crate::analysis::Finding;
+
+const EXAMPLES: &str = "\
+Examples:
+  levee findings                     What is wrong now, who does it, and what to do
+  levee findings --all               The same for findings that have closed
+  levee findings --json | jq -r '.findings[].rule // empty'   The suggested rules";
+
+/// Without `--all`, this many closed findings get a line each.
+const MOST_RECENT: usize = 10;
+
+/// Say what is wrong and what to do about it
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Show every closed finding in full
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    flags: client::Flags,
+}
 
-pub(crate) fn run(_: Args) -> Result<(), Failure> {
-    Err(Failure::Failed("not implemented".into()))
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    args.flags.show("findings", |page, reply| write(page, reply, args.all))
+}
+
+pub(super) fn write(page: &mut Document, reply: &Findings, all: bool) {
+    let now = reply.status.time;
+    if reply.findings.is_empty() {
+        let watched = format::between(reply.status.started, now);
+        page.line(plain(format!(
+            "No open findings. levee has been watching for {watched}; `levee top` shows the traffic."
+        )));
+    } else {
+        page.line(bold(counted(reply.findings.len() as u64, "open finding")));
+    }
+    reply.findings.iter().for_each(|finding| in_full(page, finding, now));
+
+    if !reply.recent.is_empty() {
+        page.heading("Earlier");
+    }
+    for finding in reply.recent.iter().take(if all { usize::MAX } else { MOST_RECENT }) {
+        // What was found in history is all that `levee watch --history` has to tell.
+        if all || finding.since.is_none() { in_full(page, finding, now) } else { in_brief(page, finding, now) }
+    }
+    if !all && reply.recent.len() > MOST_RECENT {
+        page.line(dim(format!("and {} more: levee findings --all", reply.recent.len() - MOST_RECENT)));
+    }
+    caveats(page, &reply.status);
+    let mut unavailable = reply.status.unavailable.iter().collect::<Vec<_>>();
+    unavailable.sort_by_key(|one| &one.reason);
+    for same in unavailable.chunk_by(|a, b| a.reason == b.reason) {
+        let kinds = same.iter().map(|one| one.kind.name()).collect::<Vec<_>>().join(", ");
+        page.gap();
+        page.paragraph(0, dim(format!("Cannot find {kinds}: {}", same[0].reason)));
+    }
+}
+
+/// The key, or else the resource and namespace.
+pub(super) fn subject(finding: &Finding) -> String {
+    match (&finding.key, &finding.namespace) {
+        (Some(key), _) => key.clone(),
+        (None, Some(namespace)) => format!("{} in {namespace}", finding.resource),
+        (None, None) => finding.resource.clone(),
+    }
+}
+
+fn title(finding: &Finding, now: Timestamp) -> Line<'static> {
+    let (kind, when) = (finding.kind.name(), (finding.since, finding.until));
+    let (kind, when) = match when {
+        (None, _) => (bold(kind), "in replayed history".into()),
+        (Some(since), None) => (alarm(kind), format!("open for {}", format::between(since, now))),
+        (Some(since), Some(until)) => {
+            (bold(kind), format!("ended {} ago, after {}", format::between(until, now), format::between(since, until)))
+        }
+    };
+    Line::from(vec![kind, plain("  "), bold(subject(finding)), dim(format!("  {when}"))])
+}
+
+pub(super) fn in_brief(page: &mut Document, finding: &Finding, now: Timestamp) {
+    page.line(title(finding, now));
+    page.paragraph(2, plain(&finding.summary));
+}
+
+pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
+    page.gap();
+    in_brief(page, finding, now);
+    page.items("fields", &finding.fields);
+    page.items("writers", &finding.writers);
+    page.items("ranges", finding.ranges.iter().map(|range| format!("{} {}", range.name, range.range)));
+    let rule = finding.rule.as_deref().unwrap_or_default();
+    page.item("to do", finding.advice.strip_suffix(rule).unwrap_or(&finding.advice).trim_end());
+    if !rule.is_empty() {
+        page.gap();
+        // No label beside it, so that it can be copied as it stands.
+        page.items("", rule.lines());
+    }
 }

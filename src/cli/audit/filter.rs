@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use crate::admin::names::{names_key, names_resource};
 use crate::audit::reader::Entry;
 use crate::cli::Failure;
+use crate::kube::key::{Resource, storage_path};
 use crate::observation::Outcome;
 
 #[derive(clap::Args)]
@@ -72,7 +73,7 @@ fn is_key(wanted: &str, key: &str, resource: &str) -> bool {
     // `configmaps/default/web-*` names a head of the key, if any.
     key.starts_with(prefix)
         || prefix.split_once('/').is_some_and(|(typed, path)| {
-            let stored = crate::kube::key::storage_path(crate::kube::key::Resource::named(resource));
+            let stored = storage_path(Resource::named(resource));
             names_resource(typed, resource)
                 && key.split_once(&format!("/{stored}/")).is_some_and(|(_, rest)| rest.starts_with(path))
         })

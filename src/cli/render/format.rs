@@ -56,3 +56,21 @@ pub(crate) fn some_of(listed: &[String], total: u64, most: usize) -> String {
         more => format!("{} and {} more", shown.join(", "), count(more)),
     }
 }
+
+/// Rounds neither to 0% while something is used nor to 100% while something is free.
+pub(crate) fn percent(part: u64, whole: u64) -> String {
+    match part as f64 * 100.0 / whole.max(1) as f64 {
+        share if part > 0 && share < 0.1 => "<0.1%".into(),
+        share if part < whole && share > 99.9 => ">99.9%".into(),
+        share => format!("{share:.1}%"),
+    }
+}
+
+/// The last `width` values as bars, scaled to the highest of them.
+pub(crate) fn sparkline(values: &[f32], width: usize) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let values = &values[values.len().saturating_sub(width)..];
+    let peak = values.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+    let bar = |value: &f32| if *value > 0.0 { BARS[((value / peak * 7.0).round() as usize).min(7)] } else { '·' };
+    values.iter().map(bar).collect()
+}

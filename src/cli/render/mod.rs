@@ -2,9 +2,13 @@
 
 pub(super) mod format;
 mod output;
+mod status;
 mod table;
+#[cfg(test)]
+pub(super) mod tests;
 mod text;
 
 pub(super) use self::output::{Output, colour_allowed, print_json};
+pub(super) use self::status::caveats;
 pub(super) use self::table::Table;
 pub(super) use self::text::{Document, alarm, bold, dim, plain, safe, warning};

@@ -1,0 +1,171 @@
+//! The rows of `top`, for both the live view and the plain table.
+
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+
+use crate::admin::api::lists::{KeyRow, Keys, Namespaces, Resources};
+use crate::admin::api::spelled;
+use crate::analysis::Kind;
+use crate::analysis::snapshot::{By, Group, Rates, Status};
+use crate::cli::Failure;
+use crate::cli::client::{self, Ask};
+use crate::cli::render::format::{self, rate};
+use crate::cli::render::{Document, Table, alarm, caveats, dim, plain};
+use crate::observation::Source;
+
+const TREND_STEPS: usize = 12;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Grouping {
+    #[default]
+    Key,
+    Namespace,
+    Resource,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+pub(super) struct Selection {
+    /// What to sort by
+    #[arg(long, visible_alias = "sort", value_enum, default_value_t)]
+    pub(super) by: By,
+    /// What a row stands for
+    #[arg(long, value_enum, default_value_t)]
+    pub(super) group: Grouping,
+    /// Only keys in this namespace
+    #[arg(long, short)]
+    pub(super) namespace: Option<String>,
+    /// Only keys of this resource
+    #[arg(long)]
+    pub(super) resource: Option<String>,
+}
+
+pub(super) struct Listing {
+    pub(super) selection: Selection,
+    pub(super) rows: Vec<Row>,
+    status: Status,
+}
+
+pub(super) struct Row {
+    pub(super) name: String,
+    rates: Rates,
+    value_bytes: u64,
+    writes: u64,
+    history: Vec<f32>,
+    findings: Vec<Kind>,
+}
+
+impl Selection {
+    pub(super) fn check(&self) -> Result<(), Failure> {
+        if self.group != Grouping::Key && (self.namespace.is_some() || self.resource.is_some()) {
+            return Err(Failure::Usage("--namespace and --resource choose keys, so they need --group key".into()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn path(&self, limit: u16) -> String {
+        let (by, limit) = (spelled(self.by), limit.to_string());
+        let query = [
+            ("by", Some(&by)),
+            ("limit", Some(&limit)),
+            ("namespace", self.namespace.as_ref()),
+            ("resource", self.resource.as_ref()),
+        ];
+        let route = spelled(self.group) + "s";
+        client::path(&route, query.into_iter().filter_map(|(name, value)| Some((name, value?.as_str()))))
+    }
+
+    pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<Listing, client::Error> {
+        fn rows<T: Into<Row>>(rows: Vec<T>) -> Vec<Row> {
+            rows.into_iter().map(Into::into).collect()
+        }
+        let path = self.path(limit);
+        let (rows, status) = match self.group {
+            Grouping::Key => levee.get(&path).map(|reply: Keys| (rows(reply.keys), reply.status)),
+            Grouping::Namespace => levee.get(&path).map(|reply: Namespaces| (rows(reply.namespaces), reply.status)),
+            Grouping::Resource => levee.get(&path).map(|reply: Resources| (rows(reply.resources), reply.status)),
+        }?;
+        Ok(Listing { selection: self.clone(), rows, status })
+    }
+}
+
+impl Listing {
+    pub(super) fn write(&self, page: &mut Document) {
+        page.lines.extend(self.table(usize::MAX, false));
+        caveats(page, &self.status);
+    }
+
+    /// The titles, then a line a row. In a narrow terminal, columns make way for the names.
+    pub(super) fn table(&self, width: usize, trends: bool) -> Vec<Line<'static>> {
+        let by = self.selection.by;
+        let always = [By::Writes, By::Bytes, By::Size];
+        let rare = [By::Conflicts, By::Limited, By::Reads, By::Misses];
+        let shown = |column: &By| match width {
+            _ if *column == by => true,
+            ..70 => false,
+            ..130 => always.contains(column),
+            _ => always.contains(column) || self.status.source == Source::Proxy,
+        };
+        let columns: Vec<_> = always.into_iter().chain(rare).filter(shown).collect();
+        // A replayed write has no rate, so only the count shows it.
+        let seen = self.status.replay.is_some();
+        let trends = trends && width >= 100 && self.selection.group != Grouping::Namespace;
+
+        let name = spelled(self.selection.group).to_uppercase();
+        let mut titles: Vec<_> = columns.iter().map(|&column| title(column)).collect();
+        titles.extend([seen.then_some(">SEEN"), trends.then_some(">LAST 2 MIN"), Some(&name)].into_iter().flatten());
+        let mut table = Table::new(&titles);
+        for row in &self.rows {
+            let mut cells: Vec<_> = columns.iter().map(|&column| self.cell(row, column)).collect();
+            cells.extend(seen.then(|| plain(format::count(row.writes))));
+            cells.extend(trends.then(|| plain(format::sparkline(&row.history, TREND_STEPS))));
+            table.row(cells.into_iter().chain([plain(&row.name)]));
+        }
+        let mut lines = table.lines(0);
+        for (line, row) in lines.iter_mut().skip(1).zip(&self.rows) {
+            line.extend(row.findings.iter().map(|kind| alarm(format!("  {}", kind.name()))));
+        }
+        if self.rows.is_empty() {
+            lines.push(dim("No traffic seen here yet.").into());
+        }
+        lines
+    }
+
+    fn cell(&self, row: &Row, column: By) -> ratatui::text::Span<'static> {
+        let value = column.measure(&row.rates, row.value_bytes);
+        let text = match column {
+            // A watch sees only commits.
+            By::Conflicts | By::Limited | By::Reads | By::Misses if self.status.source == Source::Watch => "?".into(),
+            By::Bytes | By::Size if value > 0.0 => format::bytes(value as u64),
+            _ => rate(value),
+        };
+        match value {
+            ..=0.0 => dim(text),
+            _ if column == self.selection.by => plain(text).bold(),
+            _ => plain(text),
+        }
+    }
+}
+
+fn title(column: By) -> &'static str {
+    match column {
+        By::Writes => ">WRITES/S",
+        By::Bytes => ">BYTES/S",
+        By::Size => ">SIZE",
+        By::Conflicts => ">CONFLICTS/S",
+        By::Limited => ">LIMITED/S",
+        By::Reads => ">READS/S",
+        By::Misses => ">MISSES/S",
+    }
+}
+
+impl From<KeyRow> for Row {
+    fn from(KeyRow { key, rates, value_bytes, writes, history, findings, .. }: KeyRow) -> Self {
+        Self { name: key, rates, value_bytes, writes, history, findings }
+    }
+}
+
+impl From<Group> for Row {
+    fn from(Group { name, rates, value_bytes, writes, history, .. }: Group) -> Self {
+        Self { name, rates, value_bytes, writes, history, findings: Vec::new() }
+    }
+}
