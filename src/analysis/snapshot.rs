@@ -35,7 +35,6 @@ pub(crate) struct Snapshot {
     /// Only the rules that have delayed or refused a write, or would have.
     pub(crate) rules: Vec<RuleEffect>,
     pub(crate) shield: ShieldEffect,
-    pub(crate) ranges: Vec<RangeView>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -240,7 +239,6 @@ impl Snapshot {
             ranges: Vec::new(),
             rules: Vec::new(),
             shield: ShieldEffect::default(),
-            ranges: Vec::new(),
         }
     }
 

@@ -30,7 +30,7 @@ pub(super) fn serve(
         let (metrics, analysis) = (metrics.clone(), analysis.clone());
         move || metrics.render() + &analysis.metrics()
     };
-    let state = admin::State { config: live.clone(), metrics: Arc::new(render), ready };
+    let state = admin::State { analysis: analysis.clone(), config: live.clone(), metrics: Arc::new(render), ready };
     runtime.spawn(async move {
         loop {
             tokio::time::sleep(UPKEEP).await;
