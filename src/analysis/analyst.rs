@@ -124,7 +124,10 @@ impl Analyst {
 
         let change = self.traffic.write(at, &subject, write, &self.config.findings);
         self.effects.write(at, write);
-        let audited = !replayed && self.ranges.on_write(observation, write, &subject.parts);
+        let audited = match replayed {
+            true => self.ranges.on_replayed(write, &subject.parts),
+            false => self.ranges.on_write(observation, write, &subject.parts),
+        };
         if !audited {
             let analysed =
                 Analysed { at, replayed, write, resource: subject.parts.resource, change: change.as_deref() };

@@ -128,6 +128,7 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
     reloader.start(audit.clone(), hangup, refresh_tls)?;
     etcd::health::spawn(&etcd, &live);
     let reads = background("etcd")?;
+    reads.spawn(etcd::ranges::run(etcd.clone(), live.clone(), analysis.ranges_feed()));
 
     if let Some(listener) = listener {
         reads.spawn(etcd::follow::run(etcd.clone(), analysis.clone(), observations.clone()));

@@ -94,8 +94,7 @@ impl Addresses {
             _ => _ = self.all.remove(&ip),
         }
         if changes {
-            let mut changes = Changes::default();
-            changes.add(Item::Ip(ip), address.is_some());
+            let changes = Changes::one(Item::Ip(ip), address.is_some());
             let pools = self.cidrs.iter_mut().map(|cidr| &mut cidr.pool);
             let holding = pools.filter(|pool| pool.range.offset(Item::Ip(ip)).is_some());
             holding.for_each(|pool| pool.note(&changes, revision, moment));

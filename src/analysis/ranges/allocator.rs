@@ -142,7 +142,7 @@ impl Allocator {
 
 fn unreadable(error: bitmap::Error) -> String {
     if error != bitmap::Error::Encrypted {
-        crate::telemetry::dropped("bitmap", 1);
+        crate::telemetry::unparsed("bitmap");
     }
     error.to_string()
 }

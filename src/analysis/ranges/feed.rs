@@ -15,7 +15,6 @@ use super::objects::{self, Inconsistency, ServiceCidr};
 use super::services::{Holdings, MOST_SERVICES};
 use super::{Moment, State};
 use crate::audit::Record;
-use crate::config::AuditLevel;
 use crate::kube::key::{printable, printable_cut};
 use crate::observation::{Operation, Write};
 
@@ -108,6 +107,7 @@ pub(crate) struct Position {
     pub(crate) through: i64,
     /// The first write that waits for the revision before it.
     pub(crate) waiting: Option<i64>,
+    pub(crate) value_bytes: u64,
 }
 
 #[derive(Clone)]
@@ -136,9 +136,9 @@ impl Feed {
         let state = &mut *self.0.lock();
         let had_ranges = state.clusters.values().any(|cluster| !cluster.allocators.is_empty());
         std::mem::take(&mut state.clusters).values_mut().for_each(Cluster::flush);
-        if had_ranges && state.config.borrow().audit_level != AuditLevel::None {
+        if had_ranges {
             let reason = "etcd was restored or replaced, so the ranges were read again";
-            state.audit.record(Record::gap(Moment::now().time, 0, reason));
+            state.record(Record::gap(Moment::now().time, 0, reason));
         }
     }
 
@@ -155,7 +155,8 @@ impl Feed {
             let waiting = chain.first_waiting();
             let current = chain.through > 0 && chain.revision == revision && waiting.is_none_or(|at| at > polled);
             if !current && chain.through <= polled {
-                return Some(Position { revision: chain.revision, through: chain.through, waiting });
+                let value_bytes = allocator.value_bytes;
+                return Some(Position { revision: chain.revision, through: chain.through, waiting, value_bytes });
             }
             chain.confirm(polled);
             allocator.advance(None, journal);
@@ -179,7 +180,7 @@ impl Feed {
             if let Some((allocator, journal)) = cluster.allocator(key).filter(|(it, _)| it.chain.through <= through) {
                 let (key, since) = (printable(key), allocator.chain.through);
                 let reason = format!("changes to {key} from revision {since} to {through} are not known: {cause}");
-                journal.gap(Moment::now(), 0, reason);
+                journal.gap(key.into_owned(), reason);
                 allocator.seed(found, through, Moment::now(), journal);
             }
         });
@@ -218,8 +219,9 @@ impl Feed {
             Collection::IpAddresses => {
                 let since = cluster.addresses.through;
                 if cluster.addresses.replace(listing.addresses, revision) {
-                    let what = format!("changes to {prefix}/ipaddresses/ from revision {since} to {revision}");
-                    cluster.journal.gap(Moment::now(), 0, format!("{what} are not known: etcd no longer has them"));
+                    let key = format!("{prefix}/{}", Collection::IpAddresses.path());
+                    let what = format!("changes to {key} from revision {since} to {revision}");
+                    cluster.journal.gap(key, format!("{what} are not known: etcd no longer has them"));
                 }
             }
         });

@@ -54,19 +54,15 @@ impl Journal {
             changes = Changes::default();
             record.note = Some("the second half of a dual write: the first one names the address".to_owned());
         }
-        record.range = range.map(|range| range.to_string());
-        let texts = |named: Named| named.items.into_iter().map(|item| item.to_string());
-        let (taken, given_back) = (changes.allocated.total, changes.released.total);
-        let record = record.allocated(texts(changes.allocated), taken).released(texts(changes.released), given_back);
-        self.write(Record::write(moment.time, record));
+        self.write(Record::write(moment.time, with_changes(record, range, changes)));
     }
 
     pub(super) fn uncompared(&mut self, record: record::Write, moment: Moment, cause: &str) {
         self.write(Record::write(moment.time, record::Write { note: Some(cause.to_owned()), ..record }));
     }
 
-    pub(super) fn gap(&self, moment: Moment, count: u64, reason: String) {
-        self.write(Record::gap(moment.time, count, reason));
+    pub(super) fn gap(&self, key: String, reason: String) {
+        self.write(Record::gap_in(key, Moment::now().time, 0, reason));
     }
 
     pub(super) fn address(&mut self, write: AddressWrite) {
@@ -96,8 +92,7 @@ impl Journal {
         if self.audited.len() > MOST_REMEMBERED {
             self.audited.pop_first();
         }
-        let mut changes = Changes::default();
-        changes.add(Item::Ip(write.ip), write.allocated);
+        let changes = Changes::one(Item::Ip(write.ip), write.allocated);
         self.changed(write.record, write.moment, write.range, changes, RangeSource::IpAddresses);
     }
 
@@ -121,4 +116,11 @@ impl Journal {
             self.audit.record(record);
         }
     }
+}
+
+pub(super) fn with_changes(record: record::Write, range: Option<Range>, changes: Changes) -> record::Write {
+    let texts = |named: Named| named.items.into_iter().map(|item| item.to_string());
+    let (taken, given_back) = (changes.allocated.total, changes.released.total);
+    let record = record::Write { range: range.map(|range| range.to_string()), ..record };
+    record.allocated(texts(changes.allocated), taken).released(texts(changes.released), given_back)
 }

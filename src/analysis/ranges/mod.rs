@@ -14,10 +14,14 @@ mod journal;
 mod metrics;
 mod objects;
 mod pool;
+mod replay;
 mod services;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -28,10 +32,11 @@ use self::cluster::Cluster;
 pub(crate) use self::feed::{Collection, Feed, Listing, Object, Position};
 use self::journal::Journal;
 pub(crate) use self::metrics::metrics;
+use self::replay::Replay;
 pub(crate) use self::view::{RangeAction, RangeChange, RangeMap, RangeSource, RangeView};
 use super::Finding;
-use crate::audit::Audit;
-use crate::config::Live;
+use crate::audit::{Audit, Record};
+use crate::config::{AuditLevel, Live};
 use crate::kube::key::KeyParts;
 use crate::observation::{Observation, Operation, Outcome, Source, Write};
 
@@ -61,6 +66,33 @@ fn push_capped<T>(queue: &mut VecDeque<T>, entry: T, most: usize) -> Option<T> {
     oldest
 }
 
+/// A write that bears on ranges.
+enum Tracked {
+    Bitmap,
+    /// Its IPAddress was created or deleted.
+    Address(IpAddr),
+    Service,
+}
+
+impl Tracked {
+    fn of(write: &Write, parts: &KeyParts<'_>) -> Option<Self> {
+        let deletes = write.operation == Operation::Delete;
+        // A delete without a condition also commits when there is nothing to delete.
+        if deletes && write.source == Source::Proxy && write.previous_revision.is_none_or(|revision| revision == 0) {
+            return None;
+        }
+        match (parts.resource.plural, parts.resource.group, parts.namespace) {
+            ("ranges" | "rangeallocations", None, None)
+            | ("rangeallocations", Some("security.internal.openshift.io"), None) => parts.name.and(Some(Self::Bitmap)),
+            ("ipaddresses", None, None) if deletes || write.operation == Operation::Create => {
+                parts.name?.parse().ok().map(Self::Address)
+            }
+            ("services", None, Some(_)) if !deletes => Some(Self::Service),
+            _ => None,
+        }
+    }
+}
+
 struct State {
     config: Live,
     audit: Audit,
@@ -70,6 +102,12 @@ struct State {
 }
 
 impl State {
+    fn record(&self, record: Record) {
+        if self.config.borrow().audit_level != AuditLevel::None {
+            self.audit.record(record);
+        }
+    }
+
     fn cluster(&mut self, prefix: &str) -> &mut Cluster {
         let new = || Cluster::new(Journal::new(self.audit.clone(), self.config.clone()));
         self.clusters.entry(prefix.to_owned()).or_insert_with(new)
@@ -80,12 +118,13 @@ pub(crate) struct Ranges {
     state: Arc<Mutex<State>>,
     /// Every revision from the first to the second has come by, in order.
     unbroken: (i64, i64),
+    replay: Replay,
 }
 
 impl Ranges {
     pub(crate) fn new(config: Live, audit: Audit) -> Self {
         let state = State { config, audit, clusters: BTreeMap::new(), last_poll: None };
-        Self { state: Arc::new(Mutex::new(state)), unbroken: (0, 0) }
+        Self { state: Arc::new(Mutex::new(state)), unbroken: (0, 0), replay: Replay::default() }
     }
 
     pub(crate) fn feed(&self) -> Feed {
@@ -102,29 +141,30 @@ impl Ranges {
         }
         self.unbroken = (if revision == last || revision == last + 1 { first } else { revision }, revision);
 
+        let Some(tracked) = Tracked::of(write, parts) else { return false };
         let moment = Moment { at: observation.at, time: observation.time };
-        let deletes = write.operation == Operation::Delete;
-        // A delete without a condition also commits when there is nothing to delete.
-        let certain = !deletes || write.source == Source::Watch || write.previous_revision.is_some_and(|at| at > 0);
-        match (parts.resource.plural, parts.resource.group, parts.namespace, parts.name) {
-            ("ranges" | "rangeallocations", None, None, Some(_))
-            | ("rangeallocations", Some("security.internal.openshift.io"), None, Some(_))
-                if certain =>
-            {
+        let state = &mut *self.state.lock();
+        let cluster = state.cluster(parts.prefix);
+        match tracked {
+            Tracked::Bitmap => {
                 let follows = write.previous_revision.map_or(Follows::Quiet(self.unbroken.0 - 1), Follows::Revision);
-                self.state.lock().cluster(parts.prefix).on_bitmap(write, parts.resource, follows, moment)
+                cluster.on_bitmap(write, parts.resource, follows, moment)
             }
-            ("ipaddresses", None, None, Some(name)) if certain && (deletes || write.operation == Operation::Create) => {
-                let Ok(address) = name.parse() else { return false };
-                self.state.lock().cluster(parts.prefix).audit_address(address, write, moment, false);
+            Tracked::Address(ip) => {
+                cluster.audit_address(ip, write, moment, false);
                 true
             }
-            ("services", None, Some(_), Some(_)) if !deletes => {
-                self.state.lock().cluster(parts.prefix).services.passed_by(revision);
+            Tracked::Service => {
+                cluster.services.passed_by(revision);
                 false
             }
-            _ => false,
         }
+    }
+
+    /// As [`Self::on_write`], for history, which has no times.
+    pub(crate) fn on_replayed(&mut self, write: &Write, parts: &KeyParts<'_>) -> bool {
+        let record = self.replay.take(write, parts);
+        record.map(|record| self.state.lock().record(Record::write(None, record))).is_some()
     }
 
     pub(crate) fn tick(&mut self, now: Instant) {

@@ -60,6 +60,12 @@ pub(crate) struct Named {
 }
 
 impl Changes {
+    pub(crate) fn one(item: Item, allocated: bool) -> Self {
+        let mut changes = Self::default();
+        changes.add(item, allocated);
+        changes
+    }
+
     pub(crate) fn add(&mut self, item: Item, allocated: bool) {
         let named = if allocated { &mut self.allocated } else { &mut self.released };
         named.total += 1;
