@@ -109,21 +109,21 @@ impl Range {
         }
     }
 
-    /// Ascending offsets as runs: `10.0.0.1-10.0.0.9`, `10.0.0.12`.
-    pub(crate) fn runs(self, offsets: impl IntoIterator<Item = u64>) -> impl Iterator<Item = String> {
-        let mut offsets = offsets.into_iter().peekable();
+    /// Ascending items as runs: `10.0.0.1-10.0.0.9`, `10.0.0.12`.
+    pub(crate) fn runs(self, items: impl IntoIterator<Item = Item>) -> impl Iterator<Item = String> {
+        let mut items = items.into_iter().peekable();
         std::iter::from_fn(move || {
-            let start = offsets.next()?;
+            let start = items.next()?;
             let mut end = start;
-            while let Some(next) = offsets.next_if_eq(&(end + 1)) {
+            while let Some(next) = self.offset(end).and_then(|at| items.next_if_eq(&self.item(at + 1))) {
                 end = next;
             }
-            Some(match (self.item(start), self.item(end)) {
-                (only, _) if start == end => only.to_string(),
+            Some(match (start, end) {
+                _ if start == end => start.to_string(),
                 (Item::Uids { first, count }, Item::Uids { first: last, .. }) => {
                     format!("{first}-{}/{count}", last + u64::from(count) - 1)
                 }
-                (first, last) => format!("{first}-{last}"),
+                _ => format!("{start}-{end}"),
             })
         })
     }
@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn neighbours_join_into_runs() {
-        let runs = |text| range(text).runs([0, 1, 2, 9]).collect::<Vec<_>>();
+        let runs = |text| range(text).runs([0, 1, 2, 9].map(|offset| range(text).item(offset))).collect::<Vec<_>>();
         assert_eq!(runs("10.0.0.0/24"), ["10.0.0.1-10.0.0.3", "10.0.0.10"]);
         assert_eq!(runs("1000-9999/100"), ["1000-1299/100", "1900/100"]);
     }
