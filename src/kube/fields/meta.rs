@@ -29,14 +29,13 @@ pub(crate) struct Meta {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Manager {
     pub(crate) name: String,
-    pub(crate) time: Option<Timestamp>,
 }
 
 pub(crate) fn meta(value: &[u8]) -> Result<Meta, Unreadable> {
     let metadata = metadata(&Object::read(value)?.members);
     let owners = entries(&metadata, "ownerReferences");
     let owner = owners.iter().find(|owner| owner.get("controller").is_some_and(Node::is_true)).or(owners.first());
-    let manager = |entry: &Members| Some(Manager { name: text(entry, "manager")?, time: time(entry) });
+    let manager = |entry: &Members| Some(Manager { name: text(entry, "manager")? });
     Ok(Meta {
         generate_name: text(&metadata, "generateName"),
         owner: owner.and_then(|owner| Some(format!("{}/{}", text(owner, "kind")?, text(owner, "name")?))),

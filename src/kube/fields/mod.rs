@@ -3,6 +3,7 @@
 mod list;
 mod meta;
 mod node;
+mod outline;
 mod path;
 mod schema;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod timestamp;
 mod walk;
 
 pub(crate) use self::meta::{Meta, meta};
+pub(crate) use self::outline::outline;
 pub(crate) use self::walk::diff;
 use super::protobuf;
 

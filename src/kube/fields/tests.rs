@@ -181,7 +181,7 @@ fn metadata_is_read_from_both_encodings() {
         generate_name: Some("web-".into()),
         owner: Some("ReplicaSet/web".into()),
         created: time,
-        managers: vec![meta::Manager { name: "kcm".into(), time }],
+        managers: vec![meta::Manager { name: "kcm".into() }],
     };
     let json = json!({"metadata": {
         "generateName": "web-",
@@ -193,6 +193,16 @@ fn metadata_is_read_from_both_encodings() {
     let owner = message(13, &[field(1, "ReplicaSet"), field(3, "web")]);
     let metadata = [field(2, "web-"), field(8, [8, 100]), owner, message(17, &[field(1, "kcm"), field(4, [8, 100])])];
     assert_eq!(meta(&stored("example.io/v1", "Unlisted", &[message(1, &metadata)])), Ok(expected));
+}
+
+#[test]
+fn an_outline_lists_set_fields_by_size_and_no_data_keys() {
+    let metadata = message(1, &[field(1, "name"), field(2, "")]);
+    let secret = stored("v1", "Secret", &[metadata, message(2, &[field(1, "password"), field(2, [0; 100])])]);
+    assert_eq!(outline(&secret).unwrap(), [("data".into(), 114), ("metadata.name".into(), 6)]);
+    let wide = json!({"status": Value::from_iter((0..50).map(|n| (format!("f{n}"), "x".repeat(n))))});
+    let fields = outline(wide.to_string().as_bytes()).unwrap();
+    assert_eq!((fields.len(), &fields[0]), (32, &("status.f49".into(), 51)));
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

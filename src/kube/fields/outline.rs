@@ -1,0 +1,28 @@
+//! Which fields make a value as large as it is.
+
+use std::cmp::Reverse;
+
+use super::Unreadable;
+use super::node::Object;
+use super::path::{self, Step};
+
+const MAX_FIELDS: usize = 32;
+
+/// The paths and sizes in bytes of the fields that are set, largest first. Only metadata, spec and status are opened,
+/// and by one level, so the keys of `data` never show.
+pub(crate) fn outline(value: &[u8]) -> Result<Vec<(String, usize)>, Unreadable> {
+    let mut fields = Vec::new();
+    for (name, node) in Object::read(value)?.members {
+        let members =
+            if matches!(&*name, "metadata" | "spec" | "status") { node.members() } else { Default::default() };
+        let step = Step::Member(name);
+        if members.is_empty() {
+            fields.push((vec![step], node));
+        } else {
+            fields.extend(members.into_iter().map(|(name, node)| (vec![step.clone(), Step::Member(name)], node)));
+        }
+    }
+    fields.retain(|(_, node)| !node.is_unset());
+    fields.sort_by_cached_key(|(_, node)| Reverse(node.size()));
+    Ok(fields.iter().take(MAX_FIELDS).map(|(steps, node)| (path::render(steps), node.size())).collect())
+}
