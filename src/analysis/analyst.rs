@@ -149,10 +149,10 @@ impl Analyst {
         match notice {
             Notice::Gap { revisions, reason } => {
                 self.traffic.lose_track();
-                self.untimed_until = 0;
+                self.untimed_until = self.replay.filter(|replay| !replay.done).map_or(0, |replay| replay.last_revision);
                 self.auditor.gap(time, revisions, &reason);
             }
-            Notice::CatchingUp { last_revision } => self.untimed_until = last_revision,
+            Notice::CatchingUp { last_revision } => self.untimed_until = self.untimed_until.max(last_revision),
             Notice::ReplayBegins { first_revision, last_revision } => {
                 self.untimed_until = last_revision;
                 self.replay = Some(Replay { first_revision, last_revision, revision: first_revision, done: false });

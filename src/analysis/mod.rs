@@ -12,10 +12,13 @@ mod publish;
 pub(crate) mod ranges;
 pub(crate) mod snapshot;
 mod table;
+#[cfg(test)]
+mod tests;
 mod traffic;
 mod worker;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::ArcSwap;
@@ -72,6 +75,7 @@ struct Shared {
     /// Each sender is dropped once its notice has been handled.
     notices: Mutex<Vec<(Notice, oneshot::Sender<()>)>>,
     followed: watch::Sender<Vec<Bytes>>,
+    watching: AtomicBool,
     finished: (Mutex<bool>, Condvar),
 }
 
@@ -88,6 +92,7 @@ pub(crate) fn start(Inputs { observations, audit, config, source, cluster }: Inp
         ranges: analyst.ranges.feed(),
         notices: Mutex::default(),
         followed: watch::Sender::default(),
+        watching: AtomicBool::new(false),
         finished: Default::default(),
     });
     let worker = Worker { analyst, started, source, observations, cluster, shared: shared.clone() };
@@ -123,6 +128,15 @@ impl Analysis {
         let (handled, wait) = oneshot::channel();
         self.0.notices.lock().push((notice, handled));
         _ = wait.await;
+    }
+
+    pub(crate) fn set_watching(&self) {
+        self.0.watching.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether `levee watch` has fixed the revision from which it sees every write.
+    pub(crate) fn is_watching(&self) -> bool {
+        self.0.watching.load(Ordering::Relaxed)
     }
 
     /// Waits for the thread to finish what was queued when the observations were closed.

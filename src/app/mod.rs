@@ -111,9 +111,11 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
         cluster: etcd.cluster(),
     });
     let (any_up, open) = (members.any_up(), listener.as_ref().map(Listener::is_open));
+    let watcher = analysis.clone();
     let ready = move || match &open {
         _ if !*any_up.borrow() => Err("no etcd member answers".into()),
         Some(open) if !open.load(Ordering::Relaxed) => Err("levee is not taking connections".into()),
+        None if !watcher.is_watching() => Err("levee has not been able to watch etcd".into()),
         _ => Ok(()),
     };
     ports::serve(&background("admin")?, role, &live, &analysis, metrics, Arc::new(ready))?;
@@ -142,7 +144,7 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
         proxy.drain().await;
         workers.stop();
     } else {
-        reads.spawn(etcd::watch::run(etcd, live, analysis.clone(), observations.clone(), traffic, history));
+        reads.spawn(etcd::watch::run(etcd, analysis.clone(), observations.clone(), traffic, history));
         stop.await;
     }
     observations.close();

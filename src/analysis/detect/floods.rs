@@ -40,8 +40,12 @@ pub(super) fn resource_storms(scene: &Scene<'_>, crowds: &HashSet<Id>, found: &m
         subtract(&mut spread, &of_the_busiest(scene, &keys));
         if !crowd {
             for lives in [&activity.creates, &activity.deletes] {
-                let updates = scene.slices(lives, WINDOW).into_iter().map(|lives| lives * (1 + UPDATES_A_LIFE));
-                subtract(&mut spread, &updates.collect::<Vec<_>>());
+                let mut lives = scene.slices(lives, WINDOW);
+                subtract(&mut spread, &lives);
+                // The median, or objects made just before their storm would put off its finding.
+                lives.sort_unstable();
+                let usual = lives.get(lives.len() / 2).map_or(0, |lives| lives * UPDATES_A_LIFE);
+                subtract(&mut spread, &vec![usual; lives.len()]);
             }
         }
         if scene.lasts(&spread, WINDOW, rate, open) {

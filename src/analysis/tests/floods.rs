@@ -1,0 +1,133 @@
+//! Findings over many keys, and the healthy traffic that looks like them.
+
+use super::*;
+
+fn widget(n: u64) -> String {
+    format!("/registry/example.io/widgets/default/w{n}")
+}
+
+#[test]
+fn many_keys_with_one_trouble_are_one_resource_storm() {
+    for (keys, rate) in [(200, 100.0), (200, 60.0), (50, 200.0), (12, 12.0), (20, 200.0)] {
+        let mut sim = Sim::new();
+        sim.run(65, rate, |sim, n| sim.put(&widget(n % keys), stamped(n)));
+        let finding = sim.only(Kind::ResourceStorm, 60);
+        assert_eq!((finding.key.as_deref(), &*finding.fields), (None, &[STAMP.to_owned()][..]), "{keys} keys");
+        assert_eq!(finding.evidence["main_namespace"], "default");
+        sim.rest(25);
+        assert_eq!((sim.kinds().len(), sim.snapshot.findings.len()), (1, 0));
+    }
+}
+
+#[test]
+fn a_key_with_a_trouble_of_its_own_stands_out_from_a_storm() {
+    let mut sim = Sim::new();
+    sim.run(60, 100.0, |sim, n| {
+        sim.put(&widget(n % 100), stamped(n));
+        if n % 100 == 0 {
+            sim.put(KEY, flipped(n / 100));
+        }
+    });
+    assert_eq!(sim.kinds(), [Kind::Fight, Kind::ResourceStorm]);
+}
+
+#[test]
+fn hot_keys_one_after_another_are_no_resource_storm() {
+    let mut sim = Sim::new();
+    sim.run(120, 100.0, |sim, n| sim.put(&widget(n / 1500), counted(n)));
+    assert_eq!(sim.kinds(), [Kind::HotKey; 8]);
+}
+
+#[test]
+fn a_sample_names_the_field_of_more_objects_than_have_rows() {
+    let mut sim = Sim::new();
+    sim.revisions = (0..4000).map(|n| (widget(n), 1)).collect();
+    sim.run(60, 100.0, |sim, n| sim.put(&widget(n % 4000), stamped(n)));
+    assert_eq!(sim.only(Kind::ResourceStorm, 60).fields, [STAMP]);
+}
+
+#[test]
+fn ten_thousand_hot_keys_are_one_finding_and_do_not_hide_a_hotter_one() {
+    let mut sim = Sim::with(Source::Proxy, "findings.hot_writes_per_second = 0.2");
+    let keys: Vec<_> = (0..10_000).map(widget).collect();
+    sim.run(60, 2500.0, |sim, n| {
+        sim.put(&keys[n as usize % 10_000], format!("{{\"n\":{n}}}"));
+        if n >= 100_000 && n % 250 == 0 {
+            sim.put(KEY, flipped(n / 250));
+        }
+    });
+    let mut kinds = sim.kinds();
+    kinds.sort();
+    assert_eq!((kinds, sim.snapshot.keys.len()), (vec![Kind::Fight, Kind::ResourceStorm], 512));
+}
+
+#[test]
+fn a_create_flood_is_grouped_by_namespace_owner_and_name() {
+    let report = |name: &str| {
+        let owner = json!({ "kind": "Scan", "name": "nightly", "controller": true });
+        let managers = json!([{ "manager": "scanner", "operation": "Update" }]);
+        json!({ "metadata": { "name": name, "ownerReferences": [owner], "managedFields": managers } }).to_string()
+    };
+    for (namespaces, namespace) in [(1, Some("ns0")), (100, None)] {
+        let mut sim = Sim::new();
+        sim.run(60, 20.0, |sim, n| {
+            sim.put(&format!("/registry/example.io/reports/ns{}/report-{n}", n % namespaces), report(&n.to_string()));
+        });
+        let finding = sim.only(Kind::CreateFlood, 60);
+        assert_eq!((finding.namespace.as_deref(), &*finding.writers), (namespace, &["scanner".to_owned()][..]));
+        assert_eq!([&finding.evidence["owner"], &finding.evidence["name_prefix"]], ["Scan/nightly", "report-"]);
+        let rule = parse_config(finding.rule.as_ref().unwrap()).limits.rule[0].clone();
+        assert!(rule.covers(Operation::Create) && !rule.covers(Operation::Delete));
+    }
+}
+
+#[test]
+fn a_burst_of_forty_seconds_is_a_rollout() {
+    let mut sim = Sim::new();
+    sim.run(39, 100.0, |sim, n| {
+        sim.put(&format!("/registry/pods/default/p{n}"), counted(n));
+        sim.put(&widget(n % 200), stamped(n));
+    });
+    sim.rest(70);
+    sim.assert_quiet();
+}
+
+#[test]
+fn leases_and_old_leader_locks_are_quiet() {
+    let mut sim = Sim::new();
+    sim.run(130, 100.0, |sim, n| {
+        sim.put(&format!("/registry/leases/kube-node-lease/n{}", n % 1000), stamped(n));
+        if n % 100 == 0 {
+            sim.put("/registry/leases/kube-system/kube-scheduler", stamped(n));
+            let holder = json!({ "control-plane.alpha.kubernetes.io/leader": (n / 100 % 2).to_string() });
+            sim.put("/registry/configmaps/a/lock", json!({ "metadata": { "annotations": holder } }).to_string());
+        }
+    });
+    sim.assert_quiet();
+}
+
+#[test]
+fn a_workloads_status_may_follow_its_pods_but_its_spec_may_not_be_fought_over() {
+    let deployment = "/registry/deployments/default/web";
+    let roll = |sim: &mut Sim, n: u64| {
+        let pod = format!("/registry/pods/default/web-{n}");
+        (0..5).for_each(|step| sim.put(&pod, counted(step)));
+        sim.delete(&pod);
+    };
+    let mut sim = Sim::new();
+    sim.run(70, 8.0, |sim, n| {
+        roll(sim, n);
+        sim.put(deployment, object(json!({ "updatedReplicas": n, "unavailableReplicas": n % 2 })));
+    });
+    sim.rest(60);
+    sim.assert_quiet();
+    sim.run(15, 8.0, |sim, n| {
+        roll(sim, n);
+        sim.put(deployment, json!({ "spec": { "replicas": n % 2 } }).to_string());
+    });
+    assert_eq!(sim.only(Kind::Fight, 145).fields, ["spec.replicas"]);
+
+    let mut sim = Sim::new();
+    sim.run(15, 8.0, |sim, n| sim.put(deployment, object(json!({ "unavailableReplicas": n % 2 }))));
+    sim.only(Kind::Fight, 15);
+}

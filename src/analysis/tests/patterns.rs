@@ -1,0 +1,219 @@
+//! Findings about one key's writes and reads.
+
+use super::*;
+use crate::observation::Mode;
+
+#[test]
+fn each_loop_gets_its_most_specific_finding_in_time_whatever_its_rate() {
+    let reordered = |n: u64| {
+        let mut items: Vec<_> = (0..20).map(|item| json!({ "name": format!("item-{item}") })).collect();
+        items.rotate_left(n as usize % 2);
+        object(json!({ "items": items }))
+    };
+    // These three also keep returning to earlier values, and are also hot.
+    type Values = fn(u64) -> String;
+    let loops: [(Kind, Values, &str); 3] = [
+        (Kind::OrderOnly, reordered, "status.items"),
+        (Kind::TimestampOnly, |n| stamped(n % 2), STAMP),
+        (Kind::Fight, flipped, "status.mode"),
+    ];
+    for (kind, value, field) in loops {
+        for (rate, within) in [(0.5, 60), (1.0, 60), (3.9, 60), (4.8, 15), (5.0, 15), (300.0, 15)] {
+            let mut sim = Sim::new();
+            sim.run(within + 5, rate, |sim, n| sim.put(KEY, value(n)));
+            let finding = sim.only(kind, within);
+            assert_eq!((finding.key.as_deref(), &*finding.fields), (Some(KEY), &[field.to_owned()][..]), "{rate}");
+            let said = finding.evidence["writes_per_second"].as_f64().unwrap();
+            assert!((said / rate - 1.0).abs() < 0.05, "{said} for {rate}");
+            assert_eq!(finding.writers, ["unknown"]);
+        }
+    }
+}
+
+#[test]
+fn a_key_that_only_moves_on_is_hot_when_fast_and_nothing_when_slow_or_brief() {
+    let mut sim = Sim::new();
+    sim.run(120, 2.0, |sim, n| sim.put(KEY, counted(n)));
+    sim.rest(60);
+    sim.run(3, 500.0, |sim, n| sim.put(KEY, flipped(n)));
+    sim.rest(60);
+    sim.assert_quiet();
+    sim.run(20, 5.0, |sim, n| sim.put(KEY, counted(1000 + n)));
+    assert_eq!(sim.only(Kind::HotKey, 243 + 15).fields, ["status.count"]);
+}
+
+#[test]
+fn a_slow_fight_shows_through_a_fast_counter_and_a_large_value_through_sampling() {
+    let mut sim = Sim::new();
+    sim.run(15, 20.0, |sim, n| sim.put(KEY, object(json!({ "count": n, "mode": n / 20 % 3 }))));
+    assert_eq!(sim.only(Kind::Fight, 15).fields, ["status.mode"]);
+
+    let mut sim = Sim::new();
+    let values = [0, 1].map(|mode| Bytes::from(object(json!({ "mode": mode, "bulk": "x".repeat(400_000) }))));
+    sim.run(15, 50.0, |sim, n| sim.put(KEY, values[n as usize % 2].clone()));
+    let compared = sim.only(Kind::Fight, 15).evidence["changes_compared"].as_u64().unwrap();
+    assert!(compared < 50, "{compared} of 750 values were compared");
+}
+
+#[test]
+fn a_finding_closes_by_itself_is_audited_both_times_and_stays_recent() {
+    let mut sim = Sim::new();
+    sim.run(30, 20.0, |sim, n| sim.put(KEY, flipped(n)));
+    // A pause, or a rule that slows the loop, does not end it.
+    sim.rest(12);
+    sim.run(60, 1.0, |sim, n| sim.put(KEY, flipped(n)));
+    let since = sim.only(Kind::Fight, 15).since;
+    sim.rest(25);
+    assert_eq!((sim.kinds(), sim.snapshot.findings.len()), (vec![Kind::Fight], 0));
+    assert!(matches!(&*sim.snapshot.recent, [closed] if closed.since == since && closed.until > since));
+    let states: Vec<_> = sim.records(&["finding"]).iter().map(|record| record["state"].clone()).collect();
+    assert_eq!(states, ["open", "closed"]);
+}
+
+#[test]
+fn a_pattern_that_appears_replaces_hot_key() {
+    let mut sim = Sim::new();
+    sim.run(20, 10.0, |sim, n| sim.put(KEY, counted(n)));
+    sim.run(5, 10.0, |sim, n| sim.put(KEY, flipped(n)));
+    assert_eq!(sim.kinds(), [Kind::HotKey, Kind::Fight]);
+    assert_eq!((sim.snapshot.findings.len(), sim.snapshot.recent[0].kind), (1, Kind::HotKey));
+}
+
+#[test]
+fn thresholds_are_settings_and_a_silence_hides_only_what_it_names() {
+    let loops = |sim: &mut Sim, n| {
+        sim.put(KEY, counted(n));
+        sim.put("/registry/configmaps/noisy/c", flipped(n));
+    };
+    for (settings, expected) in [
+        ("", &[Kind::Fight][..]),
+        ("hot_writes_per_second = 1", &[Kind::HotKey, Kind::Fight]),
+        ("loop_writes_per_second = 3", &[]),
+        ("silence = [{ key = '/registry/configmaps/noisy/c' }]", &[]),
+        ("silence = [{ prefix = '/registry/configmaps/', kinds = ['fight'] }]", &[]),
+        ("silence = [{ namespace = 'noisy', resource = 'configmaps' }]", &[]),
+        ("silence = [{ namespace = 'noisy', kinds = ['hot_key'] }, { resource = 'secrets' }]", &[Kind::Fight]),
+    ] {
+        let mut sim = Sim::with(Source::Proxy, &format!("[findings]\n{settings}"));
+        sim.run(60, 2.0, loops);
+        let mut kinds = sim.kinds();
+        kinds.sort_by(|a, b| b.cmp(a));
+        assert_eq!(kinds, expected, "{settings}");
+    }
+
+    let mut sim = Sim::new();
+    sim.run(60, 2.0, loops);
+    sim.analyst.configure(&parse_config("[[findings.silence]]\nnamespace = 'noisy'"));
+    sim.run(1, 2.0, loops);
+    assert_eq!((sim.snapshot.findings.len(), sim.snapshot.recent.len()), (0, 1));
+}
+
+#[test]
+fn opaque_values_are_named_and_reported_by_rate_and_size() {
+    for (start, said) in [(&b"k8s:enc:aescbc:v1:k:"[..], "encrypted (aescbc)"), (b"\xd9\xd9\xf7", "CBOR")] {
+        let mut sim = Sim::new();
+        sim.run(15, 5.0, |sim, n| sim.put(KEY, [start, &[n as u8 % 2; 6000]].concat()));
+        let finding = sim.only(Kind::HotKey, 15);
+        assert!(finding.summary.contains(said) && finding.summary.contains("5.9 KiB"), "{}", finding.summary);
+        assert!(finding.fields.is_empty());
+    }
+}
+
+#[test]
+fn a_suggested_rule_names_an_awkward_key_exactly_and_spares_a_lease() {
+    let key = "/registry/configmaps/a/\"\n[shield]\nenabled = true\x1b[2J\\'é";
+    let mut sim = Sim::new();
+    sim.run(15, 5.0, |sim, n| sim.put(key, counted(n)));
+    let finding = sim.only(Kind::HotKey, 15);
+    let config = parse_config(finding.rule.as_ref().unwrap());
+    assert_eq!((config.limits.rule[0].key.as_deref(), config.shield.enabled), (Some(key), false));
+    assert!(!format!("{}{}", finding.summary, finding.advice).contains('\x1b'));
+
+    let mut sim = Sim::new();
+    sim.run(15, 5.0, |sim, n| sim.put("/registry/leases/kube-system/leader", stamped(n)));
+    assert_eq!(sim.only(Kind::TimestampOnly, 15).rule, None);
+}
+
+#[test]
+fn lost_swaps_are_a_conflict_storm_only_when_they_outnumber_the_won() {
+    for (losses, kind) in [(1, Kind::HotKey), (20, Kind::ConflictStorm)] {
+        let mut sim = Sim::new();
+        sim.run(15, 10.0, |sim, n| {
+            sim.put(KEY, counted(n));
+            let lost = Write { shielded: Some(Mode::Observe), ..sim.uncommitted(KEY, Outcome::Conflict) };
+            (0..losses).for_each(|_| sim.observe(Event::Write(lost.clone())));
+        });
+        let finding = sim.only(kind, 15);
+        assert_eq!(finding.evidence["conflicts_per_second"], f64::from(losses * 10));
+        if kind == Kind::ConflictStorm {
+            assert_eq!(finding.evidence["shield_would_save_bytes_per_second"], 200_000.0);
+            assert!(parse_config(finding.rule.as_ref().unwrap()).shield.enabled);
+            assert_eq!(sim.snapshot.shield.would_save.bytes, 3_000_000);
+        }
+    }
+}
+
+#[test]
+fn the_other_apiservers_side_of_a_fight_comes_from_following_the_key() {
+    let mut sim = Sim::new();
+    let fight = |sim: &mut Sim, n: u64, shared: bool| {
+        let write = sim.commit(KEY, Some(flipped(n).into()));
+        if !shared || n.is_multiple_of(2) {
+            sim.observe(Event::Write(write.clone()));
+        }
+        if sim.analyst.keys_to_follow(sim.now().0) == [KEY] {
+            sim.observe(Event::Write(Write { source: Source::Watch, ..write }));
+        }
+    };
+    sim.run(15, 5.0, |sim, n| fight(sim, n, true));
+    assert_eq!(sim.only(Kind::Fight, 15).evidence["writes_per_second"], 5.0);
+    assert_eq!(sim.snapshot.total.rates.writes_per_second, 2.5);
+    assert!(sim.records(&["write"]).iter().all(|record| record["source"] == "proxy"));
+    sim.run(30, 5.0, |sim, n| fight(sim, n + 1, false));
+    assert!(!sim.snapshot.keys[0].followed);
+    assert_eq!(sim.snapshot.keys[0].rates.writes_per_second, 5.0);
+}
+
+#[test]
+fn without_the_revision_before_no_field_is_blamed() {
+    let mut sim = Sim::new();
+    sim.run(15, 10.0, |sim, n| {
+        sim.commit(KEY, Some(counted(n).into()));
+        sim.put(KEY, flipped(n));
+    });
+    assert!(sim.only(Kind::HotKey, 15).fields.is_empty());
+    assert_eq!(sim.snapshot.keys[0].changes[0].note.as_deref(), Some("the revision before this one was not seen"));
+}
+
+#[test]
+fn a_missing_node_is_a_miss_storm_and_a_probe_is_not() {
+    for period in [9.9, 10.0, 10.3] {
+        let mut sim = Sim::new();
+        sim.run(200, 1.0 / period, |sim, _| {
+            for key in ["/registry/minions/10.0.0.11", "/registry/health", "/registry/pods", "compact_rev_key"] {
+                (0..5).for_each(|_| sim.read(key, "", 0));
+            }
+        });
+        assert!(sim.only(Kind::MissStorm, 60).summary.starts_with("nodes 10.0.0.11 does not exist"));
+        sim.put("/registry/minions/10.0.0.11", counted(0));
+        sim.rest(12);
+        assert!(sim.snapshot.findings.is_empty());
+    }
+}
+
+#[test]
+fn repeated_large_lists_are_a_storm_and_one_long_paged_list_is_not() {
+    let mut sim = Sim::new();
+    sim.read("/registry/pods/", "/registry/pods0", 5 << 20);
+    sim.run(40, 10.0, |sim, n| sim.read(&format!("/registry/pods/default/p{n}\0"), "/registry/pods0", 5 << 20));
+    sim.rest(60);
+    sim.assert_quiet();
+    sim.run(30, 1.0, |sim, _| {
+        sim.read("/registry/pods/", "/registry/pods0", 25_000_000);
+        sim.read("/registry/pods/default/p\0", "/registry/pods0", 25_000_000);
+    });
+    let finding = sim.only(Kind::ListStorm, 130);
+    assert_eq!(finding.key.as_deref(), Some("/registry/pods/"));
+    assert_eq!(finding.evidence["bytes_per_second"], 50e6);
+    assert_eq!(finding.evidence["lists_per_second"], 1.0);
+}

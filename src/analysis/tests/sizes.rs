@@ -1,0 +1,87 @@
+//! Findings about the size of a value, and of the database.
+
+use super::*;
+
+const MIB: u64 = 1 << 20;
+
+#[test]
+fn a_value_that_only_grows_is_reported_before_it_is_large_and_then_as_both() {
+    let mut sim = Sim::new();
+    sim.run(30, 2.0, |sim, n| sim.put(KEY, object(json!({ "log": "x".repeat(n as usize * 10_000) }))));
+    assert_eq!(sim.kinds(), [Kind::GrowingValue, Kind::LargeValue]);
+    let growing = &sim.snapshot.findings[0];
+    assert_eq!(growing.fields, ["status.log"]);
+    assert_eq!([&growing.evidence["bytes_per_write"], &growing.evidence["writes_until_limit"]], [10_000, 98]);
+    sim.put(KEY, counted(0));
+    sim.rest(12);
+    assert!(sim.snapshot.findings.is_empty());
+}
+
+#[test]
+fn a_value_is_large_from_512_kib_and_that_stands_beside_hot_key() {
+    let mut sim = Sim::new();
+    sim.put("/registry/secrets/a/just-under", vec![0; (512 << 10) - 1]);
+    let large = Bytes::from(vec![0; 512 << 10]);
+    sim.run(15, 5.0, |sim, _| sim.put(KEY, large.clone()));
+    assert_eq!(sim.kinds(), [Kind::LargeValue, Kind::HotKey]);
+    sim.rest(135);
+    assert!(sim.snapshot.findings.is_empty());
+}
+
+fn with_quota(quota: u64) -> Sim {
+    let mut sim = Sim::new();
+    sim.cluster =
+        Cluster { id: 1, db_bytes: MIB, db_bytes_in_use: MIB, quota_bytes: Some(quota), ..Cluster::default() };
+    sim
+}
+
+fn fill(sim: &mut Sim, key: &str, bytes: usize) {
+    sim.put(key, vec![0; bytes]);
+    sim.cluster.db_bytes_in_use += bytes as u64;
+    sim.cluster.db_bytes = sim.cluster.db_bytes.max(sim.cluster.db_bytes_in_use);
+}
+
+fn forecast(sim: &Sim) -> Option<&Finding> {
+    sim.snapshot.findings.iter().find(|finding| finding.kind == Kind::QuotaForecast)
+}
+
+#[test]
+fn the_forecast_gives_the_time_left_and_splits_live_data_from_history() {
+    let mut sim = with_quota(64 * MIB);
+    sim.run(60, 20.0, |sim, n| match n % 4 {
+        0 => fill(sim, KEY, 5000),
+        _ => fill(sim, &format!("/registry/example.io/reports/a/r{n}"), 5000),
+    });
+    let finding = forecast(&sim).unwrap();
+    assert_eq!(finding.evidence["seconds_until_full"], (63 * MIB - 6_000_000) / 100_000);
+    assert_eq!([&finding.evidence["live_data_percent"], &finding.evidence["history_percent"]], [75, 25]);
+    assert_eq!(finding.resource, "reports.example.io");
+    sim.rest(25);
+    assert!(forecast(&sim).is_none());
+}
+
+#[test]
+fn the_forecast_does_not_wait_when_there_is_no_time_and_stays_while_etcd_is_full() {
+    let mut sim = with_quota(64 * MIB);
+    sim.run(15, 20.0, |sim, _| fill(sim, KEY, 100_000));
+    assert_eq!(forecast(&sim).unwrap().evidence["history_percent"], 100);
+    sim.cluster = Cluster { db_bytes: 64 * MIB, troubled: true, ..sim.cluster };
+    sim.rest(120);
+    assert!(forecast(&sim).unwrap().summary.starts_with("etcd is full"));
+}
+
+#[test]
+fn history_that_compaction_takes_away_is_no_threat() {
+    let renew = |sim: &mut Sim, n| fill(sim, &format!("/registry/leases/kube-node-lease/n{}", n % 100), 10_000);
+    let mut sim = with_quota(256 * MIB);
+    (0..100).for_each(|n| renew(&mut sim, n));
+    sim.rest(1);
+    for _ in 0..2 {
+        sim.cluster.db_bytes_in_use = MIB / 2;
+        sim.run(300, 10.0, renew);
+    }
+    sim.assert_quiet();
+    // The compactor has stopped.
+    sim.run(620, 10.0, renew);
+    assert_eq!(sim.kinds(), [Kind::QuotaForecast]);
+}
