@@ -12,6 +12,7 @@ mod input;
 #[doc(hidden)]
 pub mod internal;
 mod kube;
+mod limit;
 mod net;
 mod observation;
 mod proxy;

@@ -17,9 +17,10 @@ use self::reload::Reloader;
 use crate::analysis;
 use crate::audit::{self, Audit};
 use crate::config::source::Source;
-use crate::config::{AuditLevel, Config, LogLevel};
+use crate::config::{AuditLevel, Config, Live, LogLevel};
 use crate::etcd::members::Members;
 use crate::etcd::{self, Etcd};
+use crate::limit::Gate;
 use crate::net::tls;
 use crate::observation::{self, Observations};
 use crate::proxy::{self, Listener, Proxy, Workers};
@@ -134,11 +135,21 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
 
     if let Some(listener) = listener {
         reads.spawn(etcd::follow::run(etcd.clone(), analysis.clone(), observations.clone()));
-        let observations = observations.clone();
-        let proxy = Proxy::new(proxy::Parts { config: live, members, tls: client_tls, traffic, observations });
+        let gate = Arc::new(Gate::new(config.key_map(), &config.limits));
+        reads.spawn(etcd::others::run(etcd.clone(), gate.clone()));
+        let proxy = Proxy::new(proxy::Parts {
+            config: live.clone(),
+            members,
+            tls: client_tls,
+            cluster: etcd.cluster(),
+            gate: gate.clone(),
+            traffic,
+            observations: observations.clone(),
+        });
         let mut workers = Workers::start(config.threads)?;
         tokio::select! {
             _ = listener.run(&proxy, &mut workers) => {}
+            () = follow_limits(live, &gate) => {}
             () = stop => {}
         }
         proxy.drain().await;
@@ -151,6 +162,15 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
     analysis.join(TIME_FOR_ANALYSIS);
     audit.close(TIME_FOR_AUDIT);
     Ok(())
+}
+
+async fn follow_limits(mut live: Live, gate: &Gate) {
+    loop {
+        gate.set_limits(&live.borrow_and_update().limits);
+        if live.changed().await.is_err() {
+            return std::future::pending().await;
+        }
+    }
 }
 
 fn start_audit(config: &Config) -> Result<Audit, Error> {

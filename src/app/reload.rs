@@ -13,6 +13,7 @@ use crate::audit::record::{self, ConfigEvent};
 use crate::audit::{Audit, Record};
 use crate::config::source::{self, Contents, Source};
 use crate::config::{Config, Live};
+use crate::limit::explain;
 use crate::{observation, telemetry};
 
 /// Polling, unlike inotify, also sees a mounted ConfigMap's symlinks being swapped.
@@ -119,6 +120,11 @@ impl Reloader {
         let (mode, shield) = (config.limits.mode, config.shield.enabled);
         if error.is_none() && self.source.flags.config.is_some() {
             tracing::info!(rules = rules.len(), mode = mode.name(), shield, "configuration loaded");
+            for rule in &config.limits.rule {
+                if let Some(why) = explain::why_never(rule, &config.key_map()) {
+                    tracing::warn!("rule {:?} can never match: {why}", rule.name);
+                }
+            }
         }
         gauge!("levee_config_ok").set(u8::from(error.is_none()));
         let error = error.map(ToString::to_string);

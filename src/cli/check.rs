@@ -1,10 +1,54 @@
 //! `levee check`.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
+
 use super::Failure;
+use crate::config::{Config, file};
+use crate::kube::key::printable;
+use crate::limit::explain;
+use crate::observation::Source;
 
+/// Validate a configuration file and explain its rules
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "The files that the configuration names need not exist.
 
-pub(crate) fn run(_: Args) -> Result<(), Failure> {
-    Err(Failure::Failed("not implemented".into()))
+Examples:
+  levee check /etc/levee/levee.toml
+  levee check --print /dev/null      # every default")]
+pub(crate) struct Args {
+    /// A TOML configuration
+    file: PathBuf,
+    /// Print the settings in force, defaults included, instead
+    #[arg(long)]
+    print: bool,
+}
+
+pub(crate) fn run(Args { file: path, print }: Args) -> Result<(), Failure> {
+    let config = file::read(&path).and_then(|text| file::parse(&path, &text));
+    let config = config.map_err(|error| Failure::Usage(error.to_string()))?;
+    config.validate(Source::Proxy).map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
+    let mut out = io::stdout().lock();
+    if print {
+        let settings = toml::to_string(&config).map_err(|error| Failure::Failed(error.to_string()))?;
+        return Ok(out.write_all(settings.as_bytes())?);
+    }
+    writeln!(out, "{} is valid.", path.display())?;
+    Ok(describe(&config, &mut out)?)
+}
+
+fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
+    let keys = config.key_map();
+    if config.limits.rule.is_empty() {
+        writeln!(out, "It has no rules, so nothing is limited.")?;
+    }
+    for rule in &config.limits.rule {
+        let (name, mode) = (printable(rule.name.as_bytes()), rule.mode.unwrap_or(config.limits.mode));
+        writeln!(out, "Rule \"{name}\" ({}) {}", mode.name(), explain::sentence(rule, mode, &keys))?;
+        if let Some(why) = explain::why_never(rule, &keys) {
+            writeln!(out, "  warning: rule \"{name}\" can never match: {why}.")?;
+        }
+    }
+    let shield = if config.shield.enabled { "on" } else { "off, and only counts what it would save" };
+    writeln!(out, "The shield is {shield}.")
 }

@@ -4,6 +4,7 @@ mod client;
 pub(crate) mod follow;
 pub(crate) mod health;
 pub(crate) mod members;
+pub(crate) mod others;
 pub(crate) mod ranges;
 pub(crate) mod watch;
 

@@ -1,5 +1,6 @@
 //! One client connection, from the handshake to its end.
 
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
@@ -15,8 +16,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::{ServiceBuilder, ServiceExt, service_fn};
 
-use super::exchange::{Exchange, Link, Next};
-use super::{Proxy, forward, inspect, upstream, web};
+use super::exchange::{Ended, Exchange, Link, Next};
+use super::{Proxy, admit, forward, inspect, shield, upstream, web};
 use crate::net::{Cork, Stream};
 use crate::wire::{self, grpc};
 
@@ -89,6 +90,7 @@ async fn serve_http2(proxy: &Arc<Proxy>, stream: Stream, start: &[u8]) -> io::Re
         if let Some(ended) = until(&going_away, accept(&mut connection, &cork, &link)).await {
             return ended;
         }
+        proxy.shield.forget_size_limit();
         connection.graceful_shutdown();
         loop {
             match timeout(Duration::from_secs(1), accept(&mut connection, &cork, &link)).await {
@@ -150,6 +152,15 @@ fn spawn_stream(link: Arc<Link>, request: http::Request<RecvStream>, respond: Se
 
 fn stack() -> impl Next {
     ServiceBuilder::new()
-        .layer_fn(|next: _| service_fn(move |exchange| inspect::inspect(exchange, next)))
+        .layer_fn(|next| before(next, inspect::inspect))
+        .layer_fn(|next| before(next, admit::admit))
+        .layer_fn(|next| before(next, shield::shield))
         .service(service_fn(forward::forward))
+}
+
+fn before<N: Next, F>(next: N, layer: impl Fn(Box<Exchange>, N) -> F + Copy + Send + 'static) -> impl Next
+where
+    F: Future<Output = Result<Ended, Infallible>> + Send,
+{
+    service_fn(move |exchange| layer(exchange, next))
 }

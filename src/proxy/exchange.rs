@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
@@ -12,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use super::Proxy;
+use super::admit::LastBitmap;
 use crate::observation::{Limited, Mode, Operation, Outcome};
 use crate::wire::call::{Call, Fate, WriteOp};
 use crate::wire::reply::Answer;
@@ -34,11 +36,12 @@ pub(super) struct Link {
     pub(super) etcd: SendRequest<Bytes>,
     /// Cancel to close the client's connection.
     pub(super) broken: CancellationToken,
+    pub(super) last_bitmap: LastBitmap,
 }
 
 impl Link {
     pub(super) fn new(proxy: Arc<Proxy>, etcd: SendRequest<Bytes>) -> Self {
-        Self { proxy, etcd, broken: CancellationToken::new() }
+        Self { proxy, etcd, broken: CancellationToken::new(), last_bitmap: LastBitmap::default() }
     }
 }
 
@@ -49,6 +52,7 @@ pub(super) struct Exchange {
     pub(super) taken: Bytes,
     pub(super) upload: RecvStream,
     pub(super) client: Client,
+    pub(super) started: Instant,
     pub(super) endless: bool,
     /// Set by inspect if it understood the request.
     pub(super) call: Option<(Method, Arc<Call>)>,
@@ -63,7 +67,11 @@ impl Exchange {
     ) -> Box<Self> {
         let (head, upload) = request.into_parts();
         let client = Client { respond, answered: false };
-        Box::new(Self { link, head, taken: Bytes::new(), upload, client, endless, call: None })
+        Box::new(Self { link, head, taken: Bytes::new(), upload, client, started: Instant::now(), endless, call: None })
+    }
+
+    pub(super) fn writing_call(&self) -> Option<Arc<Call>> {
+        self.call.as_ref().filter(|(_, call)| !call.writes.is_empty()).map(|(_, call)| call.clone())
     }
 }
 

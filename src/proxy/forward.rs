@@ -16,7 +16,7 @@ use crate::wire::grpc;
 use crate::wire::reply::ReplyReader;
 
 pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible> {
-    let Exchange { link, head, taken, upload, mut client, endless, call } = *exchange;
+    let Exchange { link, head, taken, upload, mut client, endless, call, .. } = *exchange;
     let complete = upload.is_end_stream();
     let request = http::Request::from_parts(head, ());
     let Ok((response, mut to_etcd)) = link.etcd.clone().send_request(request, complete && taken.is_empty()) else {

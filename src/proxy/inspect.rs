@@ -17,7 +17,7 @@ use crate::wire::call::{self, Call, Fate, ReadOp, WriteOp};
 
 pub(super) async fn inspect(mut exchange: Box<Exchange>, next: impl Next) -> Result<Ended, Infallible> {
     let Some(method) = Method::from_path(exchange.head.uri.path()) else { return next.oneshot(exchange).await };
-    let (link, started, mut share) = (exchange.link.clone(), Instant::now(), request::Share::default());
+    let (link, started, mut share) = (exchange.link.clone(), exchange.started, request::Share::default());
     let parsed = request::take(&mut exchange, &link.proxy.budget, &mut share).await.and_then(|message| {
         Call::parse(method, message).map_err(|error| match error {
             call::Error::Malformed => request::Error::Malformed,

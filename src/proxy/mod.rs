@@ -2,12 +2,14 @@
 //!
 //! Each call goes through one tower stack: inspect, admit, shield, forward.
 
+mod admit;
 mod connection;
 mod exchange;
 mod forward;
 mod inspect;
 mod listener;
 mod request;
+mod shield;
 mod upstream;
 mod web;
 mod workers;
@@ -18,6 +20,7 @@ use std::time::Duration;
 
 use metrics::{Gauge, Histogram, gauge, histogram};
 use rustls::ServerConfig;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -25,8 +28,10 @@ pub(crate) use self::listener::Listener;
 pub(crate) use self::workers::Workers;
 use crate::config::Live;
 use crate::etcd::members::Members;
+use crate::limit::Gate;
+use crate::limit::shield::Shield;
 use crate::net::tls::Rotating;
-use crate::observation::Observations;
+use crate::observation::{Cluster, Observations};
 use crate::telemetry::Traffic;
 use crate::wire::Method;
 
@@ -38,6 +43,8 @@ pub(crate) struct Parts {
     pub(crate) config: Live,
     pub(crate) members: Arc<Members>,
     pub(crate) tls: Option<Arc<Rotating<ServerConfig>>>,
+    pub(crate) cluster: watch::Receiver<Cluster>,
+    pub(crate) gate: Arc<Gate>,
     pub(crate) traffic: Traffic,
     pub(crate) observations: Observations,
 }
@@ -46,6 +53,7 @@ pub(crate) struct Parts {
 pub(crate) struct Proxy {
     parts: Parts,
     budget: request::Budget,
+    shield: Shield,
     /// Take no new calls.
     draining: CancellationToken,
     /// End watches and other endless streams.
@@ -62,6 +70,7 @@ impl Proxy {
         Arc::new(Self {
             parts,
             budget: request::Budget::default(),
+            shield: Shield::default(),
             draining: CancellationToken::new(),
             ending: CancellationToken::new(),
             connections: Tally::new(gauge!("levee_connections")),
@@ -72,9 +81,10 @@ impl Proxy {
         })
     }
 
-    /// Sends GOAWAY, lets calls finish, then ends the streams that never would.
+    /// Sends GOAWAY, frees held writes, lets calls finish, then ends the streams that never would.
     pub(crate) async fn drain(&self) {
         self.draining.cancel();
+        self.parts.gate.set_limits(&Default::default());
         self.calls.until_none(TIME_FOR_CALLS).await;
         self.ending.cancel();
         self.connections.until_none(TIME_FOR_STREAMS).await;

@@ -1,0 +1,117 @@
+//! A token bucket for writes and for bytes, with refunds.
+
+use std::time::{Duration, Instant};
+
+use crate::config::limits::Rule;
+
+/// The share of a rule that an instance keeps whatever other writers do.
+const OWN_SHARE: f64 = 0.1;
+/// Keeps rounding from making a waiter miss the token that it woke for.
+const SLACK: f64 = 1e-6;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Cost {
+    pub(super) writes: f64,
+    pub(super) bytes: f64,
+}
+
+#[derive(Debug)]
+struct Meter {
+    rate: f64,
+    burst: f64,
+    /// Negative when in debt.
+    level: f64,
+    /// What this instance's own share has yet to earn back of its last write.
+    own_debt: f64,
+}
+
+#[derive(Debug)]
+pub(super) struct Bucket {
+    meters: [Option<Meter>; 2],
+    refilled: Instant,
+    /// Other writers' commits are charged to it, so the own share applies.
+    shared: bool,
+}
+
+impl Bucket {
+    pub(super) fn full(rule: &Rule, now: Instant) -> Self {
+        let meter = |rate: f64, burst: Option<f64>| {
+            let burst = burst.unwrap_or(rate.max(1.0));
+            Meter { rate, burst, level: burst, own_debt: 0.0 }
+        };
+        let writes = rule.writes_per_second.map(|rate| meter(rate, rule.burst));
+        let bytes = rule.bytes_per_second.map(|rate| meter(rate.0 as f64, rule.burst_bytes.map(|size| size.0 as f64)));
+        Self { meters: [writes, bytes], refilled: now, shared: false }
+    }
+
+    pub(super) fn refill(&mut self, now: Instant) {
+        let seconds = now.saturating_duration_since(self.refilled).as_secs_f64();
+        self.refilled = self.refilled.max(now);
+        for meter in self.meters.iter_mut().flatten() {
+            meter.level = (meter.level + meter.rate * seconds).min(meter.burst);
+            meter.own_debt = (meter.own_debt - meter.rate * OWN_SHARE * seconds).max(0.0);
+        }
+    }
+
+    /// How long until `cost` can be paid.
+    pub(super) fn wait(&self, cost: Cost) -> Duration {
+        self.longest(cost, |meter, cost| {
+            // What would never fit passes whenever there is no debt, and the debt that it leaves paces it.
+            let needed = if cost > meter.burst { 0.0 } else { cost };
+            let by_level = (needed - meter.level - SLACK) / meter.rate;
+            let by_own_share = (meter.own_debt - SLACK) / (meter.rate * OWN_SHARE);
+            if self.shared { by_level.min(by_own_share) } else { by_level }
+        })
+    }
+
+    /// How long it takes to earn `cost`.
+    pub(super) fn interval(&self, cost: Cost) -> Duration {
+        self.longest(cost, |meter, cost| cost / meter.rate)
+    }
+
+    /// Pays, now or by going into debt. A write that passes regardless leaves at most one burst of debt.
+    pub(super) fn take(&mut self, cost: Cost) {
+        self.each(cost, |meter, cost| {
+            meter.level = (meter.level - cost).max(meter.level.min(-meter.burst.max(cost)));
+            meter.own_debt = cost;
+        });
+    }
+
+    /// Pays for a write that would have waited, behind others that would still be waiting.
+    pub(super) fn reserve(&mut self, cost: Cost) {
+        self.each(cost, |meter, cost| (meter.level, meter.own_debt) = (meter.level - cost, cost));
+    }
+
+    pub(super) fn give_back(&mut self, cost: Cost) {
+        self.each(cost, |meter, cost| (meter.level, meter.own_debt) = ((meter.level + cost).min(meter.burst), 0.0));
+    }
+
+    pub(super) fn charge_for_others(&mut self, cost: Cost) {
+        self.shared = true;
+        self.each(cost, |meter, cost| meter.level = (meter.level - cost).max(meter.level.min(-meter.burst)));
+    }
+
+    /// Whether the last write is too recent for the own share alone to allow another.
+    pub(super) fn is_past_own_share(&self) -> bool {
+        self.meters.iter().flatten().any(|meter| meter.own_debt > 0.0)
+    }
+
+    /// 1 when nothing would be lost by forgetting this bucket.
+    pub(super) fn fullness(&self) -> f64 {
+        self.meters.iter().flatten().map(|meter| meter.level / meter.burst).fold(1.0, f64::min)
+    }
+
+    fn longest(&self, cost: Cost, seconds: impl Fn(&Meter, f64) -> f64) -> Duration {
+        let costs = self.meters.iter().zip([cost.writes, cost.bytes]).filter(|(_, cost)| *cost > 0.0);
+        let longest = costs.filter_map(|(meter, cost)| Some(seconds(meter.as_ref()?, cost))).fold(0.0, f64::max);
+        Duration::from_secs_f64(longest.min(1e8))
+    }
+
+    fn each(&mut self, cost: Cost, change: impl Fn(&mut Meter, f64)) {
+        for (meter, cost) in self.meters.iter_mut().zip([cost.writes, cost.bytes]) {
+            if let Some(meter) = meter.as_mut().filter(|_| cost > 0.0) {
+                change(meter, cost);
+            }
+        }
+    }
+}

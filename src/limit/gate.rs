@@ -1,0 +1,164 @@
+//! The limiter as connections share it: one lock, and a wake-up for held writes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use metrics::{Gauge, counter, gauge, histogram};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::limiter::{Decided, Limiter, Ticket, Verdict, WaiterId};
+use super::others::Version;
+use super::rules::{BucketId, Request, Rules};
+use super::{explain, table};
+use crate::config::limits::Limits;
+use crate::kube::key::KeyMap;
+use crate::observation::{Decision, Limited, Mode, Outcome};
+use crate::wire::call::Call;
+
+pub(crate) struct Gate {
+    keys: KeyMap,
+    rules: ArcSwap<Rules>,
+    limiter: Mutex<Limiter>,
+    stirred: Notify,
+    held: Gauge,
+}
+
+pub(crate) enum Admission {
+    /// Settle the ticket when the call ends.
+    Pass(Ticket),
+    /// With the message for the client.
+    Refuse(String),
+    ClientLeft,
+}
+
+/// A request that some rule applies to.
+pub(crate) struct Arrival<'a> {
+    call: &'a Call,
+    state: Result<Decided, WaiterId>,
+}
+
+/// A busy key whose other writers the limiter wants counted.
+pub(crate) struct Question(BucketId);
+
+impl Question {
+    pub(crate) fn key(&self) -> &[u8] {
+        &self.0.scope
+    }
+}
+
+impl Gate {
+    /// How often to call [`Gate::questions`].
+    pub(crate) const POLL: Duration = table::SHORTEST_POLL;
+
+    pub(crate) fn new(keys: KeyMap, limits: &Limits) -> Self {
+        let rules = Arc::new(Rules::new(&Limits::default(), &[]));
+        let limiter = Mutex::new(Limiter::new(rules.clone()));
+        let gate =
+            Self { keys, rules: rules.into(), limiter, stirred: Notify::new(), held: gauge!("levee_held_writes") };
+        gate.set_limits(limits);
+        gate
+    }
+
+    pub(crate) fn set_limits(&self, limits: &Limits) {
+        let rules = Arc::new(Rules::new(limits, &self.rules.load().all));
+        for rule in &rules.all {
+            for decision in [Decision::Delayed, Decision::Refused] {
+                decisions(&rule.name, decision, rule.mode).increment(0);
+            }
+        }
+        self.with(|limiter, now| limiter.set_rules(rules.clone(), now));
+        self.rules.store(rules);
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        !self.rules.load().all.is_empty()
+    }
+
+    /// `None` if no rule applies. `patience` says how long the caller's deadline lets it be held.
+    pub(crate) fn arrive<'a>(&self, request: &Request<'a, '_>, patience: impl Fn() -> Duration) -> Option<Arrival<'a>> {
+        let rules = self.rules.load();
+        let claims = Some(rules.claims(&self.keys, request)).filter(|claims| !claims.is_empty())?;
+        let (call, patience) = (request.call, patience());
+        Some(Arrival { call, state: self.with(|limiter, now| limiter.arrive(claims, &rules, call, patience, now)) })
+    }
+
+    /// Holds the request for as long as the rules say, or until `client_left`. Also gives the rule that mattered most.
+    pub(crate) async fn admit(
+        &self,
+        arrival: Arrival<'_>,
+        client_left: impl Future<Output = ()>,
+    ) -> (Admission, Option<Limited>) {
+        let decided = match arrival.state {
+            Ok(decided) => decided,
+            Err(id) => tokio::select! {
+                biased;
+                () = client_left => return (Admission::ClientLeft, count(self.with(|limiter, now| limiter.abandon(id, now)))),
+                decided = Box::pin(self.wait(id)) => decided,
+            },
+        };
+        let admission = match decided.verdict {
+            Verdict::Pass(ticket) => Admission::Pass(ticket),
+            Verdict::Refuse(claim) => Admission::Refuse(explain::refusal(&claim, arrival.call)),
+        };
+        (admission, count(decided.limited))
+    }
+
+    /// See [`Limiter::settle`].
+    pub(crate) fn settle(
+        &self,
+        ticket: Ticket,
+        outcomes: &[Option<Outcome>],
+        reached_raft: bool,
+        commit: Option<(&[u8], i64)>,
+    ) {
+        self.with(|limiter, now| limiter.settle(ticket, outcomes, reached_raft, commit, now));
+    }
+
+    pub(crate) fn questions(&self) -> Vec<Question> {
+        self.with(Limiter::keys_to_ask_about).into_iter().map(Question).collect()
+    }
+
+    pub(crate) fn answer(&self, question: &Question, version: Version) {
+        self.with(|limiter, now| limiter.learn(&question.0, version, now));
+    }
+
+    async fn wait(&self, id: WaiterId) -> Decided {
+        loop {
+            let stirred = self.stirred.notified();
+            match self.with(|limiter, now| limiter.poll(id, now)) {
+                Ok(decided) => return decided,
+                Err(due) => _ = tokio::time::timeout_at(due.into(), stirred).await,
+            }
+        }
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut Limiter, Instant) -> T) -> T {
+        let mut limiter = self.limiter.lock();
+        let before = limiter.waiting();
+        let result = act(&mut limiter, Instant::now());
+        if limiter.waiting() != before {
+            self.held.set(limiter.waiting() as f64);
+        }
+        if std::mem::take(&mut limiter.stirred) {
+            self.stirred.notify_waiters();
+        }
+        result
+    }
+}
+
+fn decisions(rule: &Arc<str>, decision: Decision, mode: Mode) -> metrics::Counter {
+    let decision = if decision == Decision::Refused { "refused" } else { "delayed" };
+    counter!("levee_limit_decisions_total", "rule" => rule.clone(), "decision" => decision, "mode" => mode.name())
+}
+
+fn count(all: Vec<Limited>) -> Option<Limited> {
+    for Limited { rule, mode, decision, delay } in &all {
+        decisions(rule, *decision, *mode).increment(1);
+        if *mode == Mode::Enforce && !delay.is_zero() {
+            histogram!("levee_held_seconds", "rule" => rule.clone()).record(*delay);
+        }
+    }
+    all.into_iter().max_by_key(|limited| (limited.mode == Mode::Enforce, limited.decision == Decision::Refused))
+}

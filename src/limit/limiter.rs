@@ -1,0 +1,276 @@
+//! Decides who passes, who waits and who is refused. Holding calms a loop and refusing does not, but a
+//! held write keeps one of the apiserver's seats, so the wait and the waiters are capped.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::bucket::Cost;
+use super::others::Version;
+use super::rules::{BucketId, Claim, Rule, Rules};
+use super::table::Table;
+use crate::observation::{Decision, Limited, Mode, Outcome};
+use crate::wire::call::Call;
+
+/// What a request paid, to be settled when it ends.
+#[derive(Debug, Default)]
+pub(crate) struct Ticket(Vec<Claim>);
+
+#[derive(Debug)]
+pub(super) enum Verdict {
+    Pass(Ticket),
+    /// Because of this claim.
+    Refuse(Claim),
+}
+
+#[derive(Debug)]
+pub(super) struct Decided {
+    pub(super) verdict: Verdict,
+    /// What each rule did, or would have.
+    pub(super) limited: Vec<Limited>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct WaiterId(u64);
+
+struct Waiter {
+    id: WaiterId,
+    claims: Vec<Claim>,
+    arrived: Instant,
+    /// The longest that the caller's deadline allows.
+    patience: Duration,
+    bytes: usize,
+    /// The key and the revision that it expects, if it is a single swap.
+    swap: Option<(Bytes, i64)>,
+    /// The rules that have kept it waiting.
+    held_by: Vec<Arc<Rule>>,
+    /// When to look at it again if nothing else happens.
+    due: Instant,
+}
+
+pub(super) struct Limiter {
+    rules: Arc<Rules>,
+    table: Table,
+    /// In order of arrival.
+    waiters: Vec<Waiter>,
+    /// Waiters that have a verdict and have yet to collect it.
+    decided: Vec<(WaiterId, Decided)>,
+    last_id: u64,
+    /// Some waiter should look again sooner than it was told to.
+    pub(super) stirred: bool,
+}
+
+impl Limiter {
+    pub(super) fn new(rules: Arc<Rules>) -> Self {
+        Self { rules, table: Table::default(), waiters: Vec::new(), decided: Vec::new(), last_id: 0, stirred: false }
+    }
+
+    /// Frees whatever was held by a rule that is gone or changed.
+    pub(super) fn set_rules(&mut self, rules: Arc<Rules>, now: Instant) {
+        self.waiters.iter_mut().for_each(|waiter| waiter.claims.retain(|claim| rules.has(&claim.bucket.rule)));
+        self.table.keep_only(&rules);
+        self.rules = rules;
+        self.dispatch(now);
+    }
+
+    /// `made_by` are the rules that the claims came from, which a reload may have replaced since.
+    pub(super) fn arrive(
+        &mut self,
+        mut claims: Vec<Claim>,
+        made_by: &Arc<Rules>,
+        call: &Call,
+        patience: Duration,
+        now: Instant,
+    ) -> Result<Decided, WaiterId> {
+        if !Arc::ptr_eq(made_by, &self.rules) {
+            claims.retain(|claim| self.rules.has(&claim.bucket.rule));
+        }
+        claims.iter().for_each(|claim| self.table.arrived(claim, now));
+        self.dispatch(now);
+        self.last_id += 1;
+        let swap = match call.writes.as_slice() {
+            [write] => write.expected_revision.map(|revision| (write.key.clone(), revision)),
+            _ => None,
+        };
+        let (id, bytes) = (WaiterId(self.last_id), call.message_bytes());
+        let mut waiter = Waiter { id, claims, arrived: now, patience, bytes, swap, held_by: Vec::new(), due: now };
+        if !self.has_room_for(&waiter) {
+            waiter.patience = Duration::ZERO;
+        }
+        self.consider(&mut waiter, now).ok_or_else(|| {
+            self.waiters.push(waiter);
+            id
+        })
+    }
+
+    /// The verdict, or when to ask again.
+    pub(super) fn poll(&mut self, id: WaiterId, now: Instant) -> Result<Decided, Instant> {
+        if self.waiters.iter().any(|waiter| waiter.due <= now) {
+            self.dispatch(now);
+        }
+        match self.decided.iter().position(|(decided, _)| *decided == id) {
+            Some(position) => Ok(self.decided.swap_remove(position).1),
+            None => Err(self.waiters.iter().find(|waiter| waiter.id == id).map_or(now, |waiter| waiter.due)),
+        }
+    }
+
+    /// Drops a waiter whose client left, and says which rules held it.
+    pub(super) fn abandon(&mut self, id: WaiterId, now: Instant) -> Vec<Limited> {
+        let mut limited = self.waiters.extract_if(.., |waiter| waiter.id == id).flat_map(|w| w.delays(now)).collect();
+        if let Ok(decided) = self.poll(id, now) {
+            limited = decided.limited;
+            if let Verdict::Pass(ticket) = decided.verdict {
+                self.settle(ticket, &[], false, None, now);
+            }
+        }
+        self.dispatch(now);
+        limited
+    }
+
+    /// `outcomes` has one entry for each of the call's writes. `commit` is its key and new revision, if it made one.
+    pub(super) fn settle(
+        &mut self,
+        ticket: Ticket,
+        outcomes: &[Option<Outcome>],
+        reached_raft: bool,
+        commit: Option<(&[u8], i64)>,
+        now: Instant,
+    ) {
+        for claim in ticket.0 {
+            let own = || claim.writes.iter().filter_map(|position| *outcomes.get(*position)?);
+            let entry = self.table.entry(&claim.bucket, now);
+            if own().any(|outcome| outcome == Outcome::Committed) {
+                entry.ledger.committed();
+            } else if own().all(|outcome| outcome != Outcome::Unknown) {
+                entry.ledger.not_committed();
+            }
+            // Only a lost race is free: a loop of writes that fail needs calming too.
+            let spent = own().filter(|outcome| *outcome != Outcome::Conflict).count() as f64;
+            let bytes = if reached_raft { 0.0 } else { claim.cost.bytes };
+            entry.bucket.give_back(Cost { writes: claim.cost.writes - spent, bytes });
+        }
+        // Swaps that this commit has doomed need no token to find that out. Left in line, each would
+        // learn it only as a fresher rival overtook it, and could lose every round.
+        for waiter in &mut self.waiters {
+            let doomed = waiter.swap.as_ref().zip(commit).is_some_and(|(swap, (key, at))| swap.0 == key && swap.1 < at);
+            waiter.claims.iter_mut().filter(|_| doomed).for_each(|claim| claim.cost.writes = 0.0);
+        }
+        self.dispatch(now);
+    }
+
+    pub(super) fn keys_to_ask_about(&mut self, now: Instant) -> Vec<BucketId> {
+        self.table.due(now)
+    }
+
+    pub(super) fn learn(&mut self, id: &BucketId, version: Version, now: Instant) {
+        self.table.answered(id, version, now);
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.waiters.len()
+    }
+
+    fn has_room_for(&self, new: &Waiter) -> bool {
+        let Rules { max_waiters, max_waiters_per_bucket, max_held_bytes, .. } = *self.rules;
+        let in_line = |claim: &Claim| self.waiters.iter().filter(|waiter| waiter.is_held_by(&claim.bucket)).count();
+        self.waiters.len() < max_waiters
+            && self.waiters.iter().map(|waiter| waiter.bytes).sum::<usize>() + new.bytes <= max_held_bytes
+            && new.claims.iter().all(|claim| in_line(claim) < max_waiters_per_bucket)
+    }
+
+    fn dispatch(&mut self, now: Instant) {
+        for mut waiter in std::mem::take(&mut self.waiters) {
+            let told = waiter.due;
+            let decided = self.consider(&mut waiter, now);
+            self.stirred |= decided.is_some() || waiter.due + Duration::from_micros(100) < told;
+            match decided {
+                Some(decided) => self.decided.push((waiter.id, decided)),
+                None => self.waiters.push(waiter),
+            }
+        }
+    }
+
+    /// Decides a request that stands behind all of `self.waiters`, or sets when it is due.
+    fn consider(&mut self, waiter: &mut Waiter, now: Instant) -> Option<Decided> {
+        let mut due = None::<Instant>;
+        for claim in waiter.claims.iter().filter(|claim| claim.bucket.rule.mode == Mode::Enforce) {
+            let wait = self.table.entry(&claim.bucket, now).bucket.wait(claim.cost);
+            // No overtaking in a line that is waiting for this very budget.
+            let behind = claim.cost.writes > 0.0
+                && self.waiters.iter().any(|other| {
+                    other.is_held_by(&claim.bucket) && {
+                        let own = other.claims.iter().find(|own| own.bucket == claim.bucket);
+                        own.is_some_and(|own| !self.table.entry(&own.bucket, now).bucket.wait(own.cost).is_zero())
+                    }
+                });
+            if wait.is_zero() && !behind {
+                continue;
+            }
+            let give_up = waiter.arrived + claim.max_delay.min(waiter.patience);
+            if now < give_up {
+                let look = if behind { give_up } else { give_up.min(now + wait) };
+                due = Some(due.map_or(look, |due| due.min(look)));
+                if !waiter.held_by.iter().any(|rule| Arc::ptr_eq(rule, &claim.bucket.rule)) {
+                    waiter.held_by.push(claim.bucket.rule.clone());
+                }
+            } else if claim.refusable {
+                let limited = vec![limited(&claim.bucket.rule, Decision::Refused, now - waiter.arrived)];
+                return Some(Decided { verdict: Verdict::Refuse(claim.clone()), limited });
+            }
+        }
+        match due {
+            Some(due) => waiter.due = due,
+            None => return Some(self.pass(waiter, now)),
+        }
+        None
+    }
+
+    fn pass(&mut self, waiter: &mut Waiter, now: Instant) -> Decided {
+        let mut all = waiter.delays(now);
+        for claim in &mut waiter.claims {
+            let entry = self.table.entry(&claim.bucket, now);
+            entry.ledger.forwarded();
+            let wait = entry.bucket.wait(claim.cost);
+            if claim.bucket.rule.mode == Mode::Enforce || wait.is_zero() {
+                entry.bucket.take(claim.cost);
+                continue;
+            }
+            // Observing: the bucket's debt stands for the writes that would be waiting.
+            let no_room =
+                wait > entry.bucket.interval(claim.cost).saturating_mul(self.rules.max_waiters_per_bucket as u32);
+            let longest =
+                if no_room && claim.refusable { Duration::ZERO } else { claim.max_delay.min(waiter.patience) };
+            let mut decision = Decision::Delayed;
+            if wait <= longest {
+                entry.bucket.reserve(claim.cost);
+            } else if claim.refusable {
+                (decision, claim.cost) = (Decision::Refused, Cost::default());
+            } else {
+                entry.bucket.take(claim.cost);
+            }
+            if decision == Decision::Refused || !longest.is_zero() {
+                all.push(limited(&claim.bucket.rule, decision, wait.min(longest)));
+            }
+        }
+        Decided { verdict: Verdict::Pass(Ticket(std::mem::take(&mut waiter.claims))), limited: all }
+    }
+}
+
+impl Waiter {
+    fn is_held_by(&self, bucket: &BucketId) -> bool {
+        self.held_by.iter().any(|rule| Arc::ptr_eq(rule, &bucket.rule))
+            && self.claims.iter().any(|c| c.bucket == *bucket)
+    }
+
+    fn delays(&self, now: Instant) -> Vec<Limited> {
+        self.held_by.iter().map(|rule| limited(rule, Decision::Delayed, now - self.arrived)).collect()
+    }
+}
+
+fn limited(rule: &Rule, decision: Decision, delay: Duration) -> Limited {
+    Limited { rule: rule.name.clone(), mode: rule.mode, decision, delay }
+}
+
+#[cfg(test)]
+mod tests;

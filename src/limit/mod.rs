@@ -1,0 +1,15 @@
+//! Rules, protected keys, budgets and the shield's decisions. No I/O.
+
+mod bucket;
+pub(crate) mod explain;
+mod gate;
+mod limiter;
+mod others;
+mod protected;
+mod rules;
+pub(crate) mod shield;
+mod table;
+
+pub(crate) use self::gate::{Admission, Gate};
+pub(crate) use self::others::Version;
+pub(crate) use self::rules::Request;

@@ -1,0 +1,143 @@
+//! The budgets in use, by exact key, namespace or resource, within a cap on memory.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+
+use super::bucket::{Bucket, Cost};
+use super::others::{Ledger, Version};
+use super::rules::{BucketId, Claim, Rules};
+use crate::config::limits::Per;
+use crate::observation::Operation;
+use crate::telemetry;
+
+const MAX_BYTES: usize = 4 << 20;
+/// Keys whose other writers are counted; fewer than the 128 operations that etcd allows in a Txn.
+const MAX_SHARED: usize = 64;
+/// Writes in a row above the own share before a key is worth asking etcd about.
+const BUSY_AFTER: u8 = 3;
+pub(super) const SHORTEST_POLL: Duration = Duration::from_millis(200);
+const LONGEST_POLL: Duration = Duration::from_secs(5);
+
+pub(super) struct Entry {
+    pub(super) bucket: Bucket,
+    pub(super) ledger: Ledger,
+    quick_writes: u8,
+}
+
+/// A busy key that etcd is asked about.
+struct Shared {
+    /// Others' commits are taken to be as large as our latest write.
+    cost: Cost,
+    next_poll: Instant,
+    until: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    entries: HashMap<BucketId, Entry>,
+    shared: HashMap<BucketId, Shared>,
+    bytes: usize,
+}
+
+impl Table {
+    /// Refilled up to `now`.
+    pub(super) fn entry(&mut self, id: &BucketId, now: Instant) -> &mut Entry {
+        if self.bytes > MAX_BYTES {
+            self.forget_fullest(now);
+        }
+        let new = || {
+            self.bytes += weight(id);
+            let bucket = Bucket::full(&id.rule.settings, now);
+            (owned(id), Entry { bucket, ledger: Ledger::default(), quick_writes: 0 })
+        };
+        let (_, entry) = self.entries.raw_entry_mut().from_key(id).or_insert_with(new);
+        entry.bucket.refill(now);
+        entry
+    }
+
+    /// Notes a write's arrival, to find the keys that are busy enough for other writers to matter.
+    pub(super) fn arrived(&mut self, claim: &Claim, now: Instant) {
+        let Claim { bucket: id, cost, .. } = claim;
+        if id.rule.settings.per != Per::Key || id.deleting || !id.rule.settings.covers(Operation::Update) {
+            return;
+        }
+        let entry = self.entry(id, now);
+        entry.quick_writes = if entry.bucket.is_past_own_share() { entry.quick_writes.saturating_add(1) } else { 0 };
+        let busy = entry.quick_writes >= BUSY_AFTER;
+        // Long enough to last from one write to the next at the own share.
+        let until = now + LONGEST_POLL.max(entry.bucket.interval(*cost) * 20);
+        if let Some(shared) = self.shared.get_mut(id) {
+            (shared.cost, shared.until) = (*cost, until);
+        } else if busy && self.shared.len() < MAX_SHARED {
+            self.shared.insert(owned(id), Shared { cost: *cost, next_poll: now, until });
+        }
+    }
+
+    /// The budgets whose keys are due to be asked about. Pass each answer to [`Table::answered`].
+    pub(super) fn due(&mut self, now: Instant) -> Vec<BucketId> {
+        let mut due = Vec::new();
+        self.shared.retain(|id, shared| {
+            let Some(entry) = self.entries.get_mut(id) else { return false };
+            if now > shared.until {
+                entry.ledger.forget();
+                return false;
+            }
+            if now >= shared.next_poll {
+                shared.next_poll = now + entry.bucket.interval(shared.cost).min(LONGEST_POLL);
+                entry.ledger.asking();
+                due.push(id.clone());
+            }
+            true
+        });
+        due
+    }
+
+    pub(super) fn answered(&mut self, id: &BucketId, version: Version, now: Instant) {
+        let (Some(entry), Some(shared)) = (self.entries.get_mut(id), self.shared.get(id)) else { return };
+        let commits = entry.ledger.answered(version) as f64;
+        if commits > 0.0 {
+            entry.bucket.refill(now);
+            entry.bucket.charge_for_others(Cost { writes: commits, bytes: commits * shared.cost.bytes });
+        }
+    }
+
+    pub(super) fn keep_only(&mut self, rules: &Rules) {
+        self.entries.retain(|id, _| rules.has(&id.rule));
+        self.bytes = self.entries.keys().map(weight).sum();
+    }
+
+    /// Halves the table. A full bucket is the same as none, so the emptiest are the ones to keep.
+    fn forget_fullest(&mut self, now: Instant) {
+        let mut ranked = Vec::with_capacity(self.entries.len());
+        for (id, mut entry) in self.entries.drain() {
+            entry.bucket.refill(now);
+            let busy = self.shared.contains_key(&id);
+            ranked.push((entry.bucket.fullness() - f64::from(busy), id, entry));
+        }
+        ranked.retain(|(rank, ..)| *rank < 1.0);
+        ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        self.bytes = 0;
+        let mut lost = 0;
+        for (_, id, entry) in ranked {
+            if self.bytes + weight(&id) > MAX_BYTES / 2 {
+                lost += 1;
+                continue;
+            }
+            self.bytes += weight(&id);
+            self.entries.insert(id, entry);
+        }
+        telemetry::dropped("limit", lost);
+    }
+}
+
+/// With room for the map's empty slots.
+fn weight(id: &BucketId) -> usize {
+    2 * size_of::<(BucketId, Entry)>() + id.scope.len()
+}
+
+/// A key is a slice of its request, and would pin all of it.
+fn owned(id: &BucketId) -> BucketId {
+    BucketId { scope: Bytes::copy_from_slice(&id.scope), ..id.clone() }
+}
