@@ -13,6 +13,7 @@ mod ports;
 mod process;
 mod programs;
 pub mod proto;
+mod storm;
 mod wait;
 
 pub use self::apiserver::{Apiserver, ApiserverBuilder, Reply, User, Watch};
@@ -23,6 +24,7 @@ pub use self::pki::{Identity, Pki};
 pub use self::ports::free_port;
 pub use self::process::{Process, Signal, scratch};
 pub use self::programs::{Output, program, repository, run};
+pub use self::storm::{Storm, Tally};
 pub use self::wait::{PATIENCE, alone, together, wait_for, wait_for_within, wait_until};
 
 /// A client for plain HTTP on loopback.
