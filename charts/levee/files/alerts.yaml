@@ -1,0 +1,181 @@
+# Alert rules for Prometheus; the chart's PrometheusRule is made from this file.
+#
+# Each sidecar counts its own apiserver's writes, so those are summed; `levee watch` counts them all again, so it is
+# compared with that sum and not added to it. Findings, ranges and sizes describe the cluster, so they take the max.
+# If one Prometheus scrapes several control planes, give each one's targets a `cluster` label.
+groups:
+  - name: levee-cluster
+    rules:
+      - alert: LeveeWriteStorm
+        # Each node renews a lease every 10 s, which is 500 writes a second in the largest clusters.
+        expr: |
+          max by (cluster, resource) (
+            sum by (cluster, resource) (
+              rate(levee_writes_total[2m]) unless on (cluster, job, instance) levee_build_info{mode="watch"})
+            or
+            sum by (cluster, resource, job, instance) (
+              rate(levee_writes_total[2m]) and on (cluster, job, instance) levee_build_info{mode="watch"})
+          ) > 100
+          unless max by (cluster, resource) (
+            sum by (cluster, resource) (
+              rate(levee_writes_total{resource="leases"}[2m]) unless on (cluster, job, instance) levee_build_info{mode="watch"})
+            or
+            sum by (cluster, resource, job, instance) (
+              rate(levee_writes_total{resource="leases"}[2m]) and on (cluster, job, instance) levee_build_info{mode="watch"})
+          ) <= 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.resource }} are written {{ $value | printf "%.0f" }} times a second'
+          runbook_url: docs/metrics.md#leveewritestorm
+
+      - alert: LeveeResourceStorm
+        expr: max by (cluster, kind, resource) (levee_finding{kind=~"resource_storm|create_flood"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Many {{ $labels.resource }} are written without pause ({{ $labels.kind }})'
+          runbook_url: docs/metrics.md#leveeresourcestorm
+
+      - alert: LeveeHotKey
+        # One alert a key, which goes on firing while levee refines what kind of trouble it is.
+        expr: |
+          max by (cluster, resource, key) (levee_finding{kind=~"hot_key|timestamp_only|order_only|conflict_storm"}) == 1
+          unless on (cluster, resource, key) levee_finding{kind="fight"}
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.key $labels.resource }} is rewritten without pause'
+          runbook_url: docs/metrics.md#leveehotkey
+
+      - alert: LeveeControllerFight
+        expr: max by (cluster, resource, key) (levee_finding{kind="fight"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A field of {{ or $labels.key $labels.resource }} keeps returning to an earlier value'
+          runbook_url: docs/metrics.md#leveecontrollerfight
+
+      - alert: LeveeLargeValue
+        expr: max by (cluster, resource, key) (levee_finding{kind=~"large_value|growing_value"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.key $labels.resource }} is large, or growing towards the size that etcd refuses'
+          runbook_url: docs/metrics.md#leveelargevalue
+
+      - alert: LeveeReadStorm
+        expr: max by (cluster, kind, resource, key) (levee_finding{kind=~"list_storm|miss_storm"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.key $labels.resource }} is read from etcd without pause ({{ $labels.kind }})'
+          runbook_url: docs/metrics.md#leveereadstorm
+
+      - alert: LeveeRangeChurn
+        expr: max by (cluster, resource, key) (levee_finding{kind="range_churn"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Addresses or ports of {{ or $labels.key $labels.resource }} are taken and given back in a loop'
+          runbook_url: docs/metrics.md#leveerangechurn
+
+      - alert: LeveeRangeNearlyFull
+        # One full ServiceCIDR is no trouble while another has room, which levee's finding takes into account.
+        expr: |
+          max by (cluster, name, range) (levee_range_used / (levee_range_capacity > 0)) >= 0.8
+          unless on (cluster, name, range) (
+            levee_range_used{name!~"(secondary)?serviceips|servicenodeports|scc-uid"}
+              unless on (cluster) levee_finding{kind="range_filling"}
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.name }} ({{ $labels.range }}) is {{ $value | humanizePercentage }} full'
+          runbook_url: docs/metrics.md#leveerangenearlyfull
+
+      - alert: LeveeRangeMismatch
+        expr: max by (cluster, kind, resource, key) (levee_finding{kind=~"range_mismatch|range_changed|range_leak"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.key $labels.resource }} disagrees with the Services or the flags ({{ $labels.kind }})'
+          runbook_url: docs/metrics.md#leveerangemismatch
+
+      - alert: LeveeEtcdFilling
+        expr: max by (cluster, resource) (levee_finding{kind="quota_forecast"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'etcd will soon reach its quota; most bytes are written to {{ $labels.resource }}'
+          runbook_url: docs/metrics.md#leveeetcdfilling
+
+      - alert: LeveeEtcdNearlyFull
+        expr: max by (cluster) (levee_etcd_db_bytes / (levee_etcd_quota_bytes > 0)) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "etcd's database is at {{ $value | humanizePercentage }} of its quota"
+          runbook_url: docs/metrics.md#leveeetcdnearlyfull
+
+  - name: levee-itself
+    rules:
+      - alert: LeveeWritesRefused
+        expr: sum by (cluster, rule) (rate(levee_limit_decisions_total{decision="refused", mode="enforce"}[2m])) > 0
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The rule {{ $labels.rule }} refuses {{ $value | printf "%.1f" }} writes a second'
+          runbook_url: docs/metrics.md#leveewritesrefused
+
+      - alert: LeveeAbsent
+        # A sidecar that an upgrade dropped is no longer a target, so `up` cannot show it. A pod that was replaced has
+        # gone too, but leaves as many as there were before.
+        expr: |
+          max by (cluster, mode, instance) (last_over_time(levee_build_info[6h]))
+            unless on (cluster, mode, instance) levee_build_info
+            unless on (cluster, mode) (
+              count by (cluster, mode) (levee_build_info)
+                >= floor(quantile_over_time(0.9, (count by (cluster, mode) (levee_build_info))[6h:1m]))
+            )
+          or absent(last_over_time(levee_build_info[6h]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ with $labels.instance }}levee {{ $labels.mode }} on {{ . }} is gone{{ else }}No levee is scraped{{ end }}'
+          runbook_url: docs/metrics.md#leveeabsent
+
+      - alert: LeveeUpstreamDown
+        expr: max by (cluster, instance, endpoint) (levee_upstream_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'levee on {{ $labels.instance }} cannot reach etcd at {{ $labels.endpoint }}'
+          runbook_url: docs/metrics.md#leveeupstreamdown
+
+      - alert: LeveeRecordsDropped
+        expr: sum by (cluster, instance, stage) (rate(levee_dropped_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'levee on {{ $labels.instance }} is skipping work at the {{ $labels.stage }} stage'
+          runbook_url: docs/metrics.md#leveerecordsdropped
+
+      - alert: LeveeBadConfiguration
+        expr: max by (cluster, instance) (levee_config_ok) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'levee on {{ $labels.instance }} has not put its configuration file in force'
+          runbook_url: docs/metrics.md#leveebadconfiguration
+
+      - alert: LeveeDegraded
+        expr: |
+          max by (cluster, instance, part) (
+            levee_degraded == 1 or label_replace(levee_audit_log_up == 0, "part", "audit", "", "")
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'levee on {{ $labels.instance }} runs without its {{ $labels.part }} part'
+          runbook_url: docs/metrics.md#leveedegraded

@@ -1,0 +1,1 @@
+../charts/levee/files/alerts.yaml
