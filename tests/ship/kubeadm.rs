@@ -1,0 +1,240 @@
+//! `levee kubeadm-patch`, with the real kubeadm on both sides of it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use lab::{Etcd, Identity, Metrics, Output, Pki};
+use serde_json::{Value, json};
+
+use crate::pod::Pod;
+use crate::{LEVEE, answers, documents, files, items, loopback, read, text, write};
+
+/// A control-plane node's files, in a temporary folder.
+pub struct Node {
+    dir: tempfile::TempDir,
+}
+
+impl Node {
+    /// `cluster` holds fields of kubeadm's ClusterConfiguration.
+    pub async fn new(cluster: Value) -> Self {
+        let node = Self { dir: lab::scratch() };
+        std::fs::create_dir(node.path("patches")).unwrap();
+        node.configure(cluster);
+        write(&node.manifest(), node.generate().await.success());
+        node
+    }
+
+    fn configure(&self, mut cluster: Value) {
+        let api_version = "kubeadm.k8s.io/v1beta4";
+        // With an address, a socket and a version given, kubeadm looks for none of them.
+        let init = json!({
+            "apiVersion": api_version, "kind": "InitConfiguration", "localAPIEndpoint": {"advertiseAddress": "192.0.2.1"},
+            "nodeRegistration": {"name": "lab", "criSocket": format!("unix://{}", self.path("cri.sock"))},
+            "patches": {"directory": self.path("patches")},
+        });
+        cluster["apiVersion"] = api_version.into();
+        cluster["kind"] = "ClusterConfiguration".into();
+        cluster["kubernetesVersion"] = "v1.34.3".into();
+        write(self.path("kubeadm.yaml").as_ref(), format!("{init}\n---\n{cluster}\n"));
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.dir.path().join(name).display().to_string()
+    }
+
+    fn manifest(&self) -> PathBuf {
+        self.path("manifests/kube-apiserver.yaml").into()
+    }
+
+    async fn kubeadm(&self, args: &[&str]) -> Output {
+        let kubeadm = lab::program("kubeadm").display().to_string();
+        let dry_run = format!("KUBEADM_INIT_DRYRUN_DIR={}", self.dir.path().display());
+        lab::run("env", [&[&dry_run, &*kubeadm], args].concat()).await
+    }
+
+    fn config(&self) -> String {
+        format!("--config={}", self.path("kubeadm.yaml"))
+    }
+
+    async fn generate(&self) -> Output {
+        self.generate_with(&[&self.config()]).await
+    }
+
+    /// The manifest that kubeadm makes is in `stdout`.
+    async fn generate_with(&self, flags: &[&str]) -> Output {
+        let output =
+            self.kubeadm(&[&["init", "phase", "control-plane", "apiserver", "--dry-run"], flags].concat()).await;
+        if output.code == Some(0) {
+            Output { stdout: read(self.path("kube-apiserver.yaml")), ..output }
+        } else {
+            output
+        }
+    }
+
+    async fn patch(&self, flags: &[&str]) -> Output {
+        let (manifest, out, config) = (self.manifest(), self.path("patches"), self.path("levee/levee.toml"));
+        let args =
+            ["kubeadm-patch", manifest.to_str().unwrap(), "--image=levee:test", "--out", &out, "--config", &config];
+        lab::run(LEVEE, args.iter().chain(flags)).await
+    }
+
+    pub async fn patched(&self, flags: &[&str]) -> Value {
+        self.patch(flags).await.success();
+        documents(&self.generate().await.success()).remove(0)
+    }
+
+    async fn refusal(&self) -> String {
+        let output = self.patch(&[]).await;
+        assert_eq!((output.code, &*output.stdout), (Some(1), ""), "{}", output.stderr);
+        assert_eq!(files(self.path("patches").as_ref()), [] as [PathBuf; 0]);
+        output.stderr
+    }
+}
+
+fn extra_args(flags: &[(&str, &str)]) -> Value {
+    flags.iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
+}
+
+fn etcd_flags(pod: &Pod) -> Vec<&str> {
+    pod.words("kube-apiserver").into_iter().filter(|word| word.starts_with("--etcd")).collect()
+}
+
+#[tokio::test]
+async fn a_patched_apiserver_becomes_ready_through_its_sidecar() {
+    let pki = Pki::new().await;
+    let etcd = Etcd::builder().tls(&pki).start().await;
+    let (port, metrics) = (lab::free_port().to_string(), loopback());
+    let flags = extra_args(&[
+        ("etcd-servers", &etcd.url()),
+        ("bind-address", "127.0.0.1"),
+        ("secure-port", &port),
+        ("advertise-address", "127.0.0.1"),
+        ("endpoint-reconciler-type", "none"),
+    ]);
+    let apiserver = json!({"certSANs": ["127.0.0.1"], "extraArgs": flags});
+    let node = Node::new(json!({"certificatesDir": pki.dir.path(), "apiServer": apiserver})).await;
+    node.kubeadm(&["init", "phase", "certs", "all", &node.config()]).await.success();
+    let pod = Pod::new(&node.patched(&["--metrics", &metrics, "--admin", &loopback()]).await["spec"]);
+
+    assert_eq!(etcd_flags(&pod), ["--etcd-servers=unix:///run/levee/etcd.sock"]);
+    let mounted: Vec<_> = pod.mounts("levee").iter().flat_map(|(_, here)| files(here)).collect();
+    let Identity { ca, cert, key } = pki.client();
+    assert_eq!(mounted, [ca, cert.clone(), key]);
+    let sidecar = pod.container("levee");
+    assert_eq!(sidecar["restartPolicy"], "Always");
+    assert!(sidecar["readinessProbe"].is_null() && sidecar["startupProbe"].is_null());
+    let probe = &sidecar["livenessProbe"]["httpGet"];
+    assert_eq!(
+        format!("{}:{}{}", text(&probe["host"]), probe["port"], text(&probe["path"])),
+        format!("{metrics}/livez")
+    );
+
+    // Both start at once, as under the kubelet, and the operator has forgotten the configuration file.
+    let (levee, apiserver) = (pod.run("levee", &[]), pod.run("kube-apiserver", &[]));
+    let client = Identity { ca: pki.dir.path().join("ca.crt"), ..pki.identity("apiserver-kubelet-client") }.https();
+    lab::wait_for_within(lab::PATIENCE * 2, "the apiserver to be ready", async || {
+        levee.assert_running();
+        apiserver.assert_running();
+        client.get(format!("https://127.0.0.1:{port}/readyz")).send().await.ok()?.error_for_status().ok()
+    })
+    .await;
+    answers(&metrics, "/livez").await;
+    let scrape = async || Metrics::parse(lab::http_get(&format!("http://{metrics}/metrics")).await.unwrap().1);
+    assert!(scrape().await.sum("levee_writes_total", &[("resource", "clusterroles"), ("outcome", "committed")]) > 10.0);
+    assert_eq!(scrape().await.get("levee_config_ok", &[]), Some(0.0));
+    write(node.path("levee/levee.toml").as_ref(), read(crate::source("config/observe.toml")));
+    lab::wait_until("the configuration to load", async || scrape().await.sum("levee_config_ok", &[]) == 1.0).await;
+
+    // The mount of a single file shows a new certificate only if it is written into the same inode.
+    let (inode, before) = (cert.metadata().unwrap().ino(), read(&cert));
+    let no_cluster = format!("--kubeconfig={}", node.path("none"));
+    node.kubeadm(&["certs", "renew", "apiserver-etcd-client", &no_cluster, &node.config()]).await.success();
+    assert!(read(&cert) != before && cert.metadata().unwrap().ino() == inode);
+}
+
+#[tokio::test]
+async fn external_etcd_keeps_all_its_members_and_its_own_certificates() {
+    let endpoints = ["https://etcd-1.example:2379", "https://etcd-2.example:2379"];
+    let external = json!({
+        "endpoints": endpoints, "caFile": "/srv/etcd/ca.pem", "certFile": "/srv/etcd/c.pem", "keyFile": "/srv/etcd/k.pem",
+    });
+    let pod = Pod::new(&Node::new(json!({"etcd": {"external": external}})).await.patched(&[]).await["spec"]);
+    assert_eq!(etcd_flags(&pod), ["--etcd-servers=unix:///run/levee/etcd.sock"]);
+    assert!(pod.words("levee").contains(&&*format!("--etcd={}", endpoints.join(","))));
+    let mounted: Vec<_> =
+        pod.mounts("levee").into_iter().map(|(_, here)| here).filter(|path| path.starts_with("/srv")).collect();
+    assert_eq!(mounted, ["/srv/etcd/ca.pem", "/srv/etcd/c.pem", "/srv/etcd/k.pem"].map(PathBuf::from));
+}
+
+#[tokio::test]
+async fn the_printed_steps_apply_and_roll_back_with_no_api() {
+    let node = Node::new(json!({})).await;
+    let (original, steps) = (read(node.manifest()), node.patch(&[]).await.success());
+    // kubeadm takes --patches only in place of --config.
+    let flags =
+        ["--patches", &node.path("patches"), "--kubernetes-version=v1.34.3", "--apiserver-advertise-address=192.0.2.1"];
+    let by_kubeadm = documents(&node.generate_with(&flags).await.success());
+    let follow = async |heading: &str| {
+        let paragraph = steps.split("\n\n").find(|paragraph| paragraph.starts_with(heading)).expect(heading);
+        let script = format!("kubectl() {{ \"$0\" \"$@\"; }}\n{}", paragraph.split_once('\n').unwrap().1);
+        let (kubectl, no_cluster) = (lab::program("kubectl"), format!("KUBECONFIG={}", node.path("none")));
+        lab::run("env", [&no_cluster, "bash", "-ec", &script, kubectl.to_str().unwrap()]).await
+    };
+    follow("Apply").await.success();
+    assert_eq!(documents(&read(node.manifest())), by_kubeadm);
+    assert_eq!(files(node.manifest().parent().unwrap()), [node.manifest()]);
+    assert_ne!(follow("Apply").await.code, Some(0), "a second time must not overwrite the saved manifest");
+    let applied = read(node.manifest());
+
+    follow("Roll back").await.success();
+    assert_eq!(read(node.manifest()), original);
+    assert_eq!(node.generate().await.success(), original);
+    write(&node.manifest(), applied);
+    assert!(node.refusal().await.contains("already patched"));
+}
+
+#[tokio::test]
+async fn a_patch_that_no_longer_fits_stops_kubeadm() {
+    let node = Node::new(json!({})).await;
+    node.patch(&[]).await.success();
+    let kms = node.path("patches/kube-apiserver0.json");
+    write(kms.as_ref(), json!({"spec": {"initContainers": [{"name": "kms", "image": "kms"}]}}).to_string());
+    let output = node.generate().await;
+    assert!(output.stderr.contains("/spec/initContainers failed"), "another patch's sidecar would be lost: {output:?}");
+    std::fs::remove_file(kms).unwrap();
+
+    node.configure(json!({"etcd": {"external": {"endpoints": ["http://moved.example:2379"]}}}));
+    let output = node.generate().await;
+    assert!(
+        output.code != Some(0) && output.stderr.contains("testing value /spec/containers/0/command/"),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+async fn patches_of_the_operators_own_are_kept() {
+    let node = Node::new(json!({})).await;
+    let own = json!({"spec": {"initContainers": [{"name": "kms", "image": "kms"}]}});
+    write(node.path("patches/kube-apiserver0.json").as_ref(), own.to_string());
+    write(&node.manifest(), node.generate().await.success());
+    let pod = node.patched(&[]).await;
+    assert_eq!(items(&pod["spec"]["initContainers"]).map(|c| text(&c["name"])).collect::<Vec<_>>(), ["kms", "levee"]);
+}
+
+#[tokio::test]
+async fn a_refusal_gives_its_reason_and_writes_nothing() {
+    let flags = extra_args(&[("etcd-servers-overrides", "/events#https://events.example:2379")]);
+    let node = Node::new(json!({"apiServer": {"extraArgs": flags}})).await;
+    let manifest = read(node.manifest());
+    for (text, reason) in [
+        (&*manifest, "--etcd-servers-overrides has \"/events#https://events.example:2379\""),
+        (&manifest.replace("v1.34.3", "v1.28.15"), "1.28 has no native sidecars, which need 1.29"),
+        (&manifest.replace("name: kube-apiserver", "name: etcd"), "no container named kube-apiserver"),
+        ("kind: Deployment", "its kind is \"Deployment\""),
+        ("{", "not a Pod manifest"),
+    ] {
+        write(&node.manifest(), text);
+        let said = node.refusal().await;
+        assert!(said.contains(reason), "{said}");
+    }
+}

@@ -1,0 +1,65 @@
+//! What an operator installs: the kubeadm patch, the chart, the alerts and dashboard, the release and the manual.
+
+mod chart;
+mod kubeadm;
+mod manual;
+mod monitoring;
+mod package;
+mod pod;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
+
+fn source(path: &str) -> PathBuf {
+    lab::repository().join(path)
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display()))
+}
+
+fn write(path: &Path, contents: impl AsRef<[u8]>) {
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, contents).unwrap();
+}
+
+/// Every file at or below `path`.
+fn files(path: &Path) -> Vec<PathBuf> {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| files(&entry.unwrap().path())).collect(),
+        Err(_) => path.exists().then(|| path.to_owned()).into_iter().collect(),
+    }
+}
+
+fn documents(yaml: &str) -> Vec<Value> {
+    let all = serde_norway::Deserializer::from_str(yaml).map(|document| Value::deserialize(document).unwrap());
+    all.filter(|document| !document.is_null()).collect()
+}
+
+/// Empty for anything but a list.
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+fn loopback() -> String {
+    format!("127.0.0.1:{}", lab::free_port())
+}
+
+/// The shipped alert rules.
+fn alerts() -> Vec<Value> {
+    let file = documents(&read(source("config/alerts.yaml"))).remove(0);
+    items(&file["groups"]).flat_map(|group| items(&group["rules"])).cloned().collect()
+}
+
+async fn answers(address: &str, path: &str) {
+    let url = format!("http://{address}{path}");
+    lab::wait_until(&url, async || matches!(lab::http_get(&url).await, Some((200, _)))).await;
+}

@@ -1,0 +1,132 @@
+//! The release, the ways to install it, and the files in config/.
+
+use std::path::Path;
+use std::process::Command;
+
+use lab::{Etcd, Levee, Pki};
+
+use crate::chart::helm;
+use crate::{LEVEE, answers, files, loopback, read, source, write};
+
+async fn assert_proxies(binary: &Path) {
+    let etcd = Etcd::start().await;
+    let levee = Levee::serve(binary, &etcd.url()).start().await;
+    levee.client().await.put("/registry/pods/default/a", "{}", None).await.unwrap();
+    assert_eq!(etcd.client().await.get("/registry/pods/default/a", None).await.unwrap().count(), 1);
+    assert!(levee.get("/").await.is_some_and(|(status, page)| status == 200 && page.contains("<html")));
+}
+
+#[tokio::test]
+async fn the_release_works_outside_the_checkout() {
+    let dir = lab::scratch();
+    let out = dir.path().to_str().unwrap();
+    let printed = lab::run(source("scripts/release"), ["--binary", LEVEE, "--out", out]).await.success();
+    let checked = lab::run("env", ["-C", out, "sha256sum", "--check", "SHA256SUMS"]).await.success();
+    assert_eq!(checked.lines().count(), 2);
+    let made = |extension| printed.lines().find(|file| file.ends_with(extension)).expect(extension);
+    assert!(
+        helm(&["template", "levee", made(".tgz")])
+            .await
+            .success()
+            .contains(concat!("levee:", env!("CARGO_PKG_VERSION")))
+    );
+
+    lab::run("tar", ["-xzf", made(".tar.gz"), "-C", out]).await.success();
+    let unpacked = Path::new(made(".tar.gz").strip_suffix(".tar.gz").unwrap());
+    for file in [
+        "LICENSE",
+        "config/alerts.yaml",
+        "config/dashboard.json",
+        "config/levee.service",
+        "config/observe.toml",
+        "docs/metrics.md",
+    ] {
+        assert_eq!(read(unpacked.join(file)), read(source(file)));
+    }
+    for file in ["levee.bash", "_levee", "levee.fish"] {
+        assert!(read(unpacked.join("completions").join(file)).contains("kubeadm-patch"));
+    }
+    assert_proxies(&unpacked.join("levee")).await;
+}
+
+#[tokio::test]
+async fn cargo_installs_it_from_git() {
+    // The same URL and commit each time, and the tests' own build folder, so that cargo reuses all that it can.
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
+    let (repository, root) = (dir.join("levee.git"), lab::scratch());
+    let commit = "rm -rf \"$GIT_DIR\" && mkdir -p \"$GIT_DIR\" && git init -q && git add -A && \
+        git -c user.name=test -c user.email=test@example.invalid commit -qm 'The working tree'";
+    let mut git = Command::new("sh");
+    git.args(["-c", commit])
+        .current_dir(lab::repository())
+        .env("GIT_DIR", &repository)
+        .env("GIT_WORK_TREE", lab::repository());
+    git.envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|name| (name, "2000-01-01T00:00:00Z")));
+    assert!(git.env("GIT_CONFIG_GLOBAL", "/dev/null").env_remove("GIT_INDEX_FILE").status().unwrap().success());
+
+    // Niced, since other tests run meanwhile.
+    let mut cargo = Command::new("nice");
+    cargo.args([
+        env!("CARGO"),
+        "install",
+        "--locked",
+        "--debug",
+        "--git",
+        &format!("file://{}", repository.display()),
+        "levee",
+    ]);
+    cargo.arg("--root").arg(root.path()).arg("--target-dir").arg(dir.join("target"));
+    cargo.env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+    let cargo = lab::Process::spawn(&mut cargo, &root.path().join("log"));
+    assert!(lab::wait_for_within(lab::PATIENCE * 20, "cargo install", async || cargo.status()).await.success());
+    assert_proxies(&root.path().join("bin/levee")).await;
+}
+
+#[tokio::test]
+async fn each_example_configuration_is_valid() {
+    let examples: Vec<_> =
+        files(&source("config")).into_iter().filter(|file| file.extension().unwrap() == "toml").collect();
+    assert!(examples.len() >= 3);
+    for example in examples {
+        lab::run(LEVEE, ["check", example.to_str().unwrap()]).await.success();
+    }
+}
+
+#[tokio::test]
+async fn the_systemd_units_command_runs_against_etcd() {
+    let pki = Pki::new().await;
+    let (etcd, root) = (Etcd::builder().tls(&pki).start().await, lab::scratch());
+    let unit = read(source("config/levee.service"));
+    let settings = |name: &'static str| unit.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='));
+    let here = |text: &str| {
+        let rooted = ["/run/", "/var/", "/etc/"].iter().find_map(|top| text.find(top)).map(|at| text.split_at(at));
+        rooted.map_or_else(
+            || text.replace("https://127.0.0.1:2379", &etcd.url()),
+            |(before, path)| format!("{before}{}{path}", root.path().display()),
+        )
+    };
+    for (setting, parent) in [("RuntimeDirectory", "/run/"), ("LogsDirectory", "/var/log/")] {
+        std::fs::create_dir_all(here(parent) + settings(setting).next().unwrap()).unwrap();
+    }
+    write(here("/etc/levee/levee.toml").as_ref(), "not TOML");
+    let client = pki.client();
+    for (file, contents) in [("server-ca.crt", client.ca), ("client.crt", client.cert), ("client.key", client.key)] {
+        write(&Path::new(&here("/var/lib/rancher/k3s/server/tls/etcd")).join(file), read(contents));
+    }
+
+    let (mut command, admin) = (Command::new(LEVEE), loopback());
+    command.args(settings("ExecStart").next().unwrap().split(' ').skip(1).map(here)).env("LEVEE_ADMIN", &admin);
+    command
+        .envs(settings("Environment").filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name, here(value))));
+    let _levee = lab::Process::spawn(&mut command, &root.path().join("log"));
+    answers(&admin, "/readyz").await;
+    lab::run(lab::program("etcdctl"), ["--endpoints", &here("unix:///run/levee/etcd.sock"), "put", "a", "b"])
+        .await
+        .success();
+    assert_eq!(etcd.etcdctl(["get", "a"]).await.success(), "a\nb\n");
+}
+
+#[test]
+fn the_image_is_built_with_a_rust_that_is_new_enough() {
+    assert!(read(source("Dockerfile")).contains(concat!("/rust:", env!("CARGO_PKG_RUST_VERSION"), "-")));
+}
