@@ -43,8 +43,16 @@ struct Decoded {
     created: Option<jiff::Timestamp>,
     owner: Option<String>,
     managers: Vec<String>,
+    /// Largest first.
+    fields: Vec<Field>,
     #[serde(flatten)]
     bitmap: Option<Allocations>,
+}
+
+#[derive(Serialize)]
+struct Field {
+    path: String,
+    bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -64,6 +72,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let path = args.file.unwrap_or_else(|| "-".into());
     let Loaded { stored, identity, bitmap } = load(&path)?;
     let meta = fields::meta(&stored.value).map_err(|error| failure(&path, error))?;
+    let outline = fields::outline(&stored.value).map_err(|error| failure(&path, error))?;
     let decoded = Decoded {
         identity,
         key: stored.key,
@@ -72,6 +81,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         created: meta.created,
         owner: meta.owner,
         managers: meta.managers.into_iter().map(|manager| manager.name).collect(),
+        fields: outline.into_iter().map(|(path, bytes)| Field { path, bytes: bytes as u64 }).collect(),
         bitmap: bitmap.map(|bitmap| {
             let range = bitmap.range;
             let allocated: Vec<_> = bitmap.with_offsets(|offsets| offsets.map(|offset| range.item(offset)).collect());
@@ -96,6 +106,10 @@ fn print(decoded: &Decoded) -> io::Result<()> {
         row(out, "Free", [format::count(capacity.saturating_sub(*used))])?;
         row(out, "Allocated", range.runs(allocated.iter().copied()))?;
         row(out, "Past the end", allocated.iter().filter(|item| range.offset(**item).is_none()))?;
+    } else {
+        for (index, Field { path, bytes }) in decoded.fields.iter().enumerate() {
+            row(out, if index == 0 { "Fields" } else { "" }, [format!("{:>9}  {path}", format::bytes(*bytes))])?;
+        }
     }
     out.flush()
 }

@@ -38,6 +38,7 @@ fn parse_json(text: &str) -> Result<Value, Error> {
     match rest.trim_start().bytes().next() {
         None => Ok(value),
         Some(b'{' | b'/') => Err(Error::Several),
+        Some(_) if rest.trim_start().starts_with("k8s") => Err(Error::Several),
         Some(_) => Err(Error::Syntax("JSON", read.lines().count(), read.lines().last().map_or(0, str::len) + 1)),
     }
 }

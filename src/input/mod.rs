@@ -29,6 +29,8 @@ pub(crate) enum Error {
     Encrypted(&'static str),
     #[error("the value is CBOR, which levee does not decode")]
     Cbor,
+    #[error("the text is not UTF-8; save it as that")]
+    NotUtf8,
     #[error("the {0} is truncated")]
     Truncated(&'static str),
     #[error(
@@ -111,8 +113,12 @@ fn peel(input: &[u8]) -> Result<Peeled, Error> {
     }
 
     let Some(text) = text::decode(input) else {
-        // Cut in the middle of a character, perhaps.
-        return Err(if bytes.starts_with(b"{") { Error::Truncated("JSON") } else { Error::Unknown });
+        // It may be cut in the middle of a character, or be followed by a binary value.
+        return Err(match bytes.starts_with(b"{") {
+            true => document::json(&String::from_utf8_lossy(bytes)).err().unwrap_or(Error::NotUtf8),
+            false if memchr::memmem::find(bytes, b"apiVersion: ").is_some() => Error::NotUtf8,
+            false => Error::Unknown,
+        });
     };
     let text = text::undress(&text);
     if text.trim_start().starts_with('{') {

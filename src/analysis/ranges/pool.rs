@@ -17,6 +17,8 @@ pub(super) const MOST_SUSPECTS: usize = 1024;
 /// The forecast goes by the growth over this long, sampled this often.
 const GROWTH_WINDOW: Duration = Duration::from_secs(30 * 60);
 const GROWTH_STEP: Duration = Duration::from_secs(10);
+/// Or by the growth over this long, if that is faster.
+const SURGE_WINDOW: Duration = Duration::from_secs(60);
 
 struct Change {
     moment: Moment,
@@ -115,6 +117,10 @@ impl Pool {
 
     pub(super) fn tick(&mut self, services: &Services, now: Instant) {
         self.churn.tick(services, now);
+        if !services.known() {
+            // Time in which a Service could have come unseen is no part of the grace.
+            (self.suspects, self.searched) = Default::default();
+        }
         for change in self.recent.iter_mut().filter(|change| change.owner.is_none()) {
             change.owner = services.owner(change.item, change.lasted);
         }
@@ -143,11 +149,14 @@ impl Pool {
 
     /// How many more are in use each second, if that is so.
     pub(super) fn growth(&self, now: Instant) -> Option<f64> {
-        let (since, before) = self.growth.front()?;
-        let seconds = now.saturating_duration_since(*since).max(Duration::from_secs(1)).as_secs_f64();
-        // One more may be nothing but an allocation in flight.
-        let more = self.net() - before;
-        (more > 1).then(|| more as f64 / seconds)
+        let age = |since: &Instant| now.saturating_duration_since(*since).max(Duration::from_secs(1));
+        let rate = |(since, before): &(Instant, i64)| {
+            // One more may be nothing but an allocation in flight.
+            let more = self.net() - before;
+            (more > 1).then(|| more as f64 / age(since).as_secs_f64())
+        };
+        let surge = self.growth.iter().rfind(|(since, _)| age(since) >= SURGE_WINDOW);
+        self.growth.front().into_iter().chain(surge).filter_map(rate).reduce(f64::max)
     }
 
     pub(super) fn view(&self, services: &Services, grace: Duration, now: Instant) -> RangeView {

@@ -81,6 +81,11 @@ fn filling_opens_at_80_percent_with_a_forecast_while_it_grows() {
     assert!(summary.contains("80% full: 24 of 30") && summary.ends_with("full in about 6 minutes."), "{summary}");
     rig.wait(3600);
     assert!(rig.summary(Kind::RangeFilling).unwrap().ends_with("6 left."));
+    for used in 25..=28 {
+        rig.swap(0..used);
+        rig.wait(1);
+    }
+    assert!(rig.view("serviceips").full_in_seconds.unwrap() < 60);
 }
 
 #[test]
