@@ -8,4 +8,4 @@ mod writer;
 
 pub(crate) use self::queue::Audit;
 pub(crate) use self::record::Record;
-pub(crate) use self::writer::{Error, start};
+pub(crate) use self::writer::start;

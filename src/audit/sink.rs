@@ -81,9 +81,7 @@ impl Sink {
             return Ok(Room::Unlimited);
         }
         let held = self.file.as_ref().and_then(|file| file.metadata().ok());
-        let same = |held: &fs::Metadata| {
-            fs::metadata(&self.path).is_ok_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()))
-        };
+        let same = |held: &fs::Metadata| leads_to(&self.path, held);
         let metadata = match held.filter(same) {
             Some(metadata) => metadata,
             None => {
@@ -94,8 +92,7 @@ impl Sink {
                 metadata
             }
         };
-        // Renaming a link such as /dev/stdout would not rotate what it points to.
-        if !metadata.is_file() || self.path.starts_with("/dev/stdout") || self.path.starts_with("/dev/stderr") {
+        if !metadata.is_file() || is_standard_stream(&metadata) {
             return Ok(Room::Unlimited);
         }
         let left = self.limits.max_size.0.saturating_sub(metadata.len() + u64::from(self.torn));
@@ -118,6 +115,15 @@ impl Sink {
 enum Room {
     Unlimited,
     Bytes { left: usize, empty: bool },
+}
+
+fn leads_to(path: impl AsRef<Path>, file: &fs::Metadata) -> bool {
+    fs::metadata(path).is_ok_and(|named| (named.dev(), named.ino()) == (file.dev(), file.ino()))
+}
+
+/// A link to /dev/stdout follows the file when that is renamed, so rotating it would never end.
+fn is_standard_stream(file: &fs::Metadata) -> bool {
+    leads_to("/dev/stdout", file) || leads_to("/dev/stderr", file)
 }
 
 fn ends_mid_line(path: &Path, length: u64) -> bool {

@@ -90,7 +90,7 @@ fn traffic(page: &mut Document, activity: &Activity) {
         seen => page.item("writes", format!("{now} a second, {volume}/s; {} seen{followed}", count(seen))),
     }
     let peak = activity.history.iter().copied().fold(0.0, f32::max);
-    if peak > 0.0 {
+    if peak > 0.0 && activity.history.len() > 1 {
         let span = format::duration(activity.history.len() as i64 * i64::from(HISTORY_STEP_SECONDS));
         let bars = format::sparkline(&activity.history, HISTORY_STEPS);
         page.item("history", format!("{bars} over {span}, at most {} a second", rate(peak.into())));

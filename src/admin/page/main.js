@@ -74,9 +74,8 @@ find.addEventListener("keydown", (event) => {
 });
 
 addEventListener("keydown", (event) => {
-  if (event.target === find) return;
   if (event.key === "Escape" && location.hash) location.hash = "";
-  if (event.key === "/") {
+  if (event.key === "/" && event.target !== find) {
     event.preventDefault();
     find.focus();
     find.select();

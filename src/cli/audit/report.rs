@@ -53,6 +53,10 @@ fn totals(page: &mut Document, summary: &Summary) {
         let (lost, gaps) = (counted(summary.lost_records, "record"), counted(summary.gaps, "gap"));
         page.item("lost", format!("at least {lost}, in {gaps}"));
     }
+    if summary.records_of_unknown_type > 0 {
+        let records = counted(summary.records_of_unknown_type, "record");
+        page.item("left out", format!("{records} of a type that this levee does not know"));
+    }
     if summary.bad_lines > 0 {
         page.item("skipped", counted(summary.bad_lines, "bad line"));
     }

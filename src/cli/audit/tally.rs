@@ -23,6 +23,7 @@ pub(super) struct Summary {
     pub(super) bad_lines: u64,
     /// Those that passed the filters, like everything below.
     pub(super) records: u64,
+    pub(super) records_of_unknown_type: u64,
     pub(super) first: Option<Timestamp>,
     pub(super) last: Option<Timestamp>,
     #[serde(flatten)]
@@ -94,7 +95,8 @@ impl Tally {
             "summary" => self.add_writes(entry, entry.count, entry.bytes, entry.limited),
             "finding" => self.add_finding(entry),
             "gap" => self.add_gap(entry),
-            _ => {}
+            "config" => {}
+            _ => summary.records_of_unknown_type += 1,
         }
     }
 

@@ -102,7 +102,7 @@ impl Listing {
         let shown = |column: &By| match width {
             _ if *column == by => true,
             ..70 => false,
-            ..130 => always.contains(column),
+            70..130 => always.contains(column),
             _ => always.contains(column) || self.status.source == Source::Proxy,
         };
         let columns: Vec<_> = always.into_iter().chain(rare).filter(shown).collect();

@@ -36,7 +36,7 @@ pub(super) struct Data {
 }
 
 enum Body {
-    List(Listing),
+    List(Box<Listing>),
     Key(Box<Explanation>),
     Findings,
 }
@@ -59,7 +59,7 @@ pub(super) struct Screen {
 impl View {
     pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<Data, client::Error> {
         let body = match self {
-            Self::List(selection) => Body::List(selection.fetch(levee, limit)?),
+            Self::List(selection) => Body::List(Box::new(selection.fetch(levee, limit)?)),
             Self::Key(key) => Body::Key(levee.get(&client::path("key", [("key", key.as_str())]))?),
             Self::Findings => Body::Findings,
         };
