@@ -1,0 +1,12 @@
+//! What an operator uses: the commands, the page, the admin port and the demo.
+
+mod audit;
+mod browser;
+mod commands;
+mod demo;
+mod page;
+mod port;
+mod storm;
+mod terminal;
+
+const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
