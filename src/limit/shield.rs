@@ -37,7 +37,7 @@ pub(crate) struct Shield {
 
 pub(crate) enum Plan<'a> {
     /// Forward it. Rivals wait until this is dropped.
-    Lead(Lead<'a>),
+    Lead { _turn: Lead<'a> },
     /// It will lose, or a rival is in flight that would make it.
     Doomed,
 }
@@ -122,7 +122,7 @@ impl Shield {
                 return Some(Plan::Doomed);
             }
             let is_first = std::mem::replace(&mut slot.contested, expected) != expected;
-            is_first.then(|| Plan::Lead(Lead { shield: self, hash, expected }))
+            is_first.then(|| Plan::Lead { _turn: Lead { shield: self, hash, expected } })
         })
     }
 
@@ -163,7 +163,7 @@ mod tests {
         assert_eq!(started.elapsed(), WAIT_FOR_RIVAL);
 
         let (next, ()) = tokio::join!(shield.plan_in_turn(b"k", 5), async { drop(leader) });
-        assert!(matches!(next, Plan::Lead(_)), "the first leader changed nothing");
+        assert!(matches!(next, Plan::Lead { .. }), "the first leader changed nothing");
         let wins = async {
             shield.reached(b"k", 6);
             drop(next);

@@ -1,0 +1,76 @@
+//! What levee costs beside other proxies, and what its limits do. Run it with `scripts/bench`.
+//!
+//! Rivals take turns within each round, and a ratio is the median of the rounds' own ratios, so that
+//! a noisy machine affects both sides alike.
+
+mod bitmap;
+mod footprint;
+mod limits;
+mod load;
+mod peers;
+mod proxies;
+mod values;
+
+use lab::{Etcd, Levee, LeveeBuilder};
+
+const SECTIONS: [&str; 7] = ["proxies", "tls", "bitmap", "footprint", "apiserver", "scale", "limits"];
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    if let [relay, listen, etcd] = args.as_slice()
+        && relay == "relay"
+    {
+        return runtime.block_on(peers::relay(listen, etcd));
+    }
+    if let Some(unknown) = args.iter().find(|arg| !SECTIONS.contains(&arg.as_str())) {
+        eprintln!("unknown section {unknown}; expected some of: {}", SECTIONS.join(", "));
+        std::process::exit(2);
+    }
+    for section in SECTIONS.into_iter().filter(|section| args.is_empty() || args.iter().any(|arg| arg == section)) {
+        println!("\n## {section}\n");
+        runtime.block_on(async {
+            match section {
+                "proxies" => proxies::compare(false).await,
+                "tls" => proxies::compare(true).await,
+                "bitmap" => bitmap::compare(),
+                "footprint" => footprint::memory_and_idling().await,
+                "apiserver" => footprint::apiserver_throughput().await,
+                "scale" => footprint::scale().await,
+                _ => limits::measure().await,
+            }
+        });
+    }
+}
+
+fn rounds() -> usize {
+    std::env::var("LEVEE_BENCH_ROUNDS").map_or(5, |rounds| rounds.parse().expect("LEVEE_BENCH_ROUNDS: a number"))
+}
+
+/// With default analysis, and the audit log in a file.
+fn serve(etcd: &Etcd) -> LeveeBuilder {
+    Levee::serve(env!("CARGO_BIN_EXE_levee"), &etcd.url())
+}
+
+async fn dropped(levee: &Levee) -> f64 {
+    levee.metrics().await.sum("levee_dropped_total", &[])
+}
+
+fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(values, 0.5)
+}
+
+fn heading(columns: &[&str]) {
+    row(columns);
+    println!("|{}", "---|".repeat(columns.len()));
+}
+
+fn row(cells: &[impl AsRef<str>]) {
+    println!("| {} |", cells.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(" | "));
+}

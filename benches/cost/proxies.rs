@@ -1,0 +1,116 @@
+//! The same work straight to etcd and through each proxy.
+
+use lab::proto::{self, Message};
+use lab::{Etcd, Pki, Process};
+
+use crate::load::{self, Sample, Target, Work};
+use crate::peers::{self, Setup};
+use crate::{heading, median, quantile, row};
+
+const NAMES: [&str; 7] = ["direct", "TCP relay", "grpc-proxy", "haproxy 16 KiB", "haproxy 128 KiB", "nginx", "levee"];
+const GRPC_PROXY: usize = 2;
+const HAPROXIES: [usize; 2] = [3, 4];
+const LEVEE: usize = 6;
+
+pub async fn compare(tls: bool) {
+    let pki = Pki { dir: lab::scratch() };
+    let identity = if tls { Some(shared_identity(&pki).await) } else { None };
+    let etcd = Etcd::builder().flags(["--quota-backend-bytes=8000000000"]);
+    let etcd = if tls { etcd.tls(&pki) } else { etcd }.start().await;
+    let levee = crate::serve(&etcd);
+    let levee = if tls { levee.etcd_tls(&pki).listen_tls(&pki.server()) } else { levee }.start().await;
+
+    let address = format!("127.0.0.1:{}", etcd.port);
+    let setups = [(); 5].map(|()| Setup {
+        listen: format!("127.0.0.1:{}", lab::free_port()),
+        etcd: &address,
+        tls: identity.as_ref(),
+        dir: pki.dir.path(),
+    });
+    let [relay, grpc_proxy, small, large, nginx] = &setups;
+    let peers =
+        [relay.tcp_relay(), grpc_proxy.grpc_proxy(), small.haproxy(16 << 10), large.haproxy(128 << 10), nginx.nginx()];
+    let processes: Vec<Option<&Process>> =
+        [None].into_iter().chain(peers.iter().chain([&levee.process]).map(Some)).collect();
+    let addresses = [&address].into_iter().chain(setups.iter().map(|setup| &setup.listen)).chain([&levee.listen]);
+    let targets: Vec<_> =
+        addresses.map(|at| Target { url: format!("http://{at}"), identity: identity.clone() }).collect();
+    for (name, target) in NAMES.iter().zip(&targets) {
+        let answers = async || Some(target.try_connect().await.ok()?.call("KV/Range", &proto::key("k")).await.is_ok());
+        lab::wait_until(name, async || answers().await == Some(true)).await;
+    }
+    let direct = targets[0].connect().await;
+    load::fill_list(&direct).await;
+
+    let mut results = Vec::new();
+    for work in Work::ALL {
+        let mut samples: [Vec<Sample>; NAMES.len()] = Default::default();
+        for round in 0..crate::rounds() {
+            eprintln!("{}, round {}", work.name(), round + 1);
+            for turn in (0..NAMES.len()).map(|turn| (turn + round * 3) % NAMES.len()) {
+                let cpu = || processes[turn].map_or(0.0, Process::cpu_seconds);
+                samples[turn].push(load::run(work, &targets[turn], &direct, cpu).await);
+            }
+            let revision = load::call(&direct, "KV/Put", &proto::put("round", "")).await.0.revision();
+            load::call(&direct, "KV/Compact", &Message::new().int(1, revision).int(2, 1)).await;
+        }
+        results.push((work, samples));
+    }
+    report(&results);
+    let peak =
+        |process: &Option<&Process>| process.map_or("-".into(), |process| format!("{:.0}", process.peak_rss_mib()));
+    println!("\nPeak RSS, MiB:\n");
+    heading(&NAMES);
+    row(&processes.iter().map(peak).collect::<Vec<_>>());
+    println!("\nlevee_dropped_total: {}", crate::dropped(&levee).await);
+}
+
+/// Puts one identity at each of the paths where `pki` expects kubeadm's.
+async fn shared_identity(pki: &Pki) -> lab::Identity {
+    let identity = peers::identity(pki.dir.path()).await;
+    std::fs::create_dir(pki.dir.path().join("etcd")).unwrap();
+    for copy in [pki.server(), pki.client()] {
+        for (from, to) in [(&identity.ca, copy.ca), (&identity.cert, copy.cert), (&identity.key, copy.key)] {
+            std::fs::copy(from, to).unwrap();
+        }
+    }
+    identity
+}
+
+fn report(results: &[(Work, [Vec<Sample>; NAMES.len()])]) {
+    let table = |title: &str, cell: &dyn Fn(&[Sample]) -> String| {
+        println!("\n{title}:\n");
+        heading(&[["Work"].as_slice(), &NAMES].concat());
+        for (work, samples) in results {
+            row(&[work.name()].into_iter().chain(samples.iter().map(|rounds| cell(rounds))).collect::<Vec<_>>());
+        }
+    };
+    let cpu = |sample: &Sample| sample.cpu_per_operation;
+    let p50 = |sample: &Sample| median(sample.latencies.iter().copied());
+
+    heading(&["levee, as a share of", "grpc-proxy's CPU", "the better haproxy's CPU", "its median latency"]);
+    for (work, samples) in results {
+        let ratio = |peer: usize, of: &dyn Fn(&Sample) -> f64| {
+            median(samples[LEVEE].iter().zip(&samples[peer]).map(|(levee, peer)| of(levee) / of(peer)))
+        };
+        let haproxy =
+            |of: &dyn Fn(&Sample) -> f64| HAPROXIES.map(|peer| ratio(peer, of)).into_iter().fold(0.0, f64::max);
+        let ratios = [ratio(GRPC_PROXY, &cpu), haproxy(&cpu), haproxy(&p50)].map(|ratio| format!("{ratio:.2}"));
+        row(&[[work.name()].as_slice(), &ratios].concat());
+    }
+    table("CPU per operation, µs", &|rounds| figure(median(rounds.iter().map(cpu)) * 1e6));
+    table("Latency, p50 / p99, ms", &|rounds| {
+        let at = |share| figure(quantile(rounds.iter().flat_map(|round| round.latencies.clone()), share) * 1e3);
+        format!("{} / {}", at(0.5), at(0.99))
+    });
+    table("Operations a second", &|rounds| figure(median(rounds.iter().map(|round| round.per_second))));
+}
+
+fn figure(value: f64) -> String {
+    match value {
+        0.0 => "-".into(),
+        ..1.0 => format!("{value:.2}"),
+        ..100.0 => format!("{value:.1}"),
+        _ => format!("{value:.0}"),
+    }
+}
