@@ -27,13 +27,20 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { file: path, print }: Args) -> Result<(), Failure> {
     let config = file::read(&path).and_then(|text| file::parse(&path, &text));
     let config = config.map_err(|error| Failure::Usage(error.to_string()))?;
-    config.validate(Source::Proxy).map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
+    // A file that says nothing of the listener is meant for `watch`, or leaves the listener to flags.
+    let listens = config.listen != Config::default().listen
+        || [&config.cert_file, &config.key_file, &config.trusted_ca_file].iter().any(|file| file.is_some());
+    let role = if listens { Source::Proxy } else { Source::Watch };
+    config.validate(role).map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
     let mut out = io::stdout().lock();
     if print {
         let settings = toml::to_string(&config).map_err(|error| Failure::Failed(error.to_string()))?;
         return Ok(out.write_all(settings.as_bytes())?);
     }
     writeln!(out, "{} is valid.", path.display())?;
+    if let Err(unmet) = config.validate(Source::Proxy) {
+        writeln!(out, "For levee serve, flags must supply more. {unmet}.")?;
+    }
     Ok(describe(&config, &mut out)?)
 }
 
