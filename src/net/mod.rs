@@ -1,6 +1,7 @@
 //! Sockets, TLS, and buffering that saves system calls.
 
 mod cork;
+mod mended;
 mod read_ahead;
 pub(crate) mod tls;
 
@@ -12,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub(crate) use self::cork::Cork;
+pub(crate) use self::mended::Mended;
 pub(crate) use self::read_ahead::ReadAhead;
 
 /// Bytes moved by one system call, at most.

@@ -18,7 +18,7 @@ use tower::{ServiceBuilder, ServiceExt, service_fn};
 
 use super::exchange::{Ended, Exchange, Link, Next};
 use super::{Proxy, admit, forward, inspect, shield, upstream, web};
-use crate::net::{Cork, Stream};
+use crate::net::{Cork, Mended, Stream};
 use crate::wire::{self, grpc};
 
 /// Streams have windows of their own. A shared one would let stalled streams block the others.
@@ -70,7 +70,7 @@ async fn serve_http2(proxy: &Arc<Proxy>, stream: Stream, start: &[u8]) -> io::Re
         connecting.inspect_err(|error| tracing::warn!("closed a client's connection: cannot reach etcd: {error}"))?;
     let link = Arc::new(Link::new(proxy.clone(), sender));
 
-    let cork = Cork::new(stream, start);
+    let cork = Cork::new(Mended::wrap(stream, start.len()), start);
     // Like etcd, levee caps neither streams nor cancellations.
     let handshake = h2::server::Builder::new()
         .initial_window_size(REQUEST_WINDOW)

@@ -1,5 +1,6 @@
 //! gRPC framing and etcd's requests and replies. No I/O.
 
+pub(crate) mod authority;
 pub(crate) mod call;
 pub(crate) mod grpc;
 pub(crate) mod reply;
