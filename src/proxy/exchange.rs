@@ -14,6 +14,7 @@ use tonic::{Code, Status};
 
 use super::Proxy;
 use super::admit::LastBitmap;
+use super::request::Share;
 use crate::observation::{Limited, Mode, Operation, Outcome};
 use crate::wire::call::{Call, Fate, WriteOp};
 use crate::wire::reply::Answer;
@@ -50,6 +51,7 @@ pub(super) struct Exchange {
     pub(super) head: http::request::Parts,
     /// The start of the request's body, already taken from `upload`.
     pub(super) taken: Bytes,
+    pub(super) share: Share,
     pub(super) upload: RecvStream,
     pub(super) client: Client,
     pub(super) started: Instant,
@@ -67,7 +69,8 @@ impl Exchange {
     ) -> Box<Self> {
         let (head, upload) = request.into_parts();
         let client = Client { respond, answered: false };
-        Box::new(Self { link, head, taken: Bytes::new(), upload, client, started: Instant::now(), endless, call: None })
+        let (taken, share, started) = (Bytes::new(), Share::default(), Instant::now());
+        Box::new(Self { link, head, taken, share, upload, client, started, endless, call: None })
     }
 
     pub(super) fn writing_call(&self) -> Option<Arc<Call>> {

@@ -16,14 +16,15 @@ use crate::wire::grpc;
 use crate::wire::reply::ReplyReader;
 
 pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible> {
-    let Exchange { link, head, taken, upload, mut client, endless, call, .. } = *exchange;
+    let Exchange { link, head, taken, mut share, upload, mut client, endless, call, .. } = *exchange;
     let complete = upload.is_end_stream();
     let request = http::Request::from_parts(head, ());
-    let Ok((response, mut to_etcd)) = link.etcd.clone().send_request(request, complete && taken.is_empty()) else {
+    let Ok((response, mut to_etcd)) = link.etcd.clone().send_request(request, false) else {
         client.respond.send_reset(Reason::REFUSED_STREAM);
         return Ok(Ended::undelivered(Delivery::Unsent));
     };
-    if !taken.is_empty() {
+    // The end goes in a DATA frame even if that is empty: etcd never answers a call that ends with its headers.
+    if complete || !taken.is_empty() {
         // A failure here shows in the response too.
         _ = to_etcd.send_data(taken, complete);
     }
@@ -38,7 +39,11 @@ pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible
             upload = None;
         }
         let ending = ending.as_mut().as_pin_mut().is_some_and(|ending| ending.poll(cx).is_ready());
-        reply.poll(cx, &mut client, ending)
+        let end = reply.poll(cx, &mut client, ending);
+        if reply.body.is_some() {
+            share.fill_with(|| None);
+        }
+        end
     })
     .await;
 

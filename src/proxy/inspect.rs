@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use tonic::Status;
 use tower::ServiceExt;
 
@@ -17,8 +18,8 @@ use crate::wire::call::{self, Call, Fate, ReadOp, WriteOp};
 
 pub(super) async fn inspect(mut exchange: Box<Exchange>, next: impl Next) -> Result<Ended, Infallible> {
     let Some(method) = Method::from_path(exchange.head.uri.path()) else { return next.oneshot(exchange).await };
-    let (link, started, mut share) = (exchange.link.clone(), exchange.started, request::Share::default());
-    let parsed = request::take(&mut exchange, &link.proxy.budget, &mut share).await.and_then(|message| {
+    let (link, started) = (exchange.link.clone(), exchange.started);
+    let parsed = request::take(&mut exchange, &link.proxy.budget).await.and_then(|message| {
         Call::parse(method, message).map_err(|error| match error {
             call::Error::Malformed => request::Error::Malformed,
             call::Error::TooComplex => request::Error::Oversized,
@@ -61,9 +62,10 @@ impl Drop for Report<'_> {
         if ended.status == Some(tonic::Code::Ok) && ended.answer.is_none() && *method != Method::RangeStream {
             telemetry::unparsed("reply");
         }
-        for (position, op) in call.writes.iter().enumerate() {
+        let mut keys = HashSet::default();
+        for op in &call.writes {
             // With no answer, a key that both branches write is still one write.
-            if ended.answer.is_none() && call.writes.iter().take(position).any(|earlier| earlier.key == op.key) {
+            if ended.answer.is_none() && !keys.insert(&op.key) {
                 continue;
             }
             if let Some(write) = self.write(op) {

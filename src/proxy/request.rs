@@ -1,10 +1,11 @@
 //! Takes in a request's first message, within a byte budget that all connections share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use h2::RecvStream;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::exchange::Exchange;
@@ -14,23 +15,23 @@ use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
 const BUDGET_BYTES: usize = 16 << 20;
 /// A message this small fits in its stream's window anyway, so probes and leases never wait for the budget.
 const FREE_BYTES: usize = 16 << 10;
-/// A client that stops in the middle of a message must not keep its share from the others.
-const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// A client that stops in the middle of a message must not keep its share from others who are waiting.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Budget {
-    received: Semaphore,
+    received: Arc<Semaphore>,
     /// Separate, because calls that hold one share while they wait for a second of the same budget can deadlock.
-    inflated: Semaphore,
+    inflated: Arc<Semaphore>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { received: Semaphore::new(BUDGET_BYTES), inflated: Semaphore::new(BUDGET_BYTES) }
+        Self { received: Semaphore::new(BUDGET_BYTES).into(), inflated: Semaphore::new(BUDGET_BYTES).into() }
     }
 }
 
-/// Keep until the call ends.
-pub(super) type Share<'a> = [Option<SemaphorePermit<'a>>; 2];
+/// Kept until etcd begins to answer. Any longer, and a client that reads no replies could starve the others.
+pub(super) type Share = [Option<OwnedSemaphorePermit>; 2];
 
 pub(super) enum Error {
     ClientLeft,
@@ -40,11 +41,7 @@ pub(super) enum Error {
 }
 
 /// The message, inflated if need be. Whatever the result, what was read is in `exchange.taken`.
-pub(super) async fn take<'a>(
-    exchange: &mut Exchange,
-    budget: &'a Budget,
-    share: &mut Share<'a>,
-) -> Result<Bytes, Error> {
+pub(super) async fn take(exchange: &mut Exchange, budget: &Budget) -> Result<Bytes, Error> {
     let Prefix { compressed, length } = loop {
         match Prefix::read(&exchange.taken) {
             Some(prefix) => break prefix,
@@ -55,16 +52,19 @@ pub(super) async fn take<'a>(
             }
         }
     };
-    share[0] = wait_for(&budget.received, length, exchange).await?;
+    exchange.share[0] = wait_for(&budget.received, length, exchange).await?;
 
     // Always a copy: a chunk would pin h2's whole read buffer for as long as the analysis keeps the value.
     let total = PREFIX_BYTES + length;
     let mut whole = Vec::with_capacity(total);
     whole.extend_from_slice(&exchange.taken);
     let mut filled = Ok(());
-    if whole.len() < total {
-        filled =
-            timeout(UPLOAD_TIMEOUT, fill(&mut whole, total, &mut exchange.upload)).await.unwrap_or(Err(Error::Stalled));
+    while whole.len() < total && filled.is_ok() {
+        filled = match timeout(UPLOAD_TIMEOUT, fill(&mut whole, total, &mut exchange.upload)).await {
+            // The semaphore gives what it has to the first in line, so it is empty while anyone waits.
+            Err(_) if length > FREE_BYTES && budget.received.available_permits() == 0 => Err(Error::Stalled),
+            result => result.unwrap_or(Ok(())),
+        };
     }
     exchange.taken = whole.into();
     filled?;
@@ -76,17 +76,17 @@ pub(super) async fn take<'a>(
         return Err(Error::Malformed);
     }
     let length = grpc::gunzip(&message, BUDGET_BYTES + 1, &mut std::io::sink()).map_err(|_| Error::Malformed)?;
-    share[1] = wait_for(&budget.inflated, length, exchange).await?;
+    exchange.share[1] = wait_for(&budget.inflated, length, exchange).await?;
     let mut inflated = Vec::with_capacity(length);
     grpc::gunzip(&message, length, &mut inflated).map_err(|_| Error::Malformed)?;
     Ok(inflated.into())
 }
 
-async fn wait_for<'a>(
-    budget: &'a Semaphore,
+async fn wait_for(
+    budget: &Arc<Semaphore>,
     bytes: usize,
     exchange: &mut Exchange,
-) -> Result<Option<SemaphorePermit<'a>>, Error> {
+) -> Result<Option<OwnedSemaphorePermit>, Error> {
     if bytes > BUDGET_BYTES {
         return Err(Error::Oversized);
     }
@@ -95,7 +95,7 @@ async fn wait_for<'a>(
     }
     tokio::select! {
         biased;
-        permit = budget.acquire_many(bytes as u32) => Ok(permit.ok()),
+        permit = budget.clone().acquire_many_owned(bytes as u32) => Ok(permit.ok()),
         () = exchange.client.left() => Err(Error::ClientLeft),
     }
 }
