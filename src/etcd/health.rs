@@ -67,11 +67,13 @@ impl Check<'_> {
                     format!("no answer for {} s", SILENCE.as_secs())
                 }
             };
-            if !std::mem::replace(&mut reported, true) {
-                tracing::warn!("etcd at {} is unreachable: {cause}; levee keeps trying", self.member.endpoint);
-            }
             self.etcd.0.members.set_up(&self.member, false);
             self.report(None);
+            if !std::mem::replace(&mut reported, true) {
+                let refusal = self.member.tls_refusal().await;
+                let cause = refusal.map_or(cause, |error| format!("it refuses levee's client certificate ({error})"));
+                tracing::warn!("etcd at {} is unreachable: {cause}; levee keeps trying", self.member.endpoint);
+            }
             sleep(RETRY_AFTER).await;
         }
     }

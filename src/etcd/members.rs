@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -112,6 +113,14 @@ impl Member {
     pub(crate) async fn dial(&self, protocol: Protocol) -> io::Result<Stream> {
         let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "connecting timed out");
         tokio::time::timeout(DIAL_TIMEOUT, self.connect(protocol)).await.map_err(timed_out)?
+    }
+
+    /// In TLS 1.3 a server turns down a client's certificate only after the handshake, where HTTP/2 loses the reason.
+    pub(super) async fn tls_refusal(&self) -> Option<io::Error> {
+        self.tls.as_ref()?;
+        let first_read = async { self.dial(Protocol::Http2).await.ok()?.read_u8().await.err() };
+        let error = tokio::time::timeout(Duration::from_secs(1), first_read).await.ok()??;
+        (error.kind() == io::ErrorKind::InvalidData).then_some(error)
     }
 
     async fn connect(&self, protocol: Protocol) -> io::Result<Stream> {

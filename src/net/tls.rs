@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -84,13 +85,20 @@ impl<T> Rotating<T> {
     }
 }
 
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
 fn server(files: &Files) -> Result<Option<ServerConfig>, Error> {
     let Some((cert, key)) = &files.identity else { return Ok(None) };
     let verifier = match &files.ca {
-        Some(ca) => WebPkiClientVerifier::builder(ca.roots()?.into()).build().map_err(|error| ca.error(error))?,
+        Some(ca) => WebPkiClientVerifier::builder_with_provider(ca.roots()?.into(), provider())
+            .build()
+            .map_err(|error| ca.error(error))?,
         None => WebPkiClientVerifier::no_client_auth(),
     };
-    let builder = ServerConfig::builder().with_client_cert_verifier(verifier);
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| cert.error(error))?.with_client_cert_verifier(verifier);
     let mut config =
         builder.with_single_cert(cert.certificates()?, key.key()?).map_err(|error| key.unfit(cert, error))?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
@@ -99,7 +107,8 @@ fn server(files: &Files) -> Result<Option<ServerConfig>, Error> {
 
 fn client(files: &Files) -> Result<Option<TowardsEtcd>, Error> {
     let Some(ca) = &files.ca else { return Ok(None) };
-    let builder = ClientConfig::builder().with_root_certificates(ca.roots()?);
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| ca.error(error))?.with_root_certificates(ca.roots()?);
     let config = match &files.identity {
         Some((cert, key)) => {
             builder.with_client_auth_cert(cert.certificates()?, key.key()?).map_err(|error| key.unfit(cert, error))?
