@@ -125,7 +125,9 @@ async fn an_etcd_that_cannot_be_verified_or_refuses_levee_is_not_used_and_the_lo
     let etcd = Etcd::builder().tls(&pki).start().await;
     let distrusting = Identity { ca: foreign.client().ca, ..pki.client() };
     let distrusted = Identity { ca: pki.client().ca, ..foreign.client() };
-    for (identity, why) in [(distrusting, "invalid peer certificate"), (distrusted, "alert")] {
+    for (identity, why) in
+        [(distrusting, "invalid peer certificate"), (distrusted, "refuses levee's client certificate")]
+    {
         let flags = identity.flags(["--etcd-cafile", "--etcd-certfile", "--etcd-keyfile"]);
         let levee = serve(&etcd.url()).flags(flags).unix_socket().spawn();
         levee.logged(why).await;

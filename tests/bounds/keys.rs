@@ -8,7 +8,7 @@ use lab::grpc::Connection;
 use lab::proto::{Message, prefix, put};
 use lab::{Etcd, Levee, wait_until};
 
-use crate::{assert_under_ceiling, serve};
+use crate::{CEILING_MIB, assert_under, serve};
 
 const BATCH: usize = 100;
 
@@ -63,7 +63,7 @@ async fn a_million_keys_500_connections_and_a_500_mb_list_fit_in_64_mib() {
         bytes += chunk.len();
     }
     assert!(list.finish().await.is_ok() && bytes > 500_000_000);
-    assert_under_ceiling(&levee, "and a 500 MB list");
+    assert_under(CEILING_MIB, &levee, "and a 500 MB list");
 }
 
 #[tokio::test]
@@ -86,11 +86,12 @@ async fn resources_past_the_cap_count_as_other_and_labels_stay_short() {
         for name in [&odd, format!("/registry/{long}/a").as_bytes()].repeat(10) {
             connections[0].call("KV/Put", &put(name, "")).await.ok();
         }
-        levee.metrics().await.get("levee_hot_key_writes_per_second", &[("resource", "pods")]).is_some()
+        let metrics = levee.metrics().await;
+        metrics.series("levee_hot_key_writes_per_second", &[]).iter().any(|hot| hot.labels["key"].contains("pods"))
     })
     .await;
     let metrics = levee.metrics().await;
     let longest = metrics.samples.iter().flat_map(|sample| sample.labels.values()).map(String::len).max();
     assert!(longest <= Some(1024), "{longest:?}");
-    assert_under_ceiling(&levee, "10,000 resources");
+    assert_under(CEILING_MIB, &levee, "10,000 resources");
 }

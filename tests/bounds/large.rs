@@ -1,11 +1,11 @@
 //! Large requests share one budget.
 
 use futures_util::future::join_all;
-use lab::Etcd;
 use lab::grpc::Connection;
-use lab::proto::{key, prefix, put};
+use lab::proto::{Message, key, prefix, put, swap};
+use lab::{Etcd, wait_until};
 
-use crate::{assert_under_ceiling, serve};
+use crate::{CEILING_MIB, assert_under, serve};
 
 const RULE: &str = "[limits]\nmode = 'enforce'\n[[limits.rule]]\nname = 'slow'\nkey = 'limited'\n\
                     writes_per_second = 0.001\nburst = 3\nmax_delay = '0s'";
@@ -24,7 +24,9 @@ async fn burst(connections: usize) {
     assert_eq!((accepted(0), accepted(1)), (WRITES / 2, 3));
     assert!(replies.iter().all(|reply| reply.is_ok() || reply.error().contains("slow")));
     assert_eq!(sides[0].call("KV/Range", &key("limited")).await.ok().get(2).get_int(4), 3);
-    assert_under_ceiling(&levee, &format!("a burst over {connections} connections"));
+    // A call that waits for the budget holds what its window let it send.
+    let windows_mib = WRITES as f64 / 8.0;
+    assert_under(CEILING_MIB + windows_mib, &levee, &format!("a burst over {connections} connections"));
 }
 
 #[tokio::test]
@@ -50,5 +52,44 @@ async fn clients_that_stop_halfway_through_large_writes_do_not_starve_the_others
     healthy.call("KV/Put", &put("/registry/leases/kube-system/leader", "small")).await.ok();
     healthy.call("KV/Range", &prefix("/registry/")).await.ok();
     healthy.call("KV/Put", &large).await.ok();
-    assert_under_ceiling(&levee, "16 stuck writes");
+    assert_under(CEILING_MIB, &levee, "16 stuck writes");
+}
+
+#[tokio::test]
+async fn a_client_that_reads_no_replies_does_not_starve_the_others() {
+    let etcd = Etcd::start().await;
+    let levee = serve(&etcd.url()).start().await;
+    let (deaf, healthy) = (Connection::open(&levee.url()).await, Connection::open(&levee.url()).await);
+    let (large, lost) = (put("large", vec![1; 1_400_000]), swap("large", vec![2; 1_400_000], 404));
+    healthy.call("KV/Put", &large).await.ok();
+    let _unread = join_all((0..16).map(|_| deaf.begin("KV/Txn", &lost))).await;
+    wait_until("the swaps to arrive", async || levee.metrics().await.sum("levee_streams", &[]) == 16.0).await;
+    healthy.call("KV/Put", &large).await.ok();
+}
+
+#[tokio::test]
+async fn a_request_past_what_levee_inspects_is_forwarded_and_counted() {
+    let etcd = Etcd::builder().flags(["--max-request-bytes=20000000", "--max-txn-ops=20000"]).start().await;
+    let levee = serve(&etcd.url()).start().await;
+    let connection = Connection::open(&levee.url()).await;
+    let sized = |bytes: usize| put("a", vec![1; bytes - 8]);
+    let within = |operation: u64, inner: Message| Message::new().bytes(2, Message::new().bytes(operation, inner));
+    let nested = |depth| (0..depth).fold(within(2, put("a", "")), |inner, _| within(4, inner));
+    let wide = |count: usize| Message([within(2, put("a", "")).0, within(1, key("b")).0.repeat(count - 1)].concat());
+    let mut count = 0.0;
+    for (method, at_limit, past_it) in [
+        ("KV/Put", sized(16 << 20), sized((16 << 20) + 1)),
+        ("KV/Txn", nested(128), nested(129)),
+        ("KV/Txn", wide(16_384), wide(16_385)),
+    ] {
+        connection.call(method, &at_limit).await.ok();
+        connection.call(method, &past_it).await.ok();
+        count += 1.0;
+        wait_until("one write to be counted as each", async || {
+            let metrics = levee.metrics().await;
+            let oversized = metrics.sum("levee_unparsed_total", &[("what", "oversized_request")]);
+            (metrics.sum("levee_writes_total", &[]), oversized) == (count, count)
+        })
+        .await;
+    }
 }

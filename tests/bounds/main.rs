@@ -7,14 +7,22 @@ mod large;
 use lab::{Levee, LeveeBuilder};
 
 const CEILING_MIB: f64 = 64.0;
+/// More than a release build keeps resident of its own file and libc.
+const RELEASE_CODE_MIB: f64 = 10.0;
 
 fn serve(etcd: &str) -> LeveeBuilder {
     Levee::serve(env!("CARGO_BIN_EXE_levee"), etcd)
 }
 
+/// Peak RSS, not counting the extra code of a debug build.
+fn peak_mib(levee: &Levee) -> f64 {
+    let extra = if cfg!(debug_assertions) { (levee.process.code_mib() - RELEASE_CODE_MIB).max(0.0) } else { 0.0 };
+    levee.process.peak_rss_mib() - extra
+}
+
 #[track_caller]
-fn assert_under_ceiling(levee: &Levee, what: &str) {
-    let peak = levee.process.peak_rss_mib();
-    eprintln!("{what}: peak RSS {peak:.1} MiB");
-    assert!(peak < CEILING_MIB, "{what}: {peak} MiB");
+fn assert_under(ceiling_mib: f64, levee: &Levee, what: &str) {
+    let peak = peak_mib(levee);
+    eprintln!("{what}: peak RSS {peak:.1} MiB, of which {:.1} is code", levee.process.code_mib());
+    assert!(peak < ceiling_mib, "{what}: {peak} MiB");
 }

@@ -66,6 +66,8 @@ async fn increment(url: &str, writer: usize, tally: &Tally) {
                     connection.call("KV/Range", &key(name)).await.messages.pop()
                 }
                 Some(lost) => Some(lost.get(3).get(1)),
+                // A client sends this one again, so it must not count as one that may have committed.
+                None if reply.broken.as_ref().is_some_and(|why| why.contains("refused stream")) => None,
                 None => {
                     assert_unavailable(&reply);
                     tally.unanswered[index].update(|count| count + 1);
@@ -82,8 +84,11 @@ async fn counters_and_the_audit_log_stay_true_while_etcd_is_killed() {
     let levee = serve(&etcd.url()).audit_all().start().await;
     let (tally, url) = (Tally::default(), levee.url());
     let faults = async {
-        for _ in 0..KILLS {
+        for round in 0..=KILLS {
             tally.make_progress().await;
+            if round == 0 {
+                etcd.stop().await;
+            }
             etcd.restart().await;
         }
         tally.make_progress().await;

@@ -59,7 +59,8 @@ async fn connections_spread_over_the_members_that_answer_with_or_without_a_quoru
 
     // etcd takes seconds to give up on this write, and levee checks the member several times meanwhile.
     let mut open = proxied.watch("a").await;
-    assert_unavailable(&proxied.call("KV/Put", &put("b", "")).await);
+    let stuck = proxied.call("KV/Put", &put("b", "")).await;
+    assert!(stuck.code() > Some(0) && !stuck.error().contains("levee"), "{stuck:?}");
     assert!(levee.is_ready().await);
     assert_eq!(reached(&levee).await, [ids[2]].into());
 

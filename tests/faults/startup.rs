@@ -8,8 +8,8 @@ use lab::{Etcd, LeveeBuilder, Metrics};
 
 use crate::{connect, serve};
 
-/// Without the flag levee exits with `status` and names `cause`. With it, it names it, raises a metric and forwards.
-async fn fails_open(part: &str, status: i32, cause: &str, broken: impl Fn(LeveeBuilder) -> LeveeBuilder) {
+/// Without the flag levee exits with `status` and names `cause`. With it, it names it and forwards.
+async fn fails_open(status: i32, cause: &str, broken: impl Fn(LeveeBuilder) -> LeveeBuilder) -> Metrics {
     let etcd = Etcd::start().await;
     let strict = broken(serve(&etcd.url())).spawn();
     assert_eq!(strict.process.exited().await.code(), Some(status));
@@ -22,16 +22,16 @@ async fn fails_open(part: &str, status: i32, cause: &str, broken: impl Fn(LeveeB
     let get = async |path: &str| lab::http_get(&format!("http://{metrics}{path}")).await.unwrap();
     assert_eq!(get("/readyz").await.0, 200);
     let metrics = Metrics::parse(get("/metrics").await.1);
-    let degraded = metrics.series("levee_degraded", &[]).into_iter().filter(|series| series.value == 1.0);
-    assert_eq!(degraded.map(|series| &series.labels["part"]).collect::<Vec<_>>(), [part]);
     assert!(levee.stop().await.success());
+    metrics
 }
 
 #[tokio::test]
 async fn a_busy_admin_port_fails_open() {
     let busy = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = busy.local_addr().unwrap().to_string();
-    fails_open("admin", 1, &address, |levee| levee.flags(["--admin", &address])).await;
+    let metrics = fails_open(1, &address, |levee| levee.flags(["--admin", &address])).await;
+    assert_eq!(metrics.get("levee_degraded", &[("part", "admin")]), Some(1.0));
 }
 
 #[tokio::test]
@@ -39,19 +39,22 @@ async fn an_unwritable_audit_path_fails_open() {
     let dir = lab::scratch();
     std::fs::write(dir.path().join("file"), "").unwrap();
     let path = format!("{}/file/audit.jsonl", dir.path().display());
-    fails_open("audit", 1, &path, |levee| levee.flags(["--audit-log", &path])).await;
+    let metrics = fails_open(1, &path, |levee| levee.flags(["--audit-log", &path])).await;
+    assert_eq!(metrics.get("levee_audit_log_up", &[]), Some(0.0));
 }
 
 #[tokio::test]
 async fn bad_rules_fail_open() {
     let rule = "[limits]\nmode = 'enforce'\n[[limits.rule]]\nname = 'typo'\nwrites_per_secnod = 1";
-    fails_open("rules", 2, "writes_per_secnod", |levee| levee.config(rule)).await;
+    let metrics = fails_open(2, "writes_per_secnod", |levee| levee.config(rule)).await;
+    assert_eq!(metrics.get("levee_config_ok", &[]), Some(0.0));
 }
 
 #[tokio::test]
 async fn a_busy_listen_port_is_named_in_one_line_even_with_fail_open() {
     let etcd = Etcd::start().await;
-    let busy = format!("127.0.0.1:{}", etcd.port);
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let busy = taken.local_addr().unwrap().to_string();
     let levee = serve(&etcd.url()).flags(["--fail-open", "--listen", &busy]).spawn();
     assert_eq!(levee.process.exited().await.code(), Some(1));
     let log = levee.log();

@@ -76,6 +76,16 @@ async fn the_etcd_client_crate_sees_the_same(version: &str) {
     assert_eq!(direct, proxied);
 }
 
+/// On a socket, and for calls to one member, clientv3 3.4 sends an `:authority` that is not one.
+#[tokio::test]
+async fn a_client_with_a_malformed_authority_works_over_a_socket() {
+    let etcd = Etcd::start().await;
+    let levee = Levee::serve(crate::LEVEE, &etcd.url()).unix_socket().start().await;
+    for command in ["put a 1", "endpoint status", "lock name true"] {
+        etcdctl("3.4", &levee.url(), command).await.success();
+    }
+}
+
 /// A known difference: a client that follows the member list leaves levee.
 #[tokio::test]
 async fn the_member_list_names_etcd_and_not_levee() {

@@ -146,8 +146,8 @@ async fn no_spelling_of_a_write_gets_past_a_rule() {
         framed[0] = 1;
         framed.into()
     };
-    let spellings: [(&str, &str, &[(&str, &str)], Bytes); 10] = [
-        ("a subtype", "KV/Put", &[("content-type", "application/grpc+proto")], write.framed()),
+    let spellings = [
+        ("a subtype", "KV/Put", &[("content-type", "application/grpc+proto")][..], write.framed()),
         ("a repeated key", "KV/Put", &[], put("decoy", "1").bytes(1, "k").framed()),
         ("an unknown group", "KV/Put", &[], m().raw(b"\xb3\x06\x08\x01\xb4\x06").raw(&write).framed()),
         ("a repeated operation", "KV/Txn", &[], txn(m().bytes(1, key("a")).bytes(2, &write)).framed()),

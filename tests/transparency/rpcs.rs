@@ -3,7 +3,7 @@
 use lab::grpc::Connection;
 use lab::proto::{Message, key, prefix, put, swap, watch};
 
-use crate::twins::{Twins, assert_same, without};
+use crate::twins::{Twins, without};
 
 crate::on_each_etcd!(every_rpc_answers_the_same);
 
@@ -23,6 +23,7 @@ async fn every_rpc_answers_the_same(version: &str) {
     watches(&twins).await;
     locks_and_elections(&twins).await;
     maintenance(&twins).await;
+    snapshot(&twins).await;
     crate::auth::every_auth_rpc(&twins).await;
     cluster(&twins).await;
 
@@ -135,13 +136,23 @@ async fn maintenance(twins: &Twins) {
     assert!(!twins.same("Maintenance/Downgrade", &m().bytes(2, "2.0")).await.is_ok());
     twins.same("/grpc.health.v1.Health/Check", &m()).await.ok();
 
-    // Two databases differ in their page layout, so this one is read both ways.
+    let health = async |side: &Connection| side.begin("/grpc.health.v1.Health/Watch", &m()).await.next().await;
+    assert!(twins.play("a health watch", health).await.is_some());
+}
+
+/// No two snapshots have the same bytes, but each ends with their digest.
+async fn snapshot(twins: &Twins) {
     twins.same("KV/Put", &put("bulk", vec![7; 1 << 20])).await.ok();
-    twins.same("Maintenance/Defragment", &m()).await.ok();
-    twins.connections[0].call("Maintenance/Snapshot", &m()).await;
-    let direct = Connection::open(&twins.behind.url()).await.call("Maintenance/Snapshot", &m()).await;
-    assert_same("Snapshot", &direct, &twins.connections[1].call("Maintenance/Snapshot", &m()).await);
-    assert!(direct.is_ok() && direct.messages.len() > 32);
+    let story = async |side: &Connection| {
+        let mut reply = side.call("Maintenance/Snapshot", &m()).await;
+        let digest: String = reply.messages.pop().unwrap().get(3).0.iter().map(|byte| format!("{byte:02x}")).collect();
+        let database: Vec<u8> = reply.messages.drain(..).flat_map(|message| message.get(3).0).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &database).unwrap();
+        assert!(database.len() > 1 << 20 && lab::run("sha256sum", [file.path()]).await.success().starts_with(&digest));
+        reply
+    };
+    assert!(twins.play("Snapshot", story).await.is_ok());
 }
 
 async fn cluster(twins: &Twins) {

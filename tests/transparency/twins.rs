@@ -38,7 +38,11 @@ impl Twins {
 
     /// Plays `story` on both sides, and gives what it saw, which must be the same.
     pub async fn play<T: PartialEq + Debug>(&self, what: &str, story: impl AsyncFn(&Connection) -> T) -> T {
-        let (direct, proxied) = tokio::join!(story(&self.connections[0]), story(&self.connections[1]));
+        let on = async |side: usize| {
+            let seen = tokio::time::timeout(lab::PATIENCE * 9 / 10, story(&self.connections[side])).await;
+            seen.unwrap_or_else(|_| panic!("{what}: no end {}", ["directly", "through levee"][side]))
+        };
+        let (direct, proxied) = tokio::join!(on(0), on(1));
         assert_same(what, &direct, &proxied);
         proxied
     }

@@ -158,7 +158,7 @@ impl Etcd {
     }
 
     pub fn freeze(&self) {
-        self.process.signal(Signal::STOP);
+        self.process.freeze();
     }
 
     pub fn thaw(&self) {

@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use tempfile::TempDir;
 
 /// A folder that goes when it is dropped, unless `LEVEE_LAB_KEEP` is set.
@@ -65,6 +65,13 @@ impl Process {
         rustix::process::kill_process(self.id(), signal).expect("a signal to our own child");
     }
 
+    /// Sends SIGSTOP, and waits until every thread has stopped.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let stopped = rustix::process::waitpid(Some(self.id()), WaitOptions::UNTRACED).expect("our own child");
+        assert!(stopped.is_some_and(|(_, status)| status.stopped()), "{} ended", self.name);
+    }
+
     /// Sends SIGKILL to the process and to any that it started, and waits for its end.
     pub fn kill(&self) {
         let Children { child, reaper } = &mut *self.children.lock().unwrap();
@@ -99,6 +106,11 @@ impl Process {
 
     pub fn peak_rss_mib(&self) -> f64 {
         self.status_kib("VmHWM:") / 1024.0
+    }
+
+    /// The part of RSS that is the program's file and its libraries.
+    pub fn code_mib(&self) -> f64 {
+        self.status_kib("RssFile:") / 1024.0
     }
 
     /// Time on a CPU so far, over the threads that are alive.
