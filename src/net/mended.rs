@@ -81,7 +81,7 @@ mod tests {
             let (mut mended, mut read) = (Mended::wrap(Box::new(server), PREFACE_BYTES), Vec::new());
             let mut buffer = vec![0; read_size];
             while let count @ 1.. = mended.read(&mut buffer).await.unwrap() {
-                read.extend(&buffer[..count]);
+                read.extend_from_slice(&buffer[..count]);
             }
             assert_eq!(read, stream(b"xxxx"));
         }
