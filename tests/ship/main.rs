@@ -1,6 +1,7 @@
 //! What an operator installs: the kubeadm patch, the chart, the alerts and dashboard, the release and the manual.
 
 mod chart;
+mod field_names;
 mod kubeadm;
 mod manual;
 mod monitoring;
