@@ -7,7 +7,7 @@ use super::render::format::{self, counted};
 use super::render::{Document, alarm, bold, caveats, dim, plain};
 use super::{Failure, client};
 use crate::admin::api::lists::Findings;
-use crate::analysis::Finding;
+use crate::analysis::{Finding, Kind};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -95,7 +95,8 @@ pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
     page.gap();
     in_brief(page, finding, now);
     page.items("fields", &finding.fields);
-    page.items("writers", &finding.writers);
+    let reads = matches!(finding.kind, Kind::MissStorm | Kind::ListStorm);
+    page.items(if reads { "readers" } else { "writers" }, &finding.writers);
     page.items("ranges", finding.ranges.iter().map(|range| format!("{} {}", range.name, range.range)));
     let rule = finding.rule.as_deref().unwrap_or_default();
     page.item("to do", finding.advice.strip_suffix(rule).unwrap_or(&finding.advice).trim_end());

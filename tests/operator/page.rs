@@ -1,7 +1,9 @@
 //! The page in real Chromium, from a calm levee through a storm to a lost one.
 
+use lab::Levee;
 use serde_json::json;
 
+use crate::LEVEE;
 use crate::browser::{Browser, ENTER, ESCAPE};
 use crate::storm::{FIELD, FOUGHT_OVER, HOSTILE_START, MISSING, Storm, WRITERS, is_plain_text};
 
@@ -14,6 +16,7 @@ async fn the_page_takes_an_operator_from_a_storm_to_its_cause() {
     browser.expect("#findings", &["No open findings", "No writes seen", "--etcd-servers"]).await;
     browser.screenshot("empty").await;
 
+    let watcher = Levee::watch(LEVEE, &storm.etcd.url()).start().await;
     storm.rage().await;
     shows_the_storm_without_a_reload(&browser).await;
     fits_any_window_and_colour_scheme(&browser, "overview").await;
@@ -24,6 +27,11 @@ async fn the_page_takes_an_operator_from_a_storm_to_its_cause() {
     let loaded = loaded.as_array().unwrap();
     assert!(loaded.len() > 10 && loaded.iter().all(|url| url.as_str().unwrap().starts_with(&home)), "{loaded:?}");
     assert_eq!(browser.complaints(), json!([]));
+
+    browser.open(&format!("http://{}/", watcher.admin)).await;
+    let watched = browser.expect("main", &[FOUGHT_OVER, FIELD, "Cannot find", "outside the data path"]).await;
+    assert!(!watched.contains("Misses/s"), "a watch sees no reads:\n{watched}");
+    browser.screenshot("watch").await;
 
     browser.open(&format!("{home}#by=nonsense")).await;
     browser.expect("main", &["Cannot show this", "`by`"]).await;

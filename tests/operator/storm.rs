@@ -26,7 +26,7 @@ const CONFIG: &str = "[[limits.rule]]\nname = 'widgets'\nresource = 'widgets.exa
 pub struct Storm {
     clients: JoinSet<()>,
     pub levee: Levee,
-    _etcd: Etcd,
+    pub etcd: Etcd,
 }
 
 pub fn hostile_key() -> String {
@@ -42,7 +42,7 @@ impl Storm {
     pub async fn calm() -> Self {
         let etcd = Etcd::start().await;
         let levee = Levee::serve(LEVEE, &etcd.url()).config(CONFIG).start().await;
-        Self { clients: JoinSet::new(), levee, _etcd: etcd }
+        Self { clients: JoinSet::new(), levee, etcd }
     }
 
     pub async fn raging() -> Self {

@@ -1,9 +1,10 @@
 // Pictures of a history: writes a second in steps of ten seconds, the last of which is now.
 
 import { html, svg } from "./dom.js";
-import { duration, rate } from "./format.js";
+import { duration, rate, secondsBetween } from "./format.js";
 
-const STEPS = 90;
+const MOST_STEPS = 90;
+const STEPS_A_MINUTE = 6;
 const STEP_SECONDS = 10;
 /** Where each shade of heat begins. Fixed, so that a shade means the same on any day. */
 const HEAT = [0, 1, 3, 10, 30, 100];
@@ -12,37 +13,58 @@ const HEAT = [0, 1, 3, 10, 30, 100];
 export const peak = (history) => Math.max(0, ...history);
 
 /**
+ * How many steps the charts span: 15 minutes, or 3, 6, 9 or 12 while levee is younger than that.
+ * @param {Status} status
+ */
+export function stepsWatched({ started, time }) {
+  const third = Math.ceil((secondsBetween(started, time) + STEP_SECONDS) / 180);
+  return Math.min(Math.max(third, 1) * 3 * STEPS_A_MINUTE, MOST_STEPS);
+}
+
+/** @param {number} steps */
+export const minutes = (steps) => steps / STEPS_A_MINUTE;
+
+/**
  * @param {string} name
+ * @param {number} steps
  * @param {number[]} history
  * @param {Child} shapes
  */
-function chart(name, history, shapes) {
-  const label = `At most ${rate(peak(history))} writes a second in the last 15 minutes`;
-  const frame = { viewBox: `0 0 ${STEPS} 10`, preserveAspectRatio: "none" };
+function chart(name, steps, history, shapes) {
+  const label = `At most ${rate(peak(history))} writes a second in the last ${minutes(steps)} minutes`;
+  const frame = { viewBox: `0 0 ${steps} 10`, preserveAspectRatio: "none" };
   return svg("svg", { class: name, role: "img", "aria-label": label, ...frame }, shapes);
 }
 
-/** @param {number[]} history */
-export function sparkline(history) {
-  const start = STEPS - history.length;
+/**
+ * @param {number[]} history
+ * @param {number} steps
+ */
+export function sparkline(history, steps) {
+  const start = steps - history.length;
   const scale = 9 / (peak(history) || 1);
-  const steps = history.map((value, index) => `V${(10 - value * scale).toFixed(2)}H${start + index + 1}`);
-  return chart("spark", history, svg("path", { d: `M${start} 10${steps.join("")}V10` }));
+  const outline = history.map((value, index) => `V${(10 - value * scale).toFixed(2)}H${start + index + 1}`);
+  return chart("spark", steps, history, svg("path", { d: `M${start} 10${outline.join("")}V10` }));
 }
 
-/** @param {number[]} history */
-export function heatStrip(history) {
+/**
+ * @param {number[]} history
+ * @param {number} steps
+ */
+export function heatStrip(history, steps) {
   const cells = history.map((value, index) => {
     const back = history.length - index;
     const shade = HEAT.filter((least) => value >= least).length;
     const tip = svg("title", {}, `${rate(value)} writes/s, ${duration((back - 1) * STEP_SECONDS)} ago`);
-    return value > 0 && svg("rect", { class: `heat-${shade}`, x: STEPS - back, width: 1, height: 10 }, tip);
+    return value > 0 && svg("rect", { class: `heat-${shade}`, x: steps - back, width: 1, height: 10 }, tip);
   });
-  return chart("strip", history, cells);
+  return chart("strip", steps, history, cells);
 }
 
-export function timeAxis() {
-  const marks = ["15 min ago", "10", "5", "now"].map((mark) => html("span", {}, mark));
+/** @param {number} steps */
+export function timeAxis(steps) {
+  const third = minutes(steps) / 3;
+  const marks = [`${3 * third} min ago`, `${2 * third}`, `${third}`, "now"].map((mark) => html("span", {}, mark));
   return html("div", { class: "axis note", "aria-hidden": true }, marks);
 }
 

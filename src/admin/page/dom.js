@@ -43,8 +43,11 @@ export const note = (...children) => html("p", { class: "note" }, children);
 /** The address of a view. @param {Record<string, string>} parameters */
 export const address = (parameters) => `#${new URLSearchParams(parameters)}`;
 
+/** A key that wraps after its slashes. @param {string} key */
+export const keyText = (key) => key.split(/(?<=.\/)/).map((part) => [part, html("wbr", {})]);
+
 /** @param {string} key */
-export const keyLink = (key) => html("a", { class: "key", href: address({ key }) }, key);
+export const keyLink = (key) => html("a", { class: "key", href: address({ key }) }, keyText(key));
 
 /**
  * @param {string} id
@@ -58,7 +61,11 @@ export function section(id, title, ...children) {
 /** Labelled values, leaving out those that are absent. @param {[string, Child][]} pairs */
 export function facts(pairs) {
   const present = pairs.filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value));
-  return html("dl", {}, present.map(([label, value]) => [html("dt", {}, label), html("dd", {}, value)]));
+  return html(
+    "dl",
+    {},
+    present.map(([label, value]) => [html("dt", {}, label), html("dd", {}, value)]),
+  );
 }
 
 /**

@@ -10,7 +10,12 @@ import { between, count, rate } from "./format.js";
  */
 export function findingsSection({ findings, recent, status }, expanded, whenEmpty) {
   /** @param {Finding[]} list */
-  const cards = (list) => html("div", { class: "cards" }, list.map((one) => card(one, status.time, expanded)));
+  const cards = (list) =>
+    html(
+      "div",
+      { class: "cards" },
+      list.map((one) => card(one, status.time, expanded)),
+    );
   const replayed = recent.some((finding) => !finding.since);
   const earlier = html("summary", {}, `${recent.length} earlier`);
   return section(
@@ -47,7 +52,10 @@ function card(finding, now, expanded) {
     html("p", {}, finding.summary),
     facts([
       ["Fields", finding.fields.map((field) => code(field))],
-      ["Writers", finding.writers.map((writer) => code(writer))],
+      [
+        kind === "miss_storm" || kind === "list_storm" ? "Readers" : "Writers",
+        finding.writers.map((writer) => code(writer)),
+      ],
       ["Ranges", finding.ranges?.map(({ name, range }) => code(`${name} ${range}`))],
     ]),
     html(
@@ -85,6 +93,9 @@ function age({ since, until }, now) {
 function told(value) {
   if (typeof value === "number") return Number.isInteger(value) || value < 0 ? count(value) : rate(value);
   if (Array.isArray(value)) return value.map(told).join("; ");
-  if (value instanceof Object) return Object.entries(value).map(([name, part]) => `${name} ${told(part)}`).join(", ");
+  if (value instanceof Object)
+    return Object.entries(value)
+      .map(([name, part]) => `${name} ${told(part)}`)
+      .join(", ");
   return String(value ?? "unknown");
 }

@@ -6,10 +6,20 @@ import { bytes, count, percent, rate } from "./format.js";
 /** @param {Limits} limits */
 export function limitsSection({ rules, shield, status }) {
   if (status.source === "watch") {
-    const why = [code("levee watch"), " is outside the data path. Rules and the shield need ", code("levee serve"), "."];
+    const why = [
+      code("levee watch"),
+      " is outside the data path. Rules and the shield need ",
+      code("levee serve"),
+      ".",
+    ];
     return section("limits", "Rules and the shield", note(why));
   }
-  const none = html("article", { class: "card" }, html("h3", {}, "No rules"), note("A finding suggests one where it would help."));
+  const none = html(
+    "article",
+    { class: "card" },
+    html("h3", {}, "No rules"),
+    note("A finding suggests one where it would help."),
+  );
   const cards = [rules.length > 0 ? rules.map(ruleCard) : none, shieldCard(shield)];
   return section("limits", "Rules and the shield", html("div", { class: "cards" }, cards));
 }
@@ -25,12 +35,23 @@ function ruleCard({ name, mode, settings, effect }) {
   return html(
     "article",
     { class: "card", "data-id": name },
-    html("h3", {}, `Rule ${name} `, html("span", { class: "note" }, enforced ? "enforced" : "observing: changes nothing")),
+    html(
+      "h3",
+      {},
+      `Rule ${name} `,
+      html("span", { class: "note" }, enforced ? "enforced" : "observing: changes nothing"),
+    ),
     facts([
       ["Applies to", matchers.length > 0 ? matchers : "every unprotected key"],
       ["Limit", `${limit} for each ${settings.per}${share ? `, while etcd is over ${percent(share, 1)} full` : ""}`],
-      [enforced ? "Delayed" : "Would delay", effect && `${count(effect.delayed)}; now ${rate(effect.delayed_per_second)}/s`],
-      [enforced ? "Refused" : "Would refuse", effect && `${count(effect.refused)}; now ${rate(effect.refused_per_second)}/s`],
+      [
+        enforced ? "Delayed" : "Would delay",
+        effect && `${count(effect.delayed)}; now ${rate(effect.delayed_per_second)}/s`,
+      ],
+      [
+        enforced ? "Refused" : "Would refuse",
+        effect && `${count(effect.refused)}; now ${rate(effect.refused_per_second)}/s`,
+      ],
       ["Last on", effect && keyLink(effect.last_key)],
     ]),
     !effect && note("No write has gone over this limit."),

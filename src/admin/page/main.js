@@ -55,7 +55,10 @@ function follow(before, after) {
 /** @param {boolean} lost */
 function setLost(lost) {
   const since = shown ? ` What you see is from ${shown.at.toLocaleTimeString()}.` : "";
-  show(element("lost"), lost && `Lost contact with levee.${since} ${paused ? "Resume to try again." : "Trying again…"}`);
+  show(
+    element("lost"),
+    lost && `Lost contact with levee.${since} ${paused ? "Resume to try again." : "Trying again…"}`,
+  );
   element("lost").hidden = !lost;
   document.body.classList.toggle("lost", lost);
   if (lost) document.title = "Lost contact · levee";

@@ -24,7 +24,11 @@ export function rangesSection(ranges, { time }, changes) {
     ["allocated", "taken in the last minute"],
     ["released", "given back"],
   ]);
-  const cards = html("div", { class: "cards" }, ranges.map((range) => card(range, time, changes)));
+  const cards = html(
+    "div",
+    { class: "cards" },
+    ranges.map((range) => card(range, time, changes)),
+  );
   return section("ranges", "Ranges", cards, meanings);
 }
 
@@ -44,7 +48,7 @@ function card(range, now, changes) {
   ];
   const recent = range.recent.slice(0, changes).map(({ time, action, item, owner }) => {
     const service = owner ?? (range.owners_known ? "no Service" : "Service unknown");
-    const context = html("span", { class: "note" }, ` ${service}, ${between(time, now)} ago`);
+    const context = html("span", { class: "note" }, ` · ${service} · ${between(time, now)} ago`);
     return html("li", {}, action === "allocated" ? "took " : "gave back ", code(item), context);
   });
   const scale = map.cell_size > 1 ? `${count(map.cell_size)} a cell` : "";
@@ -52,9 +56,18 @@ function card(range, now, changes) {
     "article",
     { class: "card range", "data-id": `${range.key} ${range.range}` },
     html("h3", {}, html("a", { class: "key", href: address({ key: range.key }) }, range.name), " ", code(range.range)),
-    html("p", {}, `${count(used)} of ${count(capacity)} ${unit} (${percent(used, capacity)}). `, remarks.filter(Boolean).join(" ")),
+    html(
+      "p",
+      {},
+      `${count(used)} of ${count(capacity)} ${unit} (${percent(used, capacity)}). `,
+      remarks.filter(Boolean).join(" "),
+    ),
     addressMap(range, now),
-    html("div", { class: "axis note" }, [map.first, scale, map.last].map((mark) => html("span", {}, mark))),
+    html(
+      "div",
+      { class: "axis note" },
+      [map.first, scale, map.last].map((mark) => html("span", {}, mark)),
+    ),
     html("ul", {}, recent),
   );
 }

@@ -1,8 +1,8 @@
 // The heat map, and the table of the busiest keys, namespaces or resources.
 
-import { heatLegend, heatStrip, peak, sparkline, timeAxis } from "./charts.js";
+import { heatLegend, heatStrip, minutes, peak, sparkline, stepsWatched, timeAxis } from "./charts.js";
 import { address, html, keyLink, note, section, table } from "./dom.js";
-import { bytes, rate } from "./format.js";
+import { between, bytes, rate } from "./format.js";
 
 /** @typedef {{by: string, group: string, namespace?: string, resource?: string}} Choice */
 /** @typedef {{by: string, title: string, field: Exclude<keyof Traffic, "history">, text: typeof rate}} Column */
@@ -23,14 +23,20 @@ const COLUMNS = [
 /** @param {Status} status */
 export const columns = (status) => (status.source === "watch" ? COLUMNS.slice(0, 3) : COLUMNS);
 
-/** @param {Row[]} keys */
-export function heatSection(keys) {
+/**
+ * @param {Row[]} keys
+ * @param {Status} status
+ */
+export function heatSection(keys, status) {
+  const steps = stepsWatched(status);
+  const young = minutes(steps) < 15 ? ` (levee started ${between(status.started, status.time)} ago)` : "";
   const rows = keys.map(({ key = "", history }) => {
     const most = html("span", { class: "note number" }, `peak ${rate(peak(history))}/s`);
-    return html("div", { class: "heat-row", "data-id": key }, keyLink(key), heatStrip(history), most);
+    return html("div", { class: "heat-row", "data-id": key }, keyLink(key), heatStrip(history, steps), most);
   });
-  const foot = html("div", { class: "heat-row" }, heatLegend(), timeAxis());
-  return section("heat", "Writes in the last 15 minutes", rows.length > 0 ? [rows, foot] : note("None so far."));
+  const foot = html("div", { class: "heat-row" }, heatLegend(), timeAxis(steps));
+  const title = `Writes in the last ${minutes(steps)} minutes${young}`;
+  return section("heat", title, rows.length > 0 ? [rows, foot] : note("None so far."));
 }
 
 /**
@@ -39,15 +45,19 @@ export function heatSection(keys) {
  * @param {Status} status
  */
 export function topSection(rows, choice, status) {
-  const within = [choice.resource, choice.namespace].filter(Boolean).map((name) => ` in ${name}`).join("");
+  const within = [choice.resource, choice.namespace]
+    .filter(Boolean)
+    .map((name) => ` in ${name}`)
+    .join("");
   const tabs = GROUPS.map((group) => {
     const current = group === choice.group && !within;
     return html("a", { href: address({ by: choice.by, group }), "aria-current": current }, group);
   });
+  const steps = stepsWatched(status);
   const trends = choice.group !== "namespaces";
   const heads = [
     html("th", {}, "Name"),
-    ...(trends ? [html("th", { class: "trend" }, "15 min")] : []),
+    ...(trends ? [html("th", { class: "trend" }, `${minutes(steps)} min`)] : []),
     ...columns(status).map(({ by, title }) => {
       const sort = html("a", { href: address({ ...choice, by }) }, title);
       return html("th", { class: "number", "aria-sort": by === choice.by && "descending" }, sort);
@@ -57,9 +67,9 @@ export function topSection(rows, choice, status) {
     html(
       "tr",
       { "data-id": row.key ?? row.name },
-      html("td", { class: "name" }, name(row, choice), row.findings?.map((kind) => [" ", html("span", { class: "kind" }, kind)])),
-      trends && html("td", { class: "trend" }, sparkline(row.history)),
-      columns(status).map(({ field, text }) => html("td", { class: row[field] ? "number" : "number note" }, text(row[field]))),
+      html("td", { class: "name" }, name(row, choice), row.findings?.map(badge)),
+      trends && html("td", { class: "trend" }, sparkline(row.history, steps)),
+      columns(status).map(({ field, text }) => figure(row[field], text)),
     ),
   );
   return section(
@@ -69,6 +79,15 @@ export function topSection(rows, choice, status) {
     rows.length > 0 ? table(heads, body) : note("No traffic seen here yet."),
   );
 }
+
+/** @param {string} kind */
+const badge = (kind) => [" ", html("span", { class: "kind" }, kind)];
+
+/**
+ * @param {number} value
+ * @param {Column["text"]} text
+ */
+const figure = (value, text) => html("td", { class: value ? "number" : "number note" }, value ? text(value) : "0");
 
 /**
  * @param {Row} row

@@ -18,7 +18,9 @@ class Refusal extends Error {}
  * @param {Record<string, string>} query
  */
 async function ask(route, query = {}) {
-  const response = await fetch(`api/v1/${route}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(`api/v1/${route}?${new URLSearchParams(query)}`, {
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  });
   if (response.status === 400) throw new Refusal((await response.json()).error);
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   return response.json();
@@ -36,7 +38,10 @@ export async function load(parameters) {
   const view = await (key ? oneKey(key) : overview(parameters, total)).catch((error) => {
     if (!(error instanceof Refusal)) throw error;
     const back = html("a", { href: "#" }, "← Overview");
-    return { title: "levee", content: [html("p", {}, back), html("p", { class: "caveat" }, `Cannot show this: ${error.message}.`)] };
+    return {
+      title: "levee",
+      content: [html("p", {}, back), html("p", { class: "caveat" }, `Cannot show this: ${error.message}.`)],
+    };
   });
   return { title: view.title, vitals: vitals(status, total), content: [caveats(status), view.content] };
 }
@@ -69,7 +74,7 @@ async function overview(parameters, total) {
     title: findings.length > 0 ? `(${findings.length}) levee` : "levee",
     content: [
       findingsSection(found, false, calm(status, total)),
-      heatSection(heat.keys),
+      heatSection(heat.keys, status),
       topSection(top[group], { ...query, group }, status),
       rangesSection(ranges, status, 3),
       limitsSection(limits),
@@ -84,13 +89,20 @@ async function overview(parameters, total) {
  */
 function calm({ source, started, time }, total) {
   if (total.writes > 0) {
-    return note(`levee has seen ${count(total.writes)} writes in ${between(started, time)}. A storm shows here within a minute.`);
+    return note(
+      `levee has seen ${count(total.writes)} writes in ${between(started, time)}. A storm shows here within a minute.`,
+    );
   }
   const check =
     source === "watch"
       ? ["Check that ", code("--etcd"), " names the etcd that the apiserver writes to."]
       : ["Check that the apiserver's ", code("--etcd-servers"), " names levee's ", code("--listen"), " address."];
-  return html("p", { class: "card" }, `No writes seen in ${between(started, time)}, and a running cluster writes every few seconds. `, check);
+  return html(
+    "p",
+    { class: "card" },
+    `No writes seen in ${between(started, time)}, and a running cluster writes every few seconds. `,
+    check,
+  );
 }
 
 /**
@@ -111,9 +123,15 @@ function vitals({ source, database }, total) {
 /** @param {Status} status */
 function caveats({ replay, database, skipped }) {
   const texts = [
-    replay && !replay.done && `Still replaying history: at revision ${count(replay.revision)} of ${count(replay.last_revision)}.`,
+    replay &&
+      !replay.done &&
+      `Still replaying history: at revision ${count(replay.revision)} of ${count(replay.last_revision)}.`,
     !database && "etcd has not answered levee's own reads yet.",
     skipped > 0 && `The analysis has had to skip ${count(skipped)} requests, so figures may be low.`,
   ];
-  return html("div", { "data-id": "caveats" }, texts.map((text) => text && html("p", { class: "caveat" }, text)));
+  return html(
+    "div",
+    { "data-id": "caveats" },
+    texts.map((text) => text && html("p", { class: "caveat" }, text)),
+  );
 }

@@ -14,7 +14,7 @@ use crate::admin::api::lists::{Findings, Overview};
 use crate::admin::api::spelled;
 use crate::analysis::snapshot::By;
 use crate::cli::client::{self, Ask};
-use crate::cli::render::{Document, alarm, bold, dim, format, plain, warning};
+use crate::cli::render::{Document, alarm, bold, caveats, dim, format, plain, warning};
 use crate::cli::{explain, findings};
 use crate::observation::Source;
 
@@ -209,6 +209,9 @@ impl Screen {
                 }
                 _ => {}
             }
+            let mut notes = Document::new(usize::MAX);
+            caveats(&mut notes, status);
+            lines.extend(notes.lines.into_iter().filter(|line| line.width() > 0));
             let within =
                 [&selection.resource, &selection.namespace].into_iter().flatten().map(|name| format!(" in {name}"));
             let what =
