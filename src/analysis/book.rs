@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::auditing::Auditor;
 use super::finding::{Finding, Kind};
 use super::meter::Moment;
-use crate::config::findings::{Findings, Silence};
+use crate::config::findings::Findings;
 
 /// Each open finding is a metric series, so there is a cap; being for each kind, it lets no kind crowd out another.
 const MOST_OF_A_KIND: usize = 32;
@@ -48,14 +48,9 @@ impl Finding {
     }
 
     fn is_silenced(&self, settings: &Findings) -> bool {
-        let agrees = |wanted: &Option<String>, is: Option<&String>| wanted.is_none() || wanted.as_ref() == is;
-        settings.silence.iter().any(|Silence { key, prefix, resource, namespace, kinds }| {
-            agrees(key, self.key.as_ref())
-                && prefix.as_ref().is_none_or(|prefix| self.key.as_ref().is_some_and(|key| key.starts_with(prefix)))
-                && agrees(resource, Some(&self.resource))
-                && agrees(namespace, self.namespace.as_ref())
-                && (kinds.is_empty() || kinds.contains(&self.kind))
-        })
+        let main_namespace = || self.evidence.get("main_namespace")?.as_str();
+        let namespace = self.namespace.as_deref().or_else(main_namespace);
+        settings.silences(self.kind, &self.resource, namespace, self.key.as_deref())
     }
 }
 

@@ -78,6 +78,11 @@ impl Meter {
         self.sum(now + 1, seconds + 1)
     }
 
+    /// How many seconds ago the earliest amount of the last `seconds` was; zero if there was none.
+    pub(super) fn age(&self, now: u32, seconds: u32) -> u32 {
+        (1..=seconds.min(now)).rev().find(|age| self.sum(now - age + 1, 1) > 0).unwrap_or(0)
+    }
+
     pub(super) fn rate(&self, now: u32) -> f64 {
         self.sum(now, RATE_SECONDS) as f64 / f64::from(RATE_SECONDS)
     }

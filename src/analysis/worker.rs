@@ -12,6 +12,8 @@ use crate::observation::{Cluster, Observations, Source};
 
 /// Short enough that a record reaches the audit log within a second, long enough to cost nothing when idle.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// Room for more than this is given back after a backlog.
+const USUAL_BATCH: usize = 4096;
 
 pub(super) struct Worker {
     pub(super) analyst: Analyst,
@@ -37,6 +39,7 @@ impl Worker {
             let config = self.shared.config.borrow().clone();
             self.analyst.configure(&config);
             batch.drain(..).for_each(|observation| self.analyst.observe(&observation));
+            batch.shrink_to(USUAL_BATCH);
             let rest = AssertUnwindSafe(|| {
                 self.analyst.lost(taken.lost);
                 for (notice, _handled) in notices {

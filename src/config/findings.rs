@@ -64,6 +64,19 @@ impl Default for Findings {
     }
 }
 
+impl Findings {
+    pub(crate) fn silences(&self, kind: Kind, resource: &str, namespace: Option<&str>, key: Option<&str>) -> bool {
+        let agrees = |wanted: &Option<String>, is: Option<&str>| wanted.is_none() || wanted.as_deref() == is;
+        self.silence.iter().any(|silence| {
+            agrees(&silence.key, key)
+                && silence.prefix.as_ref().is_none_or(|prefix| key.is_some_and(|key| key.starts_with(prefix)))
+                && agrees(&silence.resource, Some(resource))
+                && agrees(&silence.namespace, namespace)
+                && (silence.kinds.is_empty() || silence.kinds.contains(&kind))
+        })
+    }
+}
+
 /// Hides the findings that match everything it names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, remote = "Self")]

@@ -67,11 +67,18 @@ pub(super) fn refused_service_creators(callers: &Callers, time: SystemTime) -> V
 /// `; written by a and b`, or nothing if nobody is known.
 pub(super) fn by(verb: &str, writers: &[String]) -> String {
     let spoken = |writer: &String| if writer == UNKNOWN { "an unknown client".to_owned() } else { writer.clone() };
-    match writers {
-        [] => String::new(),
-        [only] if only == UNKNOWN => String::new(),
-        _ => format!("; {verb} by {}", listed(&writers.iter().map(spoken).collect::<Vec<_>>())),
+    // A manager is usually named after its user agent, and saying both would make one client sound like two.
+    let is_agent = |manager: &String| {
+        let agents = [format!(" ({manager})"), format!(" ({manager}/")];
+        writers.iter().any(|user| agents.iter().any(|agent| user.contains(agent)))
+    };
+    if writers.iter().all(|writer| writer == UNKNOWN) {
+        return String::new();
     }
+    format!(
+        "; {verb} by {}",
+        listed(&writers.iter().filter(|writer| !is_agent(writer)).map(spoken).collect::<Vec<_>>())
+    )
 }
 
 impl Scene<'_> {

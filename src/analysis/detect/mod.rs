@@ -67,9 +67,10 @@ impl Scene<'_> {
         if self.replayed {
             return Pace::Replayed(meter.untimed);
         }
-        // A slow loop needs longer to show its rate.
-        let seconds = if meter.sum(self.now, RATE_SECONDS) >= 20 { RATE_SECONDS } else { 3 * RATE_SECONDS };
-        let seconds = if meter.sum(self.now.saturating_sub(20), 10) == 0 { RATE_SECONDS } else { seconds };
+        // A slow loop needs longer to show its rate, and a new one has not had all of that time.
+        let age = meter.age(self.now, 3 * RATE_SECONDS);
+        let slow = meter.sum(self.now, RATE_SECONDS) < 20 && age > 2 * RATE_SECONDS;
+        let seconds = if slow { 3 * RATE_SECONDS } else { age.clamp(1, RATE_SECONDS) };
         Pace::PerSecond(meter.sum(self.now, seconds) as f64 / f64::from(seconds))
     }
 
@@ -103,7 +104,7 @@ impl Scene<'_> {
 /// Renewed on a timer by design, so that only a high rate on one key is news.
 pub(super) fn is_heartbeat(key: &Key) -> bool {
     let old_leader_lock = || key.changes.places.iter().any(|place| place.path.contains(LEADER_ANNOTATION));
-    is_lease(&key.names.resource) || old_leader_lock()
+    is_lease(&key.names.resource) || key.changes.holds_lease || old_leader_lock()
 }
 
 const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";

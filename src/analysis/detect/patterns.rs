@@ -10,7 +10,7 @@ use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Window};
 use crate::analysis::snapshot::Change;
 use crate::analysis::table::Id;
-use crate::analysis::traffic::Key;
+use crate::analysis::traffic::{Key, Names};
 use crate::config::units::Size;
 use crate::kube::fields;
 
@@ -56,7 +56,10 @@ pub(super) fn detect(scene: &Scene<'_>, found: &mut Found) -> HashSet<Id> {
             if (contended && verdict.kind == Kind::HotKey) || follows_a_rollout(scene, key, &verdict) {
                 continue;
             }
-            if is_one_of_a_crowd(scene, key, &verdict, keys) {
+            // The book drops a silenced key's finding, whereas a crowd would bring the key back as a resource's.
+            let Names { resource: name, namespace, .. } = &key.names;
+            let silenced = scene.settings.silences(verdict.kind, name, namespace.as_deref(), Some(&key.shown));
+            if !silenced && is_one_of_a_crowd(scene, key, &verdict, keys) {
                 crowds.insert(*resource);
             } else {
                 found.push(about_key(describe(scene, key, verdict), key));

@@ -17,6 +17,7 @@ pub(super) enum Pace {
 impl fmt::Display for Pace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::PerSecond(rate) if rounded(rate) == 1.0 => f.write_str("once a second"),
             Self::PerSecond(rate) => write!(f, "{} times a second", rounded(rate)),
             Self::Replayed(count) => write!(f, "{count} times in the replayed history"),
         }

@@ -20,6 +20,15 @@ fn many_keys_with_one_trouble_are_one_resource_storm() {
 }
 
 #[test]
+fn a_crowd_can_be_silenced_by_its_keys_or_as_a_whole() {
+    for silence in ["prefix = '/registry/example.io/widgets/'", "namespace = 'default'\nkinds = ['resource_storm']"] {
+        let mut sim = Sim::with(Source::Proxy, &format!("[[findings.silence]]\n{silence}"));
+        sim.run(65, 20.0, |sim, n| sim.put(&widget(n % 20), stamped(n)));
+        sim.assert_quiet();
+    }
+}
+
+#[test]
 fn a_key_with_a_trouble_of_its_own_stands_out_from_a_storm() {
     let mut sim = Sim::new();
     sim.run(60, 100.0, |sim, n| {
@@ -92,6 +101,14 @@ fn a_burst_of_forty_seconds_is_a_rollout() {
     sim.assert_quiet();
 }
 
+fn protobuf_lease(renewed: u64) -> Vec<u8> {
+    let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
+    let mut time = Vec::new();
+    prost::encoding::uint64::encode(1, &(1_800_000_000 + renewed), &mut time);
+    let type_meta = [field(1, b"coordination.k8s.io/v1"), field(2, b"Lease")].concat();
+    [b"k8s\0".to_vec(), field(1, &type_meta), field(2, &field(2, &field(4, &time)))].concat()
+}
+
 #[test]
 fn leases_and_old_leader_locks_are_quiet() {
     let mut sim = Sim::new();
@@ -99,6 +116,7 @@ fn leases_and_old_leader_locks_are_quiet() {
         sim.put(&format!("/registry/leases/kube-node-lease/n{}", n % 1000), stamped(n));
         if n % 100 == 0 {
             sim.put("/registry/leases/kube-system/kube-scheduler", stamped(n));
+            sim.put("/unknown-prefix/leases/kube-system/kube-scheduler", protobuf_lease(n));
             let holder = json!({ "control-plane.alpha.kubernetes.io/leader": (n / 100 % 2).to_string() });
             sim.put("/registry/configmaps/a/lock", json!({ "metadata": { "annotations": holder } }).to_string());
         }

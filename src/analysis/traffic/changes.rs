@@ -37,6 +37,8 @@ pub(in crate::analysis) struct Changes {
     /// The latest first, each with the second in which it was seen.
     pub(in crate::analysis) recent: VecDeque<(u32, Arc<Change>)>,
     pub(in crate::analysis) encoding: Option<&'static str>,
+    /// Shows even under a prefix that levee does not know.
+    pub(in crate::analysis) holds_lease: bool,
     /// Why the last value has no fields to show.
     pub(in crate::analysis) unreadable: Option<Unreadable>,
     pub(in crate::analysis) diffs: Meter,
@@ -110,7 +112,9 @@ impl Changes {
 
     /// Notes the value's encoding, and gives the reason if that rules out a diff.
     fn open(&mut self, value: &[u8]) -> Option<Unreadable> {
-        let (encoding, closed) = match value::open(value) {
+        let envelope = value::open(value);
+        self.holds_lease = matches!(envelope, Ok(Envelope::Protobuf { kind: "Lease", .. }));
+        let (encoding, closed) = match envelope {
             Ok(Envelope::Protobuf { .. }) => ("protobuf", None),
             Ok(Envelope::Json(_)) => ("json", None),
             Ok(Envelope::Cbor) => ("cbor", Some(Unreadable::Cbor)),
