@@ -89,8 +89,12 @@ fn is_spared(names: &Names) -> bool {
 }
 
 impl Finding {
-    /// Ends the advice.
-    pub(super) fn with_rule(self, rule: Option<Rule>) -> Self {
+    /// Ends the advice. `limited` is how often a rule already holds or refuses these writes.
+    pub(super) fn with_rule(mut self, rule: Option<Rule>, limited: Pace) -> Self {
+        if limited.amount() > 0.0 {
+            self.advice += " A rule already applies to these writes: to slow them further, tighten it.";
+            return self.with_pace("limited", limited);
+        }
         let lead = "Meanwhile this rule slows it, once limits.mode is \"enforce\":";
         match rule {
             Some(Rule(rule)) => self.with_settings(lead, rule),

@@ -106,7 +106,9 @@ fn resource_storm(scene: &Scene<'_>, group: &Group, keys: &[&Key]) -> Finding {
         .with("main_namespace", home.names.namespace.clone())
         .with("changes_compared", diffs);
     finding.fields = fields;
-    finding.with_writers(writers).with_rule(Rule::slow_group(&home.names, "update", a_tenth(pace)))
+    finding
+        .with_writers(writers)
+        .with_rule(Rule::slow_group(&home.names, "update", a_tenth(pace)), scene.pace(&home.activity.enforced))
 }
 
 fn scopes<'a>(scene: &Scene<'a>, resource: &'a Names) -> impl Iterator<Item = &'a Group> {
@@ -182,5 +184,7 @@ fn create_flood(scene: &Scene<'_>, resource: &Resource, Group { names, activity,
         .with("name_prefix", stem)
         .with("owner", owner);
     finding.namespace.clone_from(&names.namespace);
-    finding.with_writers(writers).with_rule(Rule::slow_group(names, "create", a_tenth(creates)))
+    finding
+        .with_writers(writers)
+        .with_rule(Rule::slow_group(names, "create", a_tenth(creates)), scene.pace(&activity.enforced))
 }

@@ -187,13 +187,11 @@ fn describe(scene: &Scene<'_>, key: &Key, Verdict { kind, fields, seconds }: Ver
         .with("encoding", key.changes.encoding)
         .with("revision", key.revision)
         .with("changes_compared", scene.count(&key.changes.diffs, seconds));
-    for (name, meter) in [("conflicts", &key.activity.conflicts), ("limited", &key.activity.limited)] {
-        if scene.count(meter, seconds) > 0 {
-            finding = finding.with_pace(name, scene.pace(meter));
-        }
+    if scene.count(&key.activity.conflicts, seconds) > 0 {
+        finding = finding.with_pace("conflicts", scene.pace(&key.activity.conflicts));
     }
     finding.fields = fields;
-    finding.with_writers(writers).with_rule(Rule::slow_key(key, pace))
+    finding.with_writers(writers).with_rule(Rule::slow_key(key, pace), scene.pace(&key.activity.enforced))
 }
 
 /// One or two writers lose about a swap for each that they win, from a stale cache alone.

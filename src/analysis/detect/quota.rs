@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Scene;
 use super::advice::Rule;
 use super::blame::{by, named};
-use super::words::{objects, roughly};
+use super::words::{Pace, objects, roughly};
 use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Moment, Window};
 use crate::analysis::traffic::Resource;
@@ -141,6 +141,8 @@ impl Forecast {
         let resource = heaviest.first().map_or("other", |resource| &resource.group.names.resource);
         let operation = if mostly_live { "create" } else { "update" };
         let rule = heaviest.first().and_then(|resource| Rule::slow_group(&resource.group.names, operation, 1));
+        let limited =
+            heaviest.first().map_or(Pace::PerSecond(0.0), |resource| scene.pace(&resource.group.activity.enforced));
         Finding::new(Kind::QuotaForecast, resource, format!("{state}{cause}."), advice.to_owned())
             .with("seconds_until_full", seconds_left)
             .with("quota_bytes", quota)
@@ -151,7 +153,7 @@ impl Forecast {
             .with("history_percent", percent(split.history))
             .with("resources", by_resource.collect::<Vec<_>>())
             .with_writers(writers)
-            .with_rule(rule.filter(|_| rate.is_some()))
+            .with_rule(rule.filter(|_| rate.is_some()), limited)
     }
 }
 

@@ -78,7 +78,9 @@ fn large_value(scene: &Scene<'_>, key: &Key) -> Finding {
                       next compaction. Split the object, or keep its bulk outside etcd.";
         let mut finding = Finding::new(Kind::LargeValue, &key.names.resource, summary, advice.to_owned());
         finding.fields = main_fields(changes);
-        finding.with_writers(writers).with_rule(Rule::slow_key(key, pace).filter(|_| often))
+        finding
+            .with_writers(writers)
+            .with_rule(Rule::slow_key(key, pace).filter(|_| often), scene.pace(&key.activity.enforced))
     };
     finding.with("value_bytes", key.value_bytes).with_pace("writes", pace).with_pace("bytes", bytes)
 }
@@ -109,5 +111,7 @@ fn growing_value(scene: &Scene<'_>, key: &Key) -> Finding {
         .with("writes_until_limit", writes_left)
         .with_pace("writes", pace);
     finding.fields = fields;
-    finding.with_writers(writers).with_rule(Rule::slow_key(key, pace).filter(|_| pace.amount() >= 0.4))
+    finding
+        .with_writers(writers)
+        .with_rule(Rule::slow_key(key, pace).filter(|_| pace.amount() >= 0.4), scene.pace(&key.activity.enforced))
 }

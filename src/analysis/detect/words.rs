@@ -53,11 +53,11 @@ fn rounded(number: f64) -> f64 {
     if number < 10.0 { (number * 10.0).round() / 10.0 } else { number.round() }
 }
 
-/// `configmaps default/foo`, or the key itself where it is not an object's.
+/// `configmaps/default/foo`, as `levee explain` takes it, or the key itself where it is not an object's.
 pub(super) fn object(key: &Key) -> String {
     match (&key.names.namespace, &key.names.name) {
-        (Some(namespace), Some(name)) => format!("{} {namespace}/{name}", key.names.resource),
-        (None, Some(name)) => format!("{} {name}", key.names.resource),
+        (Some(namespace), Some(name)) => format!("{}/{namespace}/{name}", key.names.resource),
+        (None, Some(name)) => format!("{}/{name}", key.names.resource),
         (_, None) => format!("key {}", key.shown),
     }
 }

@@ -1,7 +1,7 @@
 //! Findings about one key's writes and reads.
 
 use super::*;
-use crate::observation::Mode;
+use crate::observation::{Decision, Limited, Mode};
 
 #[test]
 fn each_loop_gets_its_most_specific_finding_in_time_whatever_its_rate() {
@@ -135,6 +135,19 @@ fn a_suggested_rule_names_an_awkward_key_exactly_and_spares_a_lease() {
 }
 
 #[test]
+fn no_second_rule_is_suggested_for_what_a_rule_already_holds() {
+    let mut sim = Sim::new();
+    sim.run(15, 5.0, |sim, n| {
+        let held =
+            Limited { rule: "r".into(), mode: Mode::Enforce, decision: Decision::Delayed, delay: Duration::ZERO };
+        let write = sim.commit(KEY, Some(flipped(n).into()));
+        sim.observe(Event::Write(Write { limited: Some(held), ..write }));
+    });
+    let finding = sim.only(Kind::Fight, 15);
+    assert!(finding.rule.is_none() && finding.advice.contains("already applies"), "{}", finding.advice);
+}
+
+#[test]
 fn lost_swaps_are_a_conflict_storm_only_when_they_outnumber_the_won() {
     for (losses, kind) in [(1, Kind::HotKey), (20, Kind::ConflictStorm)] {
         let mut sim = Sim::new();
@@ -194,7 +207,7 @@ fn a_missing_node_is_a_miss_storm_and_a_probe_is_not() {
                 (0..5).for_each(|_| sim.read(key, "", 0));
             }
         });
-        assert!(sim.only(Kind::MissStorm, 60).summary.starts_with("nodes 10.0.0.11 does not exist"));
+        assert!(sim.only(Kind::MissStorm, 60).summary.starts_with("nodes/10.0.0.11 does not exist"));
         sim.put("/registry/minions/10.0.0.11", counted(0));
         sim.rest(12);
         assert!(sim.snapshot.findings.is_empty());

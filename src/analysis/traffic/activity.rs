@@ -2,7 +2,7 @@
 
 use crate::analysis::meter::{Meter, Moment};
 use crate::analysis::snapshot::Rates;
-use crate::observation::{Operation, Outcome, Read, Write};
+use crate::observation::{Mode, Operation, Outcome, Read, Write};
 
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct Activity {
@@ -15,6 +15,8 @@ pub(in crate::analysis) struct Activity {
     pub(in crate::analysis) attempts: Meter,
     pub(in crate::analysis) conflicts: Meter,
     pub(in crate::analysis) limited: Meter,
+    /// Those of `limited` that were really held or refused.
+    pub(in crate::analysis) enforced: Meter,
     pub(in crate::analysis) reads: Meter,
     pub(in crate::analysis) misses: Meter,
 }
@@ -45,8 +47,11 @@ impl Activity {
             Outcome::Refused => self.attempts.add(at, 1),
             Outcome::Committed | Outcome::Failed | Outcome::Unknown => {}
         }
-        if write.limited.is_some() {
+        if let Some(limited) = &write.limited {
             self.limited.add(at, 1);
+            if limited.mode == Mode::Enforce {
+                self.enforced.add(at, 1);
+            }
         }
     }
 
