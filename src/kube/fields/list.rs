@@ -9,6 +9,11 @@ use super::path::Step;
 const KEYS: [&str; 11] =
     ["name", "type", "key", "uid", "id", "mountPath", "devicePath", "containerPort", "port", "ip", "topologyKey"];
 
+/// With more changed items than this, matching them would cost megabytes.
+const MAX_PAIRS: usize = 1024;
+/// Beside one of these, `key` is a label's name. Elsewhere it might be a credential.
+const SELECTOR_FIELDS: [&str; 2] = ["operator", "effect"];
+
 /// Two lists without the items that they share.
 pub(super) struct Leftovers<'a> {
     pub(super) old: Vec<(usize, Node<'a>)>,
@@ -47,14 +52,16 @@ impl<'a> Leftovers<'a> {
 
     /// Pairs the leftovers by a field that tells them apart, if they have one, and completes `origins`.
     pub(super) fn pair_by_key(&mut self) -> Option<Vec<Pair<'a>>> {
+        if self.old.len().max(self.new.len()) > MAX_PAIRS {
+            return None;
+        }
         let open = |items: &[(usize, Node<'a>)]| -> Option<Vec<Members<'a>>> {
-            items.iter().map(|(_, item)| Some(item.members()).filter(|members| !members.is_empty())).collect()
+            items.iter().map(|(_, item)| key_fields(item)).collect()
         };
         let (old, new) = (open(&self.old)?, open(&self.new)?);
         let (field, old_keys, new_keys) =
             KEYS.into_iter().find_map(|field| Some((field, distinct(&old, field)?, distinct(&new, field)?)))?;
-        // In a selector, taint or toleration `key` is a label's name. Elsewhere it might be a credential.
-        let names_a_label = |item: &Members| item.contains_key("operator") || item.contains_key("effect");
+        let names_a_label = |item: &Members| SELECTOR_FIELDS.iter().any(|field| item.contains_key(*field));
         let shown = matches!(field, "name" | "type") || (field == "key" && old.iter().chain(&new).all(names_a_label));
         let step = |value: &Node<'a>| Step::Item { field, value: value.clone(), shown };
 
@@ -82,6 +89,12 @@ impl<'a> Leftovers<'a> {
     pub(super) fn reordered(&self) -> bool {
         !self.origins.iter().flatten().is_sorted()
     }
+}
+
+fn key_fields<'a>(item: &Node<'a>) -> Option<Members<'a>> {
+    let mut members = item.members();
+    members.retain(|name, _| KEYS.contains(&&**name) || SELECTOR_FIELDS.contains(&&**name));
+    Some(members).filter(|members| !members.is_empty())
 }
 
 /// The value of `field` in each item, if each has one of its own.

@@ -1,5 +1,6 @@
 //! What changed between two stored objects, as field paths. Paths only: no value leaves this module.
 
+mod json;
 mod list;
 mod meta;
 mod node;
@@ -31,6 +32,8 @@ pub(crate) enum Unreadable {
     Json,
     #[error("the two values differ in encoding, API version or kind")]
     Mismatched,
+    #[error("the value has more than {} fields side by side", node::MAX_CHILDREN)]
+    TooWide,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
-use super::Unreadable;
 use super::schema::{Message, Shape, Type};
+use super::{Unreadable, json};
 use crate::kube::protobuf::{self, Value};
 use crate::kube::value::{self, Envelope};
+
+/// Anything with more is not opened: its nodes would take fifty times the memory of its bytes.
+pub(super) const MAX_CHILDREN: usize = 8192;
 
 /// Equal nodes hold equal values. The apiserver encodes deterministically, so the reverse holds too.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,8 +59,7 @@ impl<'a> Node<'a> {
         Ok(match *self {
             Self::Json(json) if json.starts_with('{') => Opened::Object(json_members(json)?),
             Self::Json(json) if json.starts_with('[') => {
-                let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|_| Unreadable::Json)?;
-                Opened::List(items.into_iter().map(|item| Self::Json(item.get())).collect())
+                Opened::List(json::children(json)?.into_iter().map(|(_, item)| Self::Json(item)).collect())
             }
             Self::Field(Value::Bytes(bytes), Type::Message { package, name }) => match Message::find(package, name) {
                 Some(message) => Opened::Object(message_members(bytes, message)?),
@@ -88,7 +87,7 @@ impl<'a> Node<'a> {
 
     pub(super) fn text(&self) -> Option<Cow<'a, str>> {
         match *self {
-            Self::Json(json) => serde_json::from_str::<Text>(json).ok().map(|text| text.0),
+            Self::Json(json) => json::text(json),
             Self::Field(Value::Bytes(bytes), Type::Scalar) => str::from_utf8(bytes).ok().map(Cow::Borrowed),
             _ => None,
         }
@@ -135,17 +134,15 @@ impl Hash for Node<'_> {
     }
 }
 
-/// A JSON string, borrowed unless it has escapes.
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
 fn json_members(json: &str) -> Result<Members<'_>, Unreadable> {
-    let members: BTreeMap<Text, &RawValue> = serde_json::from_str(json).map_err(|_| Unreadable::Json)?;
-    Ok(members.into_iter().map(|(name, value)| (name.0, Node::Json(value.get()))).collect())
+    Ok(json::children(json)?.into_iter().map(|(name, value)| (name, Node::Json(value))).collect())
 }
 
 fn message_members(bytes: &[u8], message: Message) -> Result<Members<'_>, Unreadable> {
-    let mut found = protobuf::fields(bytes).collect::<Result<Vec<_>, _>>()?;
+    let mut found = protobuf::fields(bytes).take(MAX_CHILDREN + 1).collect::<Result<Vec<_>, _>>()?;
+    if found.len() > MAX_CHILDREN {
+        return Err(Unreadable::TooWide);
+    }
     found.sort_by_key(|(number, _)| *number);
     let mut known = message.fields().peekable();
     let mut members = Members::new();

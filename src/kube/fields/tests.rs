@@ -155,6 +155,14 @@ fn depth_and_work_are_bounded() {
     assert_eq!(changes[0].path, ["a"; 24].join("."));
     let wide = |n: u32| json!({"l": vec![json!({"v": n}); 120_000]});
     assert_eq!(paths(&json_diff(&wide(1), &wide(2))), ["Changed l"]);
+    let wide = |text: &str| message(3, &[field(1, text).repeat(9000)]);
+    let (old, new) = (stored("v1", "Pod", &[wide("a")]), stored("v1", "Pod", &[wide("b")]));
+    assert_eq!(paths(&diff(&old, &new).unwrap()), ["Changed status"]);
+    assert_eq!(diff(&old, &stored("v1", "Pod", &[field(2, "").repeat(9000)])), Err(Unreadable::TooWide));
+
+    let costly = |n: u32| Value::from_iter((0..8).map(|list| (format!("l{list}"), vec![json!({"v": n}); 8000])));
+    let diff = json_diff(&costly(1), &costly(2));
+    assert!((8..30_000).contains(&(diff.changes.len() + diff.omitted)), "later lists are reported whole");
 }
 
 #[test]

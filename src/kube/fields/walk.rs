@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 24;
 /// Bytes that one diff may open, counting each level again. Past a limit, a change is reported where the walk stands.
 const MAX_WORK: usize = 24 << 20;
 /// What a member or an item costs beyond its bytes.
-const WORK_PER_CHILD: usize = 128;
+const WORK_PER_CHILD: usize = 512;
 
 pub(crate) fn diff(old: &[u8], new: &[u8]) -> Result<Diff, Unreadable> {
     let (old, new) = (Object::read(old)?, Object::read(new)?);
@@ -100,7 +100,7 @@ impl<'a> Walk<'a> {
         let is_map = matches!(old.or(new), Some(Node::Map(..)));
         let lone = if within == Within::Object && !is_map { Within::Lone } else { within };
         // A side that is absent counts as empty, so that a first label is named like any other.
-        match (old.map(Node::open).transpose()?, new.map(Node::open).transpose()?) {
+        match (old.map(open).transpose()?, new.map(open).transpose()?) {
             (Some(Opened::Object(old)), Some(Opened::Object(new))) => return self.members(&old, &new, within),
             (Some(Opened::Object(old)), None) => self.members(&old, &Members::new(), lone)?,
             (None, Some(Opened::Object(new))) => self.members(&Members::new(), &new, lone)?,
@@ -171,6 +171,10 @@ impl<'a> Walk<'a> {
         let change = Change { path, place, kind, timestamp, bookkeeping, old: fingerprint(old), new: fingerprint(new) };
         if bookkeeping { &mut self.bookkeeping } else { &mut self.changes }.push(change);
     }
+}
+
+fn open<'a>(node: &Node<'a>) -> Result<Opened<'a>, Unreadable> {
+    node.open().or_else(|error| if error == Unreadable::TooWide { Ok(Opened::Leaf) } else { Err(error) })
 }
 
 fn is_secret(kind: &str) -> bool {
