@@ -63,6 +63,11 @@ impl Callers {
     pub(crate) fn who(&self, query: Query<'_>, now: SystemTime) -> Vec<Caller> {
         Timestamp::try_from(now).map(|now| self.0.lock().who(query, now)).unwrap_or_default()
     }
+
+    /// False if the line is not an audit event. The parser's reason is dropped, because it could quote the line.
+    pub(crate) fn add_line(&self, line: &[u8], now: Timestamp) -> bool {
+        serde_json::from_slice(line).map(|event| self.0.lock().add(&event, now)).is_ok()
+    }
 }
 
 /// Reads on a thread of its own until the last clone is dropped. The file need not exist yet.
@@ -78,14 +83,11 @@ pub(crate) fn follow(path: PathBuf) -> Callers {
 fn read(path: &Path, tally: &Weak<Mutex<Tally>>) {
     let mut tail = Tail::new(path.to_owned());
     let (mut last_error, mut warned_of_format) = (None, false);
-    while let Some(tally) = tally.upgrade() {
-        let result = tail.read(&mut |line| match serde_json::from_slice(line) {
-            Ok(event) => tally.lock().add(&event, Timestamp::now()),
-            // The parser's own message could quote the line.
-            Err(_) if !std::mem::replace(&mut warned_of_format, true) => {
+    while let Some(callers) = tally.upgrade().map(Callers) {
+        let result = tail.read(&mut |line| {
+            if !callers.add_line(line, Timestamp::now()) && !std::mem::replace(&mut warned_of_format, true) {
                 tracing::warn!("skipping lines of {} that are not JSON audit events", path.display());
             }
-            Err(_) => {}
         });
         let error = result.err().map(|error| error.to_string());
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {

@@ -13,7 +13,7 @@ use crate::config::address::Endpoint;
 const OLDEST: Version = Version(1, 29);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Refusal {
+pub(crate) enum Refusal {
     #[error("it is not a Pod manifest: {0}")]
     NotAPod(String),
     #[error("it has no container named kube-apiserver")]
@@ -42,7 +42,7 @@ pub(super) enum Refusal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Version(u32, u32);
+pub(crate) struct Version(u32, u32);
 
 impl FromStr for Version {
     type Err = &'static str;
@@ -127,7 +127,7 @@ pub(super) struct Flag {
     pub(super) words: Vec<String>,
 }
 
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub(super) spec: Spec,
     pub(super) apiserver: Container,
     pub(super) apiserver_index: usize,
@@ -137,7 +137,7 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
-    pub(super) fn parse(yaml: &str, version: Option<Version>) -> Result<Self, Refusal> {
+    pub(crate) fn parse(yaml: &str, version: Option<Version>) -> Result<Self, Refusal> {
         let Pod { kind, spec } = serde_norway::from_str(yaml).map_err(|error| Refusal::NotAPod(error.to_string()))?;
         if kind != "Pod" {
             return Err(Refusal::NotAPod(format!("its kind is {kind:?}")));

@@ -1,6 +1,6 @@
 //! `levee kubeadm-patch`.
 
-mod manifest;
+pub(crate) mod manifest;
 mod patch;
 mod steps;
 #[cfg(test)]
