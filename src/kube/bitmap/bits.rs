@@ -14,6 +14,9 @@ use super::Error;
 const CHUNK: usize = 16 << 10;
 /// The part of an unequal chunk that is decoded. Like `CHUNK`, whole groups of base64.
 const PIECE: usize = 256;
+/// How many bytes are decoded at once where the two do not line up.
+const BLOCK: usize = 1536;
+static ZEROS: [u8; BLOCK / 3 * 4 + 4] = [b'A'; BLOCK / 3 * 4 + 4];
 
 #[derive(Clone, Debug)]
 pub(super) enum Bits {
@@ -85,11 +88,7 @@ impl Bits {
             _ => false,
         };
         if !lined_up {
-            let raw = |bits: &Self| match bits {
-                Self::Raw(_) => Ok(bits.clone()),
-                Self::Base64(_) => bits.decoded().map(|bytes| Self::Raw(bytes.into_owned().into())),
-            };
-            return raw(self)?.diff(&raw(new)?, flipped);
+            return self.diff_shifted(new, flipped);
         }
 
         let shared = self.stored().len().min(new.stored().len());
@@ -111,6 +110,31 @@ impl Bits {
             }
         }
         open(old_head, new_head, shared)
+    }
+
+    /// When the length changes by one or two bytes, the same bits are other base64, all but the zeros.
+    fn diff_shifted(&self, new: &Self, flipped: &mut impl FnMut(u64, bool)) -> Result<(), Error> {
+        if [self, new].iter().any(|bits| matches!(bits, Self::Base64(text) if text.len() % 4 != 0)) {
+            return Err(Error::Base64);
+        }
+        for behind in (0..self.len().max(new.len())).step_by(BLOCK) {
+            flips(&self.block(behind)?, &new.block(behind)?, behind, flipped);
+        }
+        Ok(())
+    }
+
+    /// Up to `BLOCK` decoded bytes that end `behind` bytes before the end. May be empty if they are all zero.
+    fn block(&self, behind: usize) -> Result<Cow<'_, [u8]>, Error> {
+        let end = self.len().saturating_sub(behind);
+        let start = end.saturating_sub(BLOCK);
+        let Self::Base64(text) = self else { return Ok(self.stored().get(start..end).unwrap_or_default().into()) };
+        let text_end = end.div_ceil(3) * 4;
+        let part = text.get(start / 3 * 4..text_end).unwrap_or_default();
+        if ZEROS.starts_with(part) {
+            return Ok(Cow::default());
+        }
+        let groups = self.decode(part, text.len() - text_end)?;
+        Ok(groups.get(start % 3..start % 3 + end - start).ok_or(Error::Base64)?.to_vec().into())
     }
 }
 
