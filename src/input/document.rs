@@ -10,11 +10,14 @@ use super::text::is_base64;
 use super::{Error, Peeled};
 use crate::kube::bitmap;
 
+/// What web pages put in the place of spaces.
+const NO_BREAK_SPACE: char = '\u{a0}';
+
 pub(super) fn json(text: &str) -> Result<Peeled, Error> {
     // JSON needs no line breaks, so those that it trips on were put there by wrapping, with or without indentation.
     let whole = parse_json(text).or_else(|error| {
         let joined = || parse_json(&text.replace('\n', ""));
-        let unindented = || parse_json(&text.lines().map(str::trim).collect::<String>());
+        let unindented = || parse_json(&text.lines().map(str::trim).collect::<String>().replace(NO_BREAK_SPACE, " "));
         match joined().or_else(|_| unindented()) {
             Err(Error::Syntax(..)) => Err(error),
             result => result,
@@ -63,6 +66,7 @@ pub(super) fn yaml(text: &str) -> Result<Peeled, Error> {
     if !text.lines().any(|line| ["apiVersion", "kind", "range"].iter().any(|name| line.starts_with(name))) {
         return Err(Error::Unknown);
     }
+    let text = &text.replace(NO_BREAK_SPACE, " ");
     // A document marker with nothing after it is not a second value.
     let whole = parse_yaml(text.trim_end().strip_suffix("\n---").unwrap_or(text));
     let whole = whole.or_else(|error| parse_yaml(&unwrap_base64(text)).map_err(|_| error))?;
@@ -94,7 +98,8 @@ fn unwrap_base64(text: &str) -> String {
 }
 
 fn is_bitmap(object: &Value) -> bool {
-    object.get("kind").map_or(object.get("range").is_some(), |kind| kind == bitmap::KIND)
+    let is_named = |kind: &str| kind.trim().eq_ignore_ascii_case(bitmap::KIND);
+    object.get("kind").map_or(object.get("range").is_some(), |kind| kind.as_str().is_some_and(is_named))
 }
 
 fn object(mut object: Value, format: &'static str) -> Result<Peeled, Error> {
@@ -127,6 +132,7 @@ fn tidy_bitmap(bitmap: &mut Value, format: &'static str) -> Result<(), Error> {
             _ => return Err(Error::Lacks(format, name)),
         }
     }
+    bitmap.get_mut("kind").into_iter().for_each(|kind| *kind = bitmap::KIND.into());
     let cidr = bitmap.get("range").and_then(Value::as_str).and_then(|range| range.parse::<IpNet>().ok());
     match cidr {
         Some(cidr) if format == "YAML" && cidr != cidr.trunc() => Err(Error::OddRange),

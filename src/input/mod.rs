@@ -167,7 +167,7 @@ fn whole_message(message: &[u8]) -> Result<&[u8], Error> {
 
 /// Splits off the line on which etcdctl prints the key.
 fn key_line(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (line, rest) = bytes.split_at(memchr::memchr(b'\n', bytes).unwrap_or(bytes.len()));
+    let (line, rest) = bytes.split_at(memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len()));
     let key = line.trim_ascii_end();
     let is_key = key.starts_with(b"/") && !key.contains(&b' ') && key.iter().skip(1).any(|byte| *byte == b'/');
     // A bitmap's base64 can start with slashes too.

@@ -67,6 +67,8 @@ fn every_form_gives_the_same_bitmap_however_it_was_pasted() {
             wrap(&form, 76, "\n"),
             wrap(&form, 41, "\r\n"),
             format!("\n```text\n$ etcdctl get {KEY}\n{form}```\n"),
+            form.replace('\n', "\r").replace(' ', "\u{a0}"),
+            format!("// from the ticket\n{form}"),
             indented("    "),
             indented("> "),
         ];

@@ -24,7 +24,7 @@ pub(super) fn undress(text: &str) -> String {
     }
     let is_fence =
         |line: &&str| ["```", "~~~", "{code", "{noformat"].iter().any(|at| line.trim_start().starts_with(at));
-    let is_prompt = |line: &&str| line.trim_start().starts_with(['$', '#']);
+    let is_prompt = |line: &&str| ["$", "#", "// "].iter().any(|mark| line.trim_start().starts_with(mark));
     let before = lines.iter().take_while(|line| is_blank(line) || is_fence(line) || is_prompt(line)).count();
     lines.drain(..before);
     while lines.pop_if(|line| is_blank(line) || is_fence(line)).is_some() {}
