@@ -127,8 +127,11 @@ impl Feed {
         allocators.map(|allocator| allocator.chain.through).chain(collections).max().unwrap_or(0)
     }
 
-    pub(crate) fn polled(&self) {
-        self.0.lock().last_poll = Some(Instant::now());
+    /// A poll of these prefixes was answered. Any others are no longer configured.
+    pub(crate) fn polled(&self, prefixes: &[String]) {
+        let state = &mut *self.0.lock();
+        state.last_poll = Some(Instant::now());
+        state.clusters.retain(|prefix, _| prefixes.contains(prefix));
     }
 
     /// etcd holds another history now.
@@ -195,10 +198,7 @@ impl Feed {
 
     pub(crate) fn service_cidrs<'a>(&self, prefix: &str, objects: impl Iterator<Item = Object<'a>>) {
         let cidrs: Vec<_> = objects.map(|object| ServiceCidr::read(&object)).collect();
-        self.with(prefix, |cluster| {
-            cluster.addresses.set_cidrs(&cidrs);
-            cluster.journal.dual_write = !cidrs.is_empty();
-        });
+        self.with(prefix, |cluster| cluster.addresses.set_cidrs(&cidrs));
     }
 
     /// Takes the Events about the default ServiceCIDR.

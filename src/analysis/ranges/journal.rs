@@ -29,9 +29,9 @@ pub(super) struct AddressWrite {
 pub(super) struct Journal {
     audit: Audit,
     config: Live,
-    /// Kubernetes 1.33 writes each address to both a bitmap and an IPAddress.
-    pub(super) dual_write: bool,
-    halves: VecDeque<(Item, bool, RangeSource, Instant)>,
+    /// Kubernetes 1.33 writes each address to both a bitmap and an IPAddress. These are the recent changes to the
+    /// one and to the other that have had no counterpart yet.
+    halves: [VecDeque<(Item, bool, Instant)>; 2],
     audited: BTreeSet<(i64, IpAddr)>,
     held: VecDeque<AddressWrite>,
 }
@@ -39,7 +39,7 @@ pub(super) struct Journal {
 impl Journal {
     pub(super) fn new(audit: Audit, config: Live) -> Self {
         let (halves, audited, held) = Default::default();
-        Self { audit, config, dual_write: false, halves, audited, held }
+        Self { audit, config, halves, audited, held }
     }
 
     pub(super) fn changed(
@@ -50,7 +50,7 @@ impl Journal {
         mut changes: Changes,
         source: RangeSource,
     ) {
-        if self.dual_write && self.is_second_half(&changes, source, moment.at) {
+        if self.is_second_half(&changes, source, moment.at) {
             changes = Changes::default();
             record.note = Some("the second half of a dual write: the first one names the address".to_owned());
         }
@@ -102,11 +102,13 @@ impl Journal {
             ([], [item @ Item::Ip(_)]) => (*item, false),
             _ => return false,
         };
-        self.halves.retain(|(.., seen)| at.saturating_duration_since(*seen) < TWIN_WINDOW);
-        let first = self.halves.iter().position(|half| (half.0, half.1) == (item, allocated) && half.2 != source);
+        let [bitmap, objects] = &mut self.halves;
+        let (own, other) = if source == RangeSource::Bitmap { (bitmap, objects) } else { (objects, bitmap) };
+        while other.pop_front_if(|(.., seen)| at.saturating_duration_since(*seen) > TWIN_WINDOW).is_some() {}
+        let first = other.iter().position(|half| (half.0, half.1) == (item, allocated));
         match first {
-            Some(index) => _ = self.halves.remove(index),
-            None => _ = push_capped(&mut self.halves, (item, allocated, source, at), MOST_HELD),
+            Some(index) => _ = other.remove(index),
+            None => _ = push_capped(own, (item, allocated, at), MOST_HELD),
         }
         first.is_some()
     }

@@ -180,6 +180,7 @@ impl Pool {
             releases: self.releases,
             full_in_seconds: self
                 .growth(now)
+                .filter(|_| self.used >= self.capacity / 2)
                 .map(|rate| (self.capacity.saturating_sub(self.used) as f64 / rate) as u64),
             leaked: self.leaks(services, grace, now).map(|leaks| leaks.len() as u64),
             owners_known: self.is_for_services() && services.known(),

@@ -36,7 +36,7 @@ pub(crate) struct RangeView {
     pub(crate) value_bytes: Option<u64>,
     /// Over the bitmap writes that levee compared.
     pub(crate) bytes_per_changed_bit: Option<u64>,
-    /// At the recent rate of growth; absent unless it is growing.
+    /// At the recent rate of growth; absent unless it is half full and growing.
     pub(crate) full_in_seconds: Option<u64>,
     /// Allocations that no Service has held for the grace period; absent where that is unknown.
     pub(crate) leaked: Option<u64>,

@@ -40,9 +40,9 @@ impl Target<'_> {
 }
 
 impl Poll<'_> {
-    /// Whether the poll found a write that is not known yet.
-    pub(super) fn is_ahead(&self, found: &Found) -> bool {
-        self.targets(found).any(|target| self.behind(&target).is_some())
+    /// Tells the feed of every bitmap, and counts those with a write that it does not know yet.
+    pub(super) fn count_behind(&self, found: &Found) -> usize {
+        self.targets(found).filter_map(|target| self.behind(&target)).count()
     }
 
     pub(super) async fn catch_up(&self, found: &Found) -> Result<(), Error> {

@@ -60,7 +60,8 @@ impl Reader {
         loop {
             let config = self.config.borrow().clone();
             let known = self.feed.revision().max(self.polled.borrow().unwrap_or(0));
-            let survey = surveyor.survey(config.key_map().prefixes()).await?;
+            let keys = config.key_map();
+            let survey = surveyor.survey(keys.prefixes()).await?;
             // The read is linearizable, so it cannot be behind anything that was known before it began.
             if survey.revision < known || self.cluster_id.is_some_and(|id| id != survey.cluster_id) {
                 reading.clear();
@@ -68,7 +69,8 @@ impl Reader {
                 self.polled.send_replace(None);
             }
             self.cluster_id = Some(survey.cluster_id);
-            self.feed.polled();
+            self.feed.polled(keys.prefixes());
+            reading.retain(|prefix, _| keys.prefixes().contains(prefix));
 
             for found in &survey.prefixes {
                 let reading = reading.entry(found.prefix.clone()).or_default();
@@ -76,7 +78,7 @@ impl Reader {
             }
             let earlier = *self.polled.borrow();
             let poll = bitmaps::Poll { session, feed: &self.feed, revision: survey.revision, earlier };
-            if survey.prefixes.iter().any(|found| poll.is_ahead(found)) {
+            if survey.prefixes.iter().map(|found| poll.count_behind(found)).sum::<usize>() > 0 {
                 sleep(IN_FLIGHT).await;
                 for found in &survey.prefixes {
                     poll.catch_up(found).await?;

@@ -87,8 +87,11 @@ pub(super) fn unexpected(cluster: &Cluster, settings: &Settings) -> impl Iterato
     let (addresses, ports): (Vec<_>, Vec<_>) = pools.partition(|pool| matches!(pool.range, Range::Cidr(_)));
     let expected_cidrs = settings.expected_service_cidrs.iter().map(|cidr| cidr.0).collect();
     let expected_ports = settings.expected_node_ports.iter().map(|ports| ports.0).collect();
+    // Half of a dual-stack cluster's ranges would look like the wrong ones.
+    let all_read = cluster.allocators.values().all(|allocator| allocator.chain.through > 0);
     [("expected_service_cidrs", expected_cidrs, addresses), ("expected_node_ports", expected_ports, ports)]
         .into_iter()
+        .filter(move |_| all_read)
         .filter_map(|(setting, expected, pools)| differing(setting, &expected, &pools))
 }
 
