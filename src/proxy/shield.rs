@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, HeaderName, Request, Response};
 use tonic::Code;
 use tower::ServiceExt;
 
@@ -18,6 +18,8 @@ use crate::wire::{Method, grpc};
 
 /// A probe's reply holds one stored value.
 const MAX_REPLY_BYTES: usize = 16 << 20;
+/// Where etcd's clients put their auth token.
+static TOKEN: HeaderName = HeaderName::from_static("token");
 
 pub(super) async fn shield(mut exchange: Box<Exchange>, next: impl Next) -> Result<Ended, Infallible> {
     let Some(call) = exchange.writing_call() else {
@@ -37,7 +39,7 @@ pub(super) async fn shield(mut exchange: Box<Exchange>, next: impl Next) -> Resu
         .and_then(|write| Some((&write.key, write.expected_revision?)));
     let swap = swap.filter(|_| {
         let (cluster, headers) = (parts.cluster.borrow(), &exchange.head.headers);
-        let no_auth = !headers.contains_key("token") && !headers.contains_key(http::header::AUTHORIZATION);
+        let no_auth = !headers.contains_key(&TOKEN) && !headers.contains_key(http::header::AUTHORIZATION);
         no_auth && (!enabled || cluster.auth_enabled == Some(false)) && shield.may_act(call.message_bytes(), &cluster)
     });
     let plan = match swap {

@@ -4,11 +4,14 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use tonic::Code;
 
 /// A flag byte and a big-endian length come before each message.
 pub(crate) const PREFIX_BYTES: usize = 5;
+
+static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Prefix {
@@ -78,12 +81,12 @@ pub(crate) fn is_gzip(headers: &HeaderMap) -> bool {
 }
 
 pub(crate) fn status(headers: &HeaderMap) -> Option<Code> {
-    headers.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
+    headers.get(&STATUS).map(|code| Code::from_bytes(code.as_bytes()))
 }
 
 /// How long the caller said that it would wait.
 pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
-    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
+    let (unit, digits) = headers.get(&TIMEOUT)?.as_bytes().split_last()?;
     let amount: u32 = str::from_utf8(digits).ok().filter(|digits| digits.len() <= 8)?.parse().ok()?;
     let unit = match unit {
         b'H' => Duration::from_secs(3600),

@@ -1,18 +1,32 @@
-//! The names of protobuf fields, looked up in place in a generated table that costs no heap.
+//! The names of protobuf fields, from a generated table whose lines are parsed when first needed.
 //!
 //! `examples/field_table.rs` writes `table.txt`: one message a line, sorted, as `NAME NUMBER=FIELD...`. A field is its
 //! JSON name (none if JSON inlines it), then `[]` for a list or `{}` for a map, then `:time` or `:MESSAGE` unless it
 //! holds scalars. A message of the same package goes by its last name.
 
-use std::cmp::Ordering;
+use std::sync::{LazyLock, OnceLock};
+
+use hashbrown::HashMap;
 
 const TABLE: &str = include_str!("table.txt");
 
+type Fields = Box<[(u32, Field)]>;
+/// The text of a message's fields, and those fields once parsed.
+type Line = (&'static str, OnceLock<Fields>);
+
+/// By package and name.
+static LINES: LazyLock<HashMap<(&str, &str), Line>> = LazyLock::new(|| {
+    let line = |line: &'static str| {
+        let (name, fields) = line.split_once(' ').unwrap_or((line, ""));
+        Some((name.rsplit_once('.')?, (fields, OnceLock::new())))
+    };
+    TABLE.lines().filter_map(line).collect()
+});
+
+static ONLY_METADATA: LazyLock<Fields> = LazyLock::new(|| parse("", "1=metadata:meta.v1.ObjectMeta"));
+
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Message {
-    package: &'static str,
-    fields: &'static str,
-}
+pub(super) struct Message(&'static [(u32, Field)]);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Field {
@@ -46,46 +60,48 @@ impl Message {
             _ if group.ends_with(".k8s.io") => group.split('.').next().unwrap_or(group),
             _ => group,
         };
-        Self::find(&format!("{group}.{version}"), kind)
-            .unwrap_or(Self { package: "", fields: "1=metadata:meta.v1.ObjectMeta" })
+        Self::find(&format!("{group}.{version}"), kind).unwrap_or_else(|| Self(&ONLY_METADATA))
     }
 
     pub(super) fn find(package: &str, name: &str) -> Option<Self> {
-        let wanted = || package.bytes().chain(*b".").chain(name.bytes());
-        let mut lines = TABLE;
-        while !lines.is_empty() {
-            let start = lines.get(..lines.len() / 2)?.rfind('\n').map_or(0, |end| end + 1);
-            let (before, rest) = lines.split_at_checked(start)?;
-            let (line, after) = rest.split_once('\n')?;
-            let (found, fields) = line.split_once(' ').unwrap_or((line, ""));
-            lines = match wanted().cmp(found.bytes()) {
-                Ordering::Less => before,
-                Ordering::Greater => after,
-                Ordering::Equal => return Some(Self { package: found.rsplit_once('.')?.0, fields }),
-            };
-        }
-        None
+        let ((package, _), (text, fields)) = LINES.get_key_value(&Name(package, name))?;
+        Some(Self(fields.get_or_init(|| parse(package, text))))
     }
 
     /// In ascending order of number.
     pub(super) fn fields(self) -> impl Iterator<Item = (u32, Field)> {
-        self.fields.split(' ').filter_map(move |text| {
-            let (number, text) = text.split_once('=')?;
-            let (name, holds) = text.split_once(':').unwrap_or((text, ""));
-            let (name, shape) = (name.strip_suffix("[]").map(|name| (name, Shape::List)))
-                .or_else(|| name.strip_suffix("{}").map(|name| (name, Shape::Map)))
-                .unwrap_or((name, Shape::One));
-            let holds = match holds {
-                "" => Type::Scalar,
-                "time" => Type::Time,
-                _ => {
-                    let (package, name) = holds.rsplit_once('.').unwrap_or((self.package, holds));
-                    Type::Message { package, name }
-                }
-            };
-            Some((number.parse().ok()?, Field { name, shape, holds }))
-        })
+        self.0.iter().copied()
     }
+}
+
+/// Looks up text that does not live as long as the table's.
+#[derive(Hash)]
+struct Name<'a>(&'a str, &'a str);
+
+impl hashbrown::Equivalent<(&str, &str)> for Name<'_> {
+    fn equivalent(&self, key: &(&str, &str)) -> bool {
+        (self.0, self.1) == *key
+    }
+}
+
+fn parse(own_package: &'static str, fields: &'static str) -> Fields {
+    let field = |text: &'static str| {
+        let (number, text) = text.split_once('=')?;
+        let (name, holds) = text.split_once(':').unwrap_or((text, ""));
+        let (name, shape) = (name.strip_suffix("[]").map(|name| (name, Shape::List)))
+            .or_else(|| name.strip_suffix("{}").map(|name| (name, Shape::Map)))
+            .unwrap_or((name, Shape::One));
+        let holds = match holds {
+            "" => Type::Scalar,
+            "time" => Type::Time,
+            _ => {
+                let (package, name) = holds.rsplit_once('.').unwrap_or((own_package, holds));
+                Type::Message { package, name }
+            }
+        };
+        Some((number.parse().ok()?, Field { name, shape, holds }))
+    };
+    fields.split(' ').filter_map(field).collect()
 }
 
 #[cfg(test)]
