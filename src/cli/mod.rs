@@ -9,7 +9,7 @@ mod diff;
 mod error;
 mod explain;
 mod findings;
-mod kubeadm_patch;
+pub(crate) mod kubeadm_patch;
 mod ranges;
 mod render;
 mod serve;
