@@ -118,7 +118,19 @@ impl Check<'_> {
 
     /// Waits for `call` for as long as the member sends anything on any connection.
     async fn unless_silent<T>(&self, call: impl Future<Output = T>) -> Result<T, Loss> {
-        let mut call = std::pin::pin!(call);
+        // etcd answers no call while it defragments, so it is given something else to answer.
+        let prod = async {
+            loop {
+                sleep(INTERVAL).await;
+                _ = self.member.greet().await;
+            }
+        };
+        let mut call = std::pin::pin!(async {
+            tokio::select! {
+                answer = call => answer,
+                never = prod => never,
+            }
+        });
         let (mut silent, mut waited) = (0, 0);
         // Counted in steps, not by the clock, so that a pause of levee itself does not look like etcd's.
         while silent < SILENCE.as_secs() {

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +21,7 @@ use crate::net::tls::{Rotating, TowardsEtcd};
 use crate::net::{self, ReadAhead, Stream};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+const PREFACE_AND_SETTINGS: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Protocol {
@@ -113,6 +114,14 @@ impl Member {
     pub(crate) async fn dial(&self, protocol: Protocol) -> io::Result<Stream> {
         let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "connecting timed out");
         tokio::time::timeout(DIAL_TIMEOUT, self.connect(protocol)).await.map_err(timed_out)?
+    }
+
+    /// Waits for the first byte of a new connection, which a running etcd sends even while its database is locked.
+    pub(super) async fn greet(&self) -> io::Result<()> {
+        let mut stream = self.dial(Protocol::Http2).await?;
+        stream.write_all(PREFACE_AND_SETTINGS).await?;
+        stream.flush().await?;
+        stream.read_u8().await.map(drop)
     }
 
     /// In TLS 1.3 a server turns down a client's certificate only after the handshake, where HTTP/2 loses the reason.

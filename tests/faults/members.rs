@@ -98,6 +98,29 @@ async fn a_frozen_member_is_noticed_within_15_seconds() {
     levee.assert_no_error_logged();
 }
 
+/// etcd answers no call, not even Status, while it defragments. A direct client just waits.
+#[tokio::test]
+async fn a_long_defragmentation_is_not_taken_for_a_freeze() {
+    let etcd = Etcd::start().await;
+    let levee = serve(&etcd.url()).start().await;
+    let (direct, proxied) = (Connection::open(&etcd.url()).await, connect(&levee).await);
+    let mut watch = proxied.watch("a").await;
+    for _ in 0..4 {
+        direct.call("KV/Put", &put("bulk", vec![1; 1 << 20])).await.ok();
+    }
+    // A defragmentation waits for an unfinished snapshot, which stands in for a database of gigabytes.
+    let mut snapshot = direct.begin("Maintenance/Snapshot", &Message::new()).await;
+    snapshot.next().await.expect("a snapshot");
+    let mut defragmented = Box::pin(proxied.begin("Maintenance/Defragment", &Message::new()).await.finish());
+    let early = tokio::time::timeout(Duration::from_secs(16), &mut defragmented).await;
+    assert!(early.is_err(), "{early:?}");
+
+    snapshot.finish().await;
+    defragmented.await.ok();
+    proxied.call("KV/Put", &put("a", "")).await.ok();
+    assert!(watch.next().await.is_some());
+}
+
 #[tokio::test]
 async fn an_operator_recovers_from_nospace_through_levee() {
     let etcd = Etcd::builder().flags(["--quota-backend-bytes=4194304"]).start().await;
