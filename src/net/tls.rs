@@ -85,6 +85,7 @@ impl<T> Rotating<T> {
     }
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is small and simple to build")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

@@ -10,9 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
 use super::{Proxy, Workers, connection};
 use crate::config::address::Address;
@@ -64,7 +62,7 @@ impl Listener {
             // Bound but not listening: connecting is refused, and the kernel gives the port to no one else.
             let reserved = self.place.bind();
             _ = any_up.wait_for(|up| *up).await;
-            let socket = match reserved.and_then(listen) {
+            let socket = match reserved.and_then(|socket| self.place.listen(socket)) {
                 Ok(socket) => socket,
                 Err(cause) => {
                     tracing::error!("{}", Error { address: self.address.clone(), cause });
@@ -82,11 +80,11 @@ impl Listener {
         }
     }
 
-    async fn accept(&self, listener: &AsyncFd<Socket>, proxy: &Arc<Proxy>, workers: &mut Workers) {
+    async fn accept(&self, listener: &Listening, proxy: &Arc<Proxy>, workers: &mut Workers) {
         let tcp = matches!(self.place, Place::Tcp(_));
         loop {
-            let socket = match listener.async_io(Interest::READABLE, Socket::accept).await {
-                Ok((socket, _)) => socket,
+            let socket = match listener.accept().await {
+                Ok(socket) => socket,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     tokio::time::sleep(Duration::from_millis(100)).await;
@@ -136,6 +134,15 @@ impl Place {
         }
     }
 
+    fn listen(&self, socket: Socket) -> io::Result<Listening> {
+        socket.listen(BACKLOG)?;
+        socket.set_nonblocking(true)?;
+        match self {
+            Self::Tcp(_) => TcpListener::from_std(socket.into()).map(Listening::Tcp),
+            Self::Unix { .. } => UnixListener::from_std(socket.into()).map(Listening::Unix),
+        }
+    }
+
     fn bind(&self) -> io::Result<Socket> {
         match self {
             Self::Tcp(address) => {
@@ -156,6 +163,21 @@ impl Place {
     }
 }
 
+enum Listening {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listening {
+    /// The socket belongs to no runtime, so that any thread can take it.
+    async fn accept(&self) -> io::Result<Socket> {
+        match self {
+            Self::Tcp(listener) => Ok(listener.accept().await?.0.into_std()?.into()),
+            Self::Unix(listener) => Ok(listener.accept().await?.0.into_std()?.into()),
+        }
+    }
+}
+
 fn remove_socket(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(file) if file.file_type().is_socket() => fs::remove_file(path),
@@ -164,15 +186,8 @@ fn remove_socket(path: &Path) -> io::Result<()> {
     }
 }
 
-fn listen(socket: Socket) -> io::Result<AsyncFd<Socket>> {
-    socket.listen(BACKLOG)?;
-    socket.set_nonblocking(true)?;
-    AsyncFd::with_interest(socket, Interest::READABLE)
-}
-
 /// Ties the socket to the runtime of the calling thread.
 fn register(socket: Socket, tcp: bool) -> io::Result<Stream> {
-    socket.set_nonblocking(true)?;
     if !tcp {
         return Ok(Box::new(ReadAhead::new(UnixStream::from_std(socket.into())?, None)));
     }

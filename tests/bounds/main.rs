@@ -7,7 +7,7 @@ mod large;
 use lab::{Levee, LeveeBuilder};
 
 const CEILING_MIB: f64 = 64.0;
-/// More than a release build keeps resident of its own file and libc.
+/// What a release build keeps resident of its own file and libc.
 const RELEASE_CODE_MIB: f64 = 10.0;
 
 fn serve(etcd: &str) -> LeveeBuilder {

@@ -37,6 +37,7 @@ pub fn tls_config(identity: &Identity, show: bool) -> ClientConfig {
     let certificates = |path| CertificateDer::pem_file_iter(path).expect("a PEM file").map(|one| one.expect("PEM"));
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(&identity.ca));
+    #[expect(deprecated, reason = "the provider that levee uses")]
     let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().expect("TLS versions").with_root_certificates(roots);
     let mut config = if show {
