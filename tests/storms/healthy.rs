@@ -66,6 +66,8 @@ async fn a_start_elections_two_rollouts_leases_and_probes_raise_nothing() {
 fn start(api: &Apiserver, program: &str, flags: &[&str]) -> Process {
     let mut command = Command::new(lab::program(program));
     command.arg("--kubeconfig").arg(api.kubeconfig("admin")).args(["--secure-port=0", "--leader-elect"]).args(flags);
+    // It renews as often as ever, but does not give up its lead if the machine stalls.
+    command.args(["--leader-elect-lease-duration=120s", "--leader-elect-renew-deadline=100s"]);
     Process::spawn(&mut command, &api.dir().join(format!("{program}.log")))
 }
 
@@ -96,9 +98,11 @@ async fn roll_out_twice(api: &Apiserver) {
 async fn run_pods(kubelet: &User) -> Infallible {
     let (mut events, mut started) = (kubelet.watch(PODS, "0").await, 0u32);
     loop {
-        // The watch falls silent once the rollouts are over.
-        let Ok(event) = tokio::time::timeout(Duration::from_secs(30), events.next()).await else { continue };
-        let event = event.expect("the watch on pods to stay open");
+        // A new watch starts with every pod, which makes up for a request that failed or a watch that fell behind.
+        let Ok(Some(event)) = tokio::time::timeout(Duration::from_secs(5), events.next()).await else {
+            events = kubelet.watch(PODS, "0").await;
+            continue;
+        };
         let pod = &event["object"];
         let path = format!("{PODS}/{}", text(&pod["metadata"]["name"]));
         if event["type"] == "DELETED" || pod["spec"]["nodeName"].is_null() {

@@ -41,6 +41,7 @@ async fn each_loop_gets_its_own_finding_and_no_other() {
         a_list_is_only_reordered(cluster),
         a_kubelet_asks_for_a_node_that_never_registered(cluster),
         reports_fill_etcd(cluster),
+        a_quota_refuses_a_loop_of_services(cluster),
     );
 
     let mut expected = vec![
@@ -53,9 +54,12 @@ async fn each_loop_gets_its_own_finding_and_no_other() {
         "quota_forecast reports.example.io".to_owned(),
         "timestamp_only /registry/example.io/widgets/default/stamped".to_owned(),
     ];
-    assert_eq!(ever_found(&cluster.serve).await, expected);
+    let but_churn = async |levee| {
+        ever_found(levee).await.into_iter().filter(|name| !name.starts_with("range_churn")).collect::<Vec<_>>()
+    };
+    assert_eq!(but_churn(&cluster.serve).await, expected);
     expected.retain(|name| !name.starts_with("miss_storm"));
-    assert_eq!(ever_found(&cluster.watch).await, expected);
+    assert_eq!(but_churn(&cluster.watch).await, expected);
     let said = cluster.watch.api("/api/v1/findings").await.to_string();
     assert!(["miss_storm", "list_storm", "conflict_storm"].iter().all(|kind| said.contains(kind)), "{said}");
 }
@@ -81,7 +85,7 @@ async fn two_controllers_fight_over_a_label(cluster: &Cluster) {
         assert_eq!((&watched["fields"], &watched["writers"]), (&served["fields"], &json!(["adder", "unknown"])));
         assert_eq!(serve.metrics().await.get("levee_finding", &series), Some(1.0));
 
-        enforce(serve, &served);
+        enforce(serve, "", &served);
         let is_slowed = |finding: &Value| {
             finding["evidence"]["limited_per_second"].is_number()
                 && number(&finding["evidence"]["writes_per_second"]) <= 1.5
@@ -196,6 +200,24 @@ async fn a_kubelet_asks_for_a_node_that_never_registered(cluster: &Cluster) {
     let found = during(gets, finding(&cluster.serve, "miss_storm", "/registry/minions/10.0.0.11")).await;
     assert_eq!((&found["resource"], &found["writers"]), (&json!("nodes"), &json!(["carol (kubelet/v1)"])));
     assert!(text(&found["summary"]).contains("does not exist"));
+}
+
+/// kubernetes 130377. The allocator's key is hot too, but that is the same cause.
+async fn a_quota_refuses_a_loop_of_services(cluster: &Cluster) {
+    let (api, quotas) = (&cluster.api, "/api/v1/namespaces/default/resourcequotas");
+    let none = json!({"services.nodeports": "0"});
+    api.admin.post(quotas, &json!({"metadata": {"name": "q"}, "spec": {"hard": none}})).await.ok();
+    api.admin.patch(&format!("{quotas}/q/status"), &json!({"status": {"hard": none, "used": none}})).await.ok();
+    let (deployer, spec) = (api.user("bob", "deployer"), json!({"type": "NodePort"}));
+    wait_until("the quota to take hold", async || {
+        let refused = api.admin.create_service("trial", spec.clone()).await.text.contains("exceeded quota");
+        api.admin.delete("/api/v1/namespaces/default/services/trial").await;
+        refused
+    })
+    .await;
+    let creates = repeat(4.0, async |_| assert_eq!(deployer.create_service("web", spec.clone()).await.status, 403));
+    let is_blamed = |finding: &Value| names(finding, "bob (deployer)");
+    during(creates, finding_where(&cluster.serve, "range_churn", "/registry/ranges/servicenodeports", is_blamed)).await;
 }
 
 /// kyverno 8974.

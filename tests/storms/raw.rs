@@ -70,6 +70,7 @@ async fn memory_and_series_stay_bounded_while_ten_thousand_keys_are_hot() {
     let written = async || levee.metrics().await.sum("levee_writes_total", &[]);
     during(storm, wait_until("three writes to each key", async || written().await >= 30_000.0)).await;
 
+    assert!(levee.audit().iter().any(|record| record["fields"] == json!(["turn"])), "no key counted as hot");
     assert!(levee.process.peak_rss_mib() < 64.0, "{} MiB", levee.process.peak_rss_mib());
     assert!(levee.metrics().await.series("levee_hot_key_writes_per_second", &[]).len() <= 30);
     let keys = levee.api("/api/v1/keys?limit=1000").await;

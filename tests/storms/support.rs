@@ -95,8 +95,8 @@ pub fn names(finding: &Value, writer: &str) -> bool {
 }
 
 /// Pastes a finding's rule into the configuration, as an operator would.
-pub fn enforce(levee: &Levee, finding: &Value) {
-    levee.write_config(&format!("[limits]\nmode = \"enforce\"\n\n{}", text(&finding["rule"])));
+pub fn enforce(levee: &Levee, config: &str, finding: &Value) {
+    levee.write_config(&format!("{config}\n[limits]\nmode = \"enforce\"\n\n{}", text(&finding["rule"])));
 }
 
 /// The flags that make kube-apiserver write `dir/apiserver.log`, and levee follow it.

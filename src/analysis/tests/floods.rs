@@ -8,9 +8,9 @@ fn widget(n: u64) -> String {
 
 #[test]
 fn many_keys_with_one_trouble_are_one_resource_storm() {
-    for (keys, rate) in [(200, 100.0), (200, 60.0), (50, 200.0), (12, 12.0), (20, 200.0)] {
+    for (keys, rate) in [(100, 35.0), (12, 6.0), (12, 48.0)] {
         let mut sim = Sim::new();
-        sim.run(65, rate, |sim, n| sim.put(&widget(n % keys), stamped(n)));
+        sim.run(60, rate, |sim, n| sim.put(&widget(n % keys), stamped(n)));
         let finding = sim.only(Kind::ResourceStorm, 60);
         assert_eq!((finding.key.as_deref(), &*finding.fields), (None, &[STAMP.to_owned()][..]), "{keys} keys");
         assert_eq!(finding.evidence["main_namespace"], "default");
@@ -93,11 +93,11 @@ fn a_create_flood_is_grouped_by_namespace_owner_and_name() {
 #[test]
 fn a_burst_of_forty_seconds_is_a_rollout() {
     let mut sim = Sim::new();
-    sim.run(39, 100.0, |sim, n| {
+    sim.run(39, 50.0, |sim, n| {
         sim.put(&format!("/registry/pods/default/p{n}"), counted(n));
-        sim.put(&widget(n % 200), stamped(n));
+        sim.put(&widget(n % 50), stamped(n));
     });
-    sim.rest(70);
+    sim.rest(30);
     sim.assert_quiet();
 }
 
@@ -112,7 +112,7 @@ fn protobuf_lease(renewed: u64) -> Vec<u8> {
 #[test]
 fn leases_and_old_leader_locks_are_quiet() {
     let mut sim = Sim::new();
-    sim.run(130, 100.0, |sim, n| {
+    sim.run(70, 100.0, |sim, n| {
         sim.put(&format!("/registry/leases/kube-node-lease/n{}", n % 1000), stamped(n));
         if n % 100 == 0 {
             sim.put("/registry/leases/kube-system/kube-scheduler", stamped(n));

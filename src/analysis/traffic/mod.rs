@@ -261,3 +261,35 @@ impl Traffic {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+
+    #[test]
+    fn kept_values_stay_within_their_budget_and_the_busiest_key_keeps_its_own() {
+        let (mut traffic, map, settings) = (Traffic::new(), KeyMap::default(), Findings::default());
+        // Taken for JSON, and so kept, but given up on at once by a diff.
+        let value = Bytes::from(vec![b'{'; 100_000]);
+        let kept = |traffic: &Traffic| traffic.keys.values().map(|key| key.changes.kept_bytes()).sum::<usize>();
+        for turn in 0..10_000 {
+            let at = Moment { elapsed: Duration::from_millis(turn * 5), time: SystemTime::UNIX_EPOCH, untimed: false };
+            let key = if turn % 40 == 0 { "busiest".to_owned() } else { format!("k{}", turn % 499) };
+            let write = Write::committed(key.into(), Operation::Update, Some(value.clone()), turn as i64);
+            traffic.write(at, &traffic.subject(&write.key, &map), &write, &settings);
+            if turn % 200 == 199 {
+                assert!(kept(&traffic) <= KEPT_BYTES);
+                traffic.tick(at.second());
+            }
+        }
+        assert!(kept(&traffic) > KEPT_BYTES / 2);
+        let busiest = traffic.keys.get(traffic.id(&b"busiest"[..])).unwrap();
+        assert!(
+            busiest.changes.recent.front().is_some_and(|(second, _)| *second >= 45),
+            "{:?}",
+            busiest.changes.recent
+        );
+    }
+}
