@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::audit::record::{self, ConfigEvent};
 use crate::audit::{Audit, Record};
 use crate::config::source::{self, Contents, Source};
-use crate::config::{Config, Live};
+use crate::config::{AuditLevel, Config, Live};
 use crate::limit::explain;
 use crate::{observation, telemetry};
 
@@ -25,6 +25,7 @@ pub(super) struct Reloader {
     source: Source,
     contents: Contents,
     config: watch::Sender<Arc<Config>>,
+    has_audit_log: bool,
     /// What `--fail-open` let pass at start.
     ignored: Option<source::Error>,
 }
@@ -39,7 +40,8 @@ impl Reloader {
                 None => return Err(error),
             },
         };
-        Ok(Self { source, contents, config: watch::Sender::new(Arc::new(config)), ignored })
+        let has_audit_log = config.audit_level != AuditLevel::None;
+        Ok(Self { source, contents, config: watch::Sender::new(Arc::new(config)), has_audit_log, ignored })
     }
 
     pub(super) fn role(&self) -> observation::Source {
@@ -98,7 +100,7 @@ impl Reloader {
         let result = if loaded.is_ok() { "ok" } else { "failed" };
         match loaded {
             Ok(mut config) => {
-                let fixed = source::keep_fixed(&self.config.borrow(), &mut config);
+                let fixed = source::keep_fixed(&self.config.borrow(), &mut config, self.has_audit_log);
                 if !fixed.is_empty() {
                     tracing::warn!("these settings change only at the next start: {}", fixed.join(", "));
                 }
@@ -128,6 +130,8 @@ impl Reloader {
         }
         gauge!("levee_config_ok").set(u8::from(error.is_none()));
         let error = error.map(ToString::to_string);
-        audit.record(Record::config(SystemTime::now(), record::Config { event, mode, rules, shield, error }));
+        if config.audit_level != AuditLevel::None {
+            audit.record(Record::config(SystemTime::now(), record::Config { event, mode, rules, shield, error }));
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::flags::Flags;
-use super::{Config, Invalid, file};
+use super::{AuditLevel, Config, Invalid, file};
 use crate::observation::Source as Role;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,8 +46,17 @@ impl Source {
 }
 
 /// Gives `new` the running values of the settings that are read only at start, and names those that differed.
-pub(crate) fn keep_fixed(running: &Config, new: &mut Config) -> Vec<&'static str> {
+pub(crate) fn keep_fixed(running: &Config, new: &mut Config, has_audit_log: bool) -> Vec<&'static str> {
     let mut differed = Vec::new();
+    // Under a prefix that levee does not know yet, the new rules could not tell a protected key.
+    if new.prefixes != running.prefixes && new.limits != running.limits {
+        new.limits = running.limits.clone();
+        differed.push("limits (with prefixes)");
+    }
+    if !has_audit_log && new.audit_level != AuditLevel::None {
+        new.audit_level = AuditLevel::None;
+        differed.push("audit_level (from none)");
+    }
     macro_rules! keep {
         ($($setting:ident)*) => {$(
             if new.$setting != running.$setting {
@@ -69,6 +78,16 @@ mod tests {
         let mut flags = Flags::default();
         flags.fail_open = fail_open;
         Source { flags, role: Role::Proxy }.salvage(&Ok(text.into()))
+    }
+
+    #[test]
+    fn a_reload_does_not_half_apply_what_needs_a_restart() {
+        let text = "prefixes = ['/c']\naudit_level = 'all'\n[[limits.rule]]\nname = 'a'\nwrites_per_second = 1";
+        let running = Config { audit_level: AuditLevel::None, ..Config::default() };
+        let mut new = file::parse(Path::new(""), text).unwrap();
+        let differed = keep_fixed(&running, &mut new, false);
+        assert_eq!(differed, ["limits (with prefixes)", "audit_level (from none)", "prefixes"]);
+        assert_eq!(new, running);
     }
 
     #[test]

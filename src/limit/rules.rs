@@ -17,6 +17,9 @@ use crate::wire::call::{Call, WriteOp};
 /// Creates queue unseen behind the allocator's mutex while its write is held.
 pub(super) const BITMAP_HOLD: Duration = Duration::from_millis(50);
 
+/// Both branches of a Txn at etcd's default limit. The work of deciding grows with the square of this.
+const MAX_CHARGED_WRITES: usize = 256;
+
 #[derive(Debug)]
 pub(super) struct Rule {
     pub(super) name: Arc<str>,
@@ -121,7 +124,9 @@ impl Rules {
                 claimed |= rule.mode == Mode::Enforce || writes.len() == 1;
                 let bucket =
                     BucketId { rule: rule.clone(), scope: scope(rule, write, &parts), deleting: marks.deleting };
-                add(&mut claims, bucket, writes, position);
+                if position < MAX_CHARGED_WRITES {
+                    add(&mut claims, bucket, writes, position);
+                }
             }
             if claimed {
                 refusable &= *protection < Protection::NeverRefused;

@@ -10,15 +10,16 @@ use h2::client::SendRequest;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::Proxy;
 use super::admit::LastBitmap;
-use super::request::Share;
+use super::request::{Share, Uploads};
 use crate::observation::{Limited, Mode, Operation, Outcome};
 use crate::wire::call::{Call, Fate, WriteOp};
 use crate::wire::reply::Answer;
-use crate::wire::{Method, grpc};
+use crate::wire::Method;
+use crate::wire::grpc::Closing;
 
 /// The rest of the stack.
 pub(super) trait Next:
@@ -38,11 +39,12 @@ pub(super) struct Link {
     /// Cancel to close the client's connection.
     pub(super) broken: CancellationToken,
     pub(super) last_bitmap: LastBitmap,
+    pub(super) uploads: Uploads,
 }
 
 impl Link {
     pub(super) fn new(proxy: Arc<Proxy>, etcd: SendRequest<Bytes>) -> Self {
-        Self { proxy, etcd, broken: CancellationToken::new(), last_bitmap: LastBitmap::default() }
+        Self { proxy, etcd, broken: CancellationToken::new(), last_bitmap: LastBitmap::default(), uploads: Uploads::default() }
     }
 }
 
@@ -121,7 +123,7 @@ pub(super) enum Delivery {
 pub(super) struct Ended {
     pub(super) delivery: Delivery,
     /// etcd's own status.
-    pub(super) status: Option<Code>,
+    pub(super) status: Option<Closing>,
     pub(super) answer: Option<Answer>,
     pub(super) reply_bytes: u64,
     pub(super) limited: Option<Limited>,
@@ -138,7 +140,7 @@ impl Ended {
         let Some(answer) = &self.answer else {
             return Some(match self.delivery {
                 Delivery::Refused => Outcome::Refused,
-                Delivery::Sent if !self.status.is_some_and(grpc::rules_out_commit) => Outcome::Unknown,
+                Delivery::Sent if self.status != Some(Closing::TurnedDown) => Outcome::Unknown,
                 Delivery::Sent | Delivery::Unsent => Outcome::Failed,
             });
         };

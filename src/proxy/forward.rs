@@ -9,10 +9,10 @@ use bytes::Bytes;
 use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
 use http::HeaderMap;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::exchange::{Client, Delivery, Ended, Exchange};
-use crate::wire::grpc;
+use crate::wire::grpc::{self, Closing};
 use crate::wire::reply::ReplyReader;
 
 pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible> {
@@ -84,7 +84,7 @@ struct Reply {
     response: ResponseFuture,
     body: Option<Pipe>,
     reader: ReplyReader,
-    status: Option<Code>,
+    status: Option<Closing>,
 }
 
 impl Reply {
@@ -101,7 +101,7 @@ impl Reply {
                     };
                 };
                 let (head, from) = response.into_parts();
-                self.status = grpc::status(&head.headers);
+                self.status = grpc::closing(&head.headers);
                 let complete = from.is_end_stream();
                 let to = client.respond.send_response(http::Response::from_parts(head, ()), complete);
                 if complete {
@@ -120,7 +120,7 @@ impl Reply {
             body.unsent = chunk;
         }
         let trailers = ready!(body.from.poll_trailers(cx)).map_err(Break::Sender)?;
-        self.status = trailers.as_ref().and_then(grpc::status);
+        self.status = trailers.as_ref().and_then(grpc::closing);
         Poll::Ready(body.finish(trailers))
     }
 

@@ -14,12 +14,13 @@ use super::{Proxy, request};
 use crate::observation::{Event, Observation, Outcome, Read, Source, Write};
 use crate::telemetry;
 use crate::wire::Method;
+use crate::wire::grpc::Closing;
 use crate::wire::call::{self, Call, Fate, ReadOp, WriteOp};
 
 pub(super) async fn inspect(mut exchange: Box<Exchange>, next: impl Next) -> Result<Ended, Infallible> {
     let Some(method) = Method::from_path(exchange.head.uri.path()) else { return next.oneshot(exchange).await };
     let (link, started) = (exchange.link.clone(), exchange.started);
-    let parsed = request::take(&mut exchange, &link.proxy.budget).await.and_then(|message| {
+    let parsed = request::take(&mut exchange, &link).await.and_then(|message| {
         Call::parse(method, message).map_err(|error| match error {
             call::Error::Malformed => request::Error::Malformed,
             call::Error::TooComplex => request::Error::Oversized,
@@ -59,7 +60,7 @@ impl Drop for Report<'_> {
         let Self { proxy, method, call, ended, .. } = &*self;
         let (at, time) = (Instant::now(), SystemTime::now());
         proxy.durations[*method as usize].record(at - self.started);
-        if ended.status == Some(tonic::Code::Ok) && ended.answer.is_none() && *method != Method::RangeStream {
+        if ended.status == Some(Closing::Ok) && ended.answer.is_none() && *method != Method::RangeStream {
             telemetry::unparsed("reply");
         }
         let mut keys = HashSet::default();

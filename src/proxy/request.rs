@@ -8,15 +8,19 @@ use h2::RecvStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Link};
 use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
 
 /// The budget, and so the largest message that is inspected. etcd takes 1.5 MiB by default and advises 10 at most.
 const BUDGET_BYTES: usize = 16 << 20;
+/// What held writes leave free. A request that asked for more would wait for them, with all others behind it.
+const LARGEST_SHARE: usize = BUDGET_BYTES / 2;
+/// Of one connection's messages that are still arriving, so that a frozen client cannot sit on the whole budget.
+const UPLOADS_BYTES: usize = 3 << 20;
 /// A message this small fits in its stream's window anyway, so probes and leases never wait for the budget.
 const FREE_BYTES: usize = 16 << 10;
 /// A client that stops in the middle of a message must not keep its share from others who are waiting.
-const UPLOAD_TIMEOUT: Duration = Duration::from_secs(10);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Budget {
     received: Arc<Semaphore>,
@@ -27,6 +31,14 @@ pub(super) struct Budget {
 impl Default for Budget {
     fn default() -> Self {
         Self { received: Semaphore::new(BUDGET_BYTES).into(), inflated: Semaphore::new(BUDGET_BYTES).into() }
+    }
+}
+
+pub(super) struct Uploads(Arc<Semaphore>);
+
+impl Default for Uploads {
+    fn default() -> Self {
+        Self(Semaphore::new(UPLOADS_BYTES).into())
     }
 }
 
@@ -41,7 +53,7 @@ pub(super) enum Error {
 }
 
 /// The message, inflated if need be. Whatever the result, what was read is in `exchange.taken`.
-pub(super) async fn take(exchange: &mut Exchange, budget: &Budget) -> Result<Bytes, Error> {
+pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, Error> {
     let Prefix { compressed, length } = loop {
         match Prefix::read(&exchange.taken) {
             Some(prefix) => break prefix,
@@ -52,7 +64,10 @@ pub(super) async fn take(exchange: &mut Exchange, budget: &Budget) -> Result<Byt
             }
         }
     };
-    exchange.share[0] = wait_for(&budget.received, length, exchange).await?;
+    let Link { proxy, uploads, .. } = link;
+    let budget = &proxy.budget;
+    let uploading = wait_for(&uploads.0, length, UPLOADS_BYTES, exchange).await?;
+    exchange.share[0] = wait_for(&budget.received, length, LARGEST_SHARE, exchange).await?;
 
     // Always a copy: a chunk would pin h2's whole read buffer for as long as the analysis keeps the value.
     let total = PREFIX_BYTES + length;
@@ -60,12 +75,15 @@ pub(super) async fn take(exchange: &mut Exchange, budget: &Budget) -> Result<Byt
     whole.extend_from_slice(&exchange.taken);
     let mut filled = Ok(());
     while whole.len() < total && filled.is_ok() {
+        let before = whole.len();
+        // The semaphore gives what it has to the first in line, so it is empty while anyone waits.
+        let in_the_way = || length > FREE_BYTES && budget.received.available_permits() == 0;
         filled = match timeout(UPLOAD_TIMEOUT, fill(&mut whole, total, &mut exchange.upload)).await {
-            // The semaphore gives what it has to the first in line, so it is empty while anyone waits.
-            Err(_) if length > FREE_BYTES && budget.received.available_permits() == 0 => Err(Error::Stalled),
+            Err(_) if whole.len() == before && in_the_way() => Err(Error::Stalled),
             result => result.unwrap_or(Ok(())),
         };
     }
+    drop(uploading);
     exchange.taken = whole.into();
     filled?;
     let message = exchange.taken.slice(PREFIX_BYTES..total);
@@ -76,7 +94,7 @@ pub(super) async fn take(exchange: &mut Exchange, budget: &Budget) -> Result<Byt
         return Err(Error::Malformed);
     }
     let length = grpc::gunzip(&message, BUDGET_BYTES + 1, &mut std::io::sink()).map_err(|_| Error::Malformed)?;
-    exchange.share[1] = wait_for(&budget.inflated, length, exchange).await?;
+    exchange.share[1] = wait_for(&budget.inflated, length, LARGEST_SHARE, exchange).await?;
     let mut inflated = Vec::with_capacity(length);
     grpc::gunzip(&message, length, &mut inflated).map_err(|_| Error::Malformed)?;
     Ok(inflated.into())
@@ -85,6 +103,7 @@ pub(super) async fn take(exchange: &mut Exchange, budget: &Budget) -> Result<Byt
 async fn wait_for(
     budget: &Arc<Semaphore>,
     bytes: usize,
+    at_most: usize,
     exchange: &mut Exchange,
 ) -> Result<Option<OwnedSemaphorePermit>, Error> {
     if bytes > BUDGET_BYTES {
@@ -95,7 +114,7 @@ async fn wait_for(
     }
     tokio::select! {
         biased;
-        permit = budget.clone().acquire_many_owned(bytes as u32) => Ok(permit.ok()),
+        permit = budget.clone().acquire_many_owned(bytes.min(at_most) as u32) => Ok(permit.ok()),
         () = exchange.client.left() => Err(Error::ClientLeft),
     }
 }

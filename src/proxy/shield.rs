@@ -6,13 +6,13 @@ use std::convert::Infallible;
 use bytes::Bytes;
 use h2::client::SendRequest;
 use http::{HeaderMap, HeaderName, Request, Response};
-use tonic::Code;
 use tower::ServiceExt;
 
 use super::exchange::{Client, Delivery, Ended, Exchange, Next};
 use crate::limit::shield::{Plan, Shield};
 use crate::observation::{Mode, Outcome};
 use crate::wire::call::Call;
+use crate::wire::grpc::Closing;
 use crate::wire::reply::{Answer, ReplyReader};
 use crate::wire::{Method, grpc};
 
@@ -117,7 +117,7 @@ impl Probe {
             reader.feed(&chunk, false);
             body.extend_from_slice(&chunk);
         }
-        let trailers = stream.trailers().await.ok()?.filter(|trailers| grpc::status(trailers) == Some(Code::Ok))?;
+        let trailers = stream.trailers().await.ok()?.filter(|trailers| grpc::closing(trailers) == Some(Closing::Ok))?;
         Some(Self { head, body: body.into(), trailers, answer: reader.finish().0? })
     }
 
@@ -127,6 +127,6 @@ impl Probe {
             stream.send_trailers(self.trailers)
         });
         client.answered = sent.is_ok();
-        Ended { status: Some(Code::Ok), answer: Some(self.answer), shielded: Some(Mode::Enforce), ..Ended::default() }
+        Ended { status: Some(Closing::Ok), answer: Some(self.answer), shielded: Some(Mode::Enforce), ..Ended::default() }
     }
 }

@@ -56,7 +56,10 @@ pub(super) async fn serve_http2(
         body.extend_from_slice(chunk.as_ref().ok().filter(|_| body.len() <= MAX_GATEWAY_BODY)?);
         upload.flow_control().release_capacity(chunk.ok()?.len()).ok()?;
     }
-    let (head, mut body) = answer(&proxy, Request::from_parts(head, body.into()), gateway).await.into_parts();
+    let (head, mut body) = tokio::select! {
+        response = answer(&proxy, Request::from_parts(head, body.into()), gateway) => response.into_parts(),
+        _ = poll_fn(|cx| respond.poll_reset(cx)) => return None,
+    };
     let mut client = respond.send_response(Response::from_parts(head, ()), false).ok()?;
     loop {
         let frame = tokio::select! {

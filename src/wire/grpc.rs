@@ -80,8 +80,25 @@ pub(crate) fn is_gzip(headers: &HeaderMap) -> bool {
     headers.get("grpc-encoding").is_some_and(|encoding| encoding == "gzip")
 }
 
-pub(crate) fn status(headers: &HeaderMap) -> Option<Code> {
-    headers.get(&STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+/// What a status from etcd says about a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Closing {
+    Ok,
+    TurnedDown,
+    /// After a timeout, a lost leader or an internal error, the write may still commit.
+    Doubtful,
+}
+
+pub(crate) fn closing(headers: &HeaderMap) -> Option<Closing> {
+    use Code::*;
+    // etcd stores the writes that take it past its quota, and gives them this error all the same.
+    let is_full = || headers.get("grpc-message").is_some_and(|text| text.as_bytes().ends_with(b"space exceeded"));
+    Some(match Code::from_bytes(headers.get(&STATUS)?.as_bytes()) {
+        Ok => Closing::Ok,
+        Cancelled | Unknown | DeadlineExceeded | Aborted | Internal | Unavailable => Closing::Doubtful,
+        _ if is_full() => Closing::Doubtful,
+        _ => Closing::TurnedDown,
+    })
 }
 
 /// How long the caller said that it would wait.
@@ -98,13 +115,6 @@ pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
         _ => return None,
     };
     unit.checked_mul(amount)
-}
-
-/// Whether etcd gives this code only for a write that it turned down. After a timeout, a lost
-/// leader or an internal error, the write may still commit.
-pub(crate) fn rules_out_commit(code: Code) -> bool {
-    use Code::*;
-    !matches!(code, Ok | Cancelled | Unknown | DeadlineExceeded | Aborted | Internal | Unavailable)
 }
 
 #[cfg(test)]

@@ -39,20 +39,28 @@ async fn a_burst_on_many_connections_is_neither_refused_nor_let_past_the_rules()
     burst(144).await;
 }
 
-#[tokio::test]
-async fn clients_that_stop_halfway_through_large_writes_do_not_starve_the_others() {
+/// Leaves 16 large writes half sent, and says how many of them levee had to end for another to get through.
+async fn stuck_writes_ended(connections: usize) -> usize {
     let etcd = Etcd::start().await;
     let levee = serve(&etcd.url()).start().await;
-    let (stuck, healthy) = (Connection::open(&levee.url()).await, Connection::open(&levee.url()).await);
-    let large = put("large", vec![1; 1_400_000]);
-    let mut halves = join_all((0..16).map(|_| stuck.stream("KV/Put", &[]))).await;
+    let stuck = join_all((0..connections).map(async |_| Connection::open(&levee.url()).await)).await;
+    let (healthy, large) = (Connection::open(&levee.url()).await, put("large", vec![1; 1_400_000]));
+    let mut halves = join_all((0..16).map(|n| stuck[n % connections].stream("KV/Put", &[]))).await;
     halves.iter_mut().for_each(|stream| stream.send_raw(large.framed().slice(..700_000), false));
-    stuck.call("KV/Range", &key("a")).await.ok();
+    wait_until("the writes to arrive", async || levee.metrics().await.sum("levee_streams", &[]) == 16.0).await;
 
     healthy.call("KV/Put", &put("/registry/leases/kube-system/leader", "small")).await.ok();
     healthy.call("KV/Range", &prefix("/registry/")).await.ok();
     healthy.call("KV/Put", &large).await.ok();
     assert_under(CEILING_MIB, &levee, "16 stuck writes");
+    halves.iter_mut().for_each(|stream| stream.send_raw(large.framed().slice(700_000..), true));
+    join_all(halves.into_iter().map(|stream| stream.finish())).await.iter().filter(|reply| !reply.is_ok()).count()
+}
+
+#[tokio::test]
+async fn clients_that_stop_halfway_through_large_writes_do_not_starve_the_others() {
+    assert_eq!(stuck_writes_ended(1).await, 0, "one connection cannot take enough of the budget to be in the way");
+    assert!(stuck_writes_ended(16).await > 0);
 }
 
 #[tokio::test]

@@ -130,7 +130,8 @@ async fn an_operator_recovers_from_nospace_through_levee() {
         wait_for("etcd to fill", async || Some(filler.call("KV/Put", &request).await).filter(|r| !r.is_ok())).await;
     assert_eq!((full.code(), full.error()), (Some(8), "etcdserver: mvcc: database space exceeded"));
     levee.stop().await;
-    assert_eq!(levee.audited_writes("big").last().unwrap()["outcome"], "failed");
+    // etcd gives this error to writes that it stored, too.
+    assert_eq!(levee.audited_writes("big").last().unwrap()["outcome"], "unknown");
 
     // A levee that starts under the alarm must be ready too, or nobody could clear it.
     levee.restart().await;
