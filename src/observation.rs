@@ -151,7 +151,9 @@ impl Observation {
     fn weight(&self) -> usize {
         size_of::<Self>()
             + match &self.event {
-                Event::Write(write) => write.key.len() + write.range_end.len() + write.value.as_ref().map_or(0, Bytes::len),
+                Event::Write(write) => {
+                    write.key.len() + write.range_end.len() + write.value.as_ref().map_or(0, Bytes::len)
+                }
                 Event::Read(read) => read.key.len() + read.range_end.len(),
             }
     }

@@ -80,6 +80,8 @@ async fn a_port_in_use_or_an_unreachable_etcd_is_named_in_one_line() {
     levee.logged(&format!("etcd at {nobody} is unreachable: Connection refused")).await;
     lab::wait_until("liveness", async || levee.get("/livez").await.is_some_and(|(status, _)| status == 200)).await;
     assert_eq!(levee.get("/readyz").await, Some((503, "no etcd member answers\n".into())));
+    let second = Levee::serve(LEVEE, &nobody).flags(["--listen", &levee.listen]).spawn();
+    assert_eq!(second.process.exited().await.code(), Some(1), "the port is taken even while it is not open");
 }
 
 #[tokio::test]

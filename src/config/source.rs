@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::address::Address;
 use super::flags::Flags;
 use super::{AuditLevel, Config, Invalid, file};
 use crate::observation::Source as Role;
@@ -38,10 +39,19 @@ impl Source {
     pub(crate) fn salvage(&self, contents: &Contents) -> Option<Config> {
         let top = contents.as_deref().map_or("", file::top_level);
         let with_top = self.load(&contents.clone().map(|_| top.into())).ok();
-        // Without any of the file, go on only if it cannot have held a setting that forwarding needs.
-        let needed = ["listen", "etcd", "cert", "key_file", "trusted"].iter().any(|setting| top.contains(setting));
-        let config = with_top.or_else(|| self.load(&Ok(String::new())).ok().filter(|_| !needed))?;
+        let config = with_top.or_else(|| self.load(&Ok(String::new())).ok().filter(|_| self.can_do_without(top)))?;
         config.fail_open.then_some(config)
+    }
+
+    /// Whether flags say all that these unreadable settings may have said about where to forward, and for whom.
+    fn can_do_without(&self, top: &str) -> bool {
+        let names = || top.lines().filter_map(|line| Some(line.split_once('=')?.0.trim()));
+        let sets = |starts: &[&str]| names().any(|name| starts.iter().any(|start| name.starts_with(start)));
+        let Flags { etcd, proxy, .. } = &self.flags;
+        let is_private = matches!(proxy.listen, Some(Address::Unix(_)));
+        (!etcd.is_empty() || !names().any(|name| name == "etcd"))
+            && (proxy.listen.is_some() || !sets(&["listen"]))
+            && (is_private || !sets(&["cert", "key_f", "trusted"]))
     }
 }
 
@@ -98,5 +108,18 @@ mod tests {
         assert!(salvaged(None, "fail_open = true\n[limits]\nmode = 3").is_some());
         assert!(salvaged(Some(true), "not toml at all").is_some());
         assert_eq!(salvaged(Some(true), "trusted_ca_fiel = 'ca.crt'"), None);
+        assert_eq!(salvaged(Some(true), "etcd = 'http://a:1'\naudit_level = 'al'"), None);
+        assert!(salvaged(Some(true), "# listen to etcd\netcd_quota_bytes = '8 gigs'").is_some());
+    }
+
+    #[test]
+    fn no_file_keeps_a_sidecar_from_starting() {
+        let mut flags = Flags::default();
+        (flags.fail_open, flags.etcd) = (Some(true), vec!["http://a:1".parse().unwrap()]);
+        flags.proxy.listen = "unix:///run/levee/etcd.sock".parse().ok();
+        let source = Source { flags, role: Role::Proxy };
+        for text in ["etcd = 5\nlisten = 6\ncert_file = 7", "etcd_credential_file = 'x'", "cert_file = 'alone'"] {
+            assert!(source.salvage(&Ok(text.into())).is_some(), "{text}");
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use etcd_client::{Client, Error, StatusResponse};
 use http_body_util::{BodyExt, Full, Limited};
 use metrics::gauge;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 
 use super::client::{self, Etcd};
 use super::members::{self, Member, Protocol};
@@ -49,6 +49,8 @@ struct Check<'a> {
 enum Loss {
     Unreachable(Error),
     Silent,
+    /// It is alive, but this connection may not be.
+    Slow,
 }
 
 impl Check<'_> {
@@ -61,6 +63,7 @@ impl Check<'_> {
             let cause = match loss {
                 // One connection ending says little; whether the next one works decides.
                 Loss::Unreachable(_) if answered => continue,
+                Loss::Slow => continue,
                 Loss::Unreachable(error) => client::describe(&error),
                 Loss::Silent => {
                     self.member.cut_connections();
@@ -83,7 +86,7 @@ impl Check<'_> {
         let channel = self.unless_silent(client::connect(&self.member)).await?.map_err(Loss::Unreachable)?;
         let mut client = client::anonymous(channel.clone()).await.map_err(Loss::Unreachable)?;
         let (mut quota, mut auth_enabled) = (None, None);
-        let (mut next_login, mut next_auth_check) = (Instant::now(), Instant::now());
+        let [mut next_login, mut next_auth_check, mut next_quota] = [Instant::now(); 3];
         loop {
             let status = match self.unless_silent(client.status()).await? {
                 Err(error) if !client::came_from_etcd(&error) => return Err(Loss::Unreachable(error)),
@@ -93,8 +96,12 @@ impl Check<'_> {
                 tracing::info!("etcd at {} answers", self.member.endpoint);
                 self.etcd.0.members.set_up(&self.member, true);
             }
-            if !std::mem::replace(answered, true) {
-                quota = timeout(DETAIL_TIMEOUT * 3, read_quota(&self.member)).await.ok().flatten();
+            *answered = true;
+            let next_check = Instant::now() + INTERVAL;
+            // A quick restart, perhaps with another quota, can pass unnoticed.
+            if Instant::now() >= next_quota {
+                quota = timeout(INTERVAL, read_quota(&self.member)).await.ok().flatten().or(quota);
+                next_quota = Instant::now() + if quota.is_some() { INTERVAL * 15 } else { INTERVAL * 5 };
             }
             if !self.config.borrow().shield.enabled {
                 (auth_enabled, next_auth_check) = (None, Instant::now());
@@ -112,7 +119,7 @@ impl Check<'_> {
                 }
             }
             sleep(RETRY_AFTER / 5).await;
-            _ = timeout(INTERVAL, self.member.suspected.notified()).await;
+            _ = timeout_at(next_check.into(), self.member.suspected.notified()).await;
         }
     }
 
@@ -141,7 +148,7 @@ impl Check<'_> {
             silent = if self.member.heard.load(Ordering::Relaxed) { 0 } else { silent + 1 };
             waited += 1;
             if waited > 3 * SILENCE.as_secs() {
-                return Err(Loss::Unreachable(Error::IoError(std::io::ErrorKind::TimedOut.into())));
+                return Err(Loss::Slow);
             }
         }
         Err(Loss::Silent)

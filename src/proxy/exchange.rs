@@ -16,10 +16,10 @@ use super::Proxy;
 use super::admit::LastBitmap;
 use super::request::{Share, Uploads};
 use crate::observation::{Limited, Mode, Operation, Outcome};
-use crate::wire::call::{Call, Fate, WriteOp};
-use crate::wire::reply::Answer;
 use crate::wire::Method;
+use crate::wire::call::{Call, Fate, WriteOp};
 use crate::wire::grpc::Closing;
+use crate::wire::reply::Answer;
 
 /// The rest of the stack.
 pub(super) trait Next:
@@ -44,7 +44,13 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(proxy: Arc<Proxy>, etcd: SendRequest<Bytes>) -> Self {
-        Self { proxy, etcd, broken: CancellationToken::new(), last_bitmap: LastBitmap::default(), uploads: Uploads::default() }
+        Self {
+            proxy,
+            etcd,
+            broken: CancellationToken::new(),
+            last_bitmap: LastBitmap::default(),
+            uploads: Uploads::default(),
+        }
     }
 }
 

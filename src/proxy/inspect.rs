@@ -14,8 +14,8 @@ use super::{Proxy, request};
 use crate::observation::{Event, Observation, Outcome, Read, Source, Write};
 use crate::telemetry;
 use crate::wire::Method;
-use crate::wire::grpc::Closing;
 use crate::wire::call::{self, Call, Fate, ReadOp, WriteOp};
+use crate::wire::grpc::Closing;
 
 pub(super) async fn inspect(mut exchange: Box<Exchange>, next: impl Next) -> Result<Ended, Infallible> {
     let Some(method) = Method::from_path(exchange.head.uri.path()) else { return next.oneshot(exchange).await };

@@ -135,6 +135,7 @@ impl Place {
     }
 
     fn listen(&self, socket: Socket) -> io::Result<Listening> {
+        socket.set_reuse_address(true)?;
         socket.listen(BACKLOG)?;
         socket.set_nonblocking(true)?;
         match self {
@@ -146,10 +147,13 @@ impl Place {
     fn bind(&self) -> io::Result<Socket> {
         match self {
             Self::Tcp(address) => {
-                let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
-                socket.set_reuse_address(true)?;
-                socket.bind(&(*address).into())?;
-                Ok(socket)
+                let bind = |reuse| {
+                    let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
+                    socket.set_reuse_address(reuse)?;
+                    socket.bind(&(*address).into()).map(|()| socket)
+                };
+                // Old connections may linger on the port, but until `listen`, reuse lets a second levee bind it too.
+                bind(false).or_else(|_| bind(true))
             }
             Self::Unix { path, .. } => {
                 remove_socket(path)?;

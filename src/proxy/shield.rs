@@ -127,6 +127,11 @@ impl Probe {
             stream.send_trailers(self.trailers)
         });
         client.answered = sent.is_ok();
-        Ended { status: Some(Closing::Ok), answer: Some(self.answer), shielded: Some(Mode::Enforce), ..Ended::default() }
+        Ended {
+            status: Some(Closing::Ok),
+            answer: Some(self.answer),
+            shielded: Some(Mode::Enforce),
+            ..Ended::default()
+        }
     }
 }
