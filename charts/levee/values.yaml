@@ -9,7 +9,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# levee.toml (docs/configuration.md), for every levee of this release. Changes apply without a restart.
+# levee.toml (docs/configuration.md), for every levee of this release. Rules and thresholds apply without a restart;
+# the settings that the reference marks with a dagger need one.
 config: ""
 
 # Listen on [::] instead of 0.0.0.0.

@@ -162,7 +162,7 @@ tests:
       - eval_time: 9m
         alertname: LeveeEtcdFilling
         exp_alerts:
-          - exp_labels: {severity: critical, resource: events}
+          - exp_labels: {severity: critical}
             exp_annotations:
               summary: etcd will soon reach its quota; most bytes are written to events
               runbook_url: docs/metrics.md#leveeetcdfilling
@@ -298,7 +298,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, mode: serve, instance: c}
             exp_annotations:
-              summary: levee serve on c is gone
+              summary: levee on c is gone
               runbook_url: docs/metrics.md#leveeabsent
 
   - name: the only levee goes
@@ -312,8 +312,40 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, mode: watch, instance: w}
             exp_annotations:
-              summary: levee watch on w is gone
+              summary: levee on w is gone
               runbook_url: docs/metrics.md#leveeabsent
+
+  - name: a target that stays down alerts once, for as long as it is down
+    interval: 1m
+    input_series:
+      - {series: 'levee_build_info{instance="a", mode="serve"}', values: 1x500}
+      - {series: 'levee_build_info{instance="b", mode="serve"}', values: 1x30 stale}
+      - {series: 'up{job="levee", instance="b"}', values: 1x30 0x470}
+    alert_rule_test:
+      - eval_time: 40m
+        alertname: LeveeAbsent
+        exp_alerts:
+          - exp_labels: {severity: warning, mode: serve, instance: b}
+            exp_annotations: {summary: levee on b is gone, runbook_url: docs/metrics.md#leveeabsent}
+      - eval_time: 8h
+        alertname: LeveeAbsent
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: levee on b is gone, runbook_url: docs/metrics.md#leveeabsent}
+
+  - name: etcd goes on filling while the heaviest resource changes
+    interval: 1m
+    input_series:
+      - {series: 'levee_finding{cluster="x", kind="quota_forecast", resource="events"}', values: 1x4 stale}
+      - {series: 'levee_finding{cluster="x", kind="quota_forecast", resource="pods"}', values: _x5 1x5}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: LeveeEtcdFilling
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: x}
+            exp_annotations:
+              summary: etcd will soon reach its quota; most bytes are written to pods
+              runbook_url: docs/metrics.md#leveeetcdfilling
 
   - name: levee was never scraped
     interval: 1m

@@ -118,6 +118,7 @@ async fn the_systemd_units_command_runs_against_etcd() {
     command.args(settings("ExecStart").next().unwrap().split(' ').skip(1).map(here)).env("LEVEE_ADMIN", &admin);
     command
         .envs(settings("Environment").filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name, here(value))));
+    command.env("LEVEE_METRICS", loopback());
     let _levee = lab::Process::spawn(&mut command, &root.path().join("log"));
     answers(&admin, "/readyz").await;
     lab::run(lab::program("etcdctl"), ["--endpoints", &here("unix:///run/levee/etcd.sock"), "put", "a", "b"])

@@ -103,11 +103,15 @@ groups:
           runbook_url: docs/metrics.md#leveerangemismatch
 
       - alert: LeveeEtcdFilling
-        expr: max by (cluster, resource) (levee_finding{kind="quota_forecast"}) == 1
+        # The heaviest resource can change, and as a label it would restart the alert each time.
+        expr: max by (cluster) (levee_finding{kind="quota_forecast"}) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: 'etcd will soon reach its quota; most bytes are written to {{ $labels.resource }}'
+          summary: >-
+            etcd will soon reach its quota
+            {{- with printf `levee_finding{kind="quota_forecast", cluster=%q}` $labels.cluster | query -}}
+            ; most bytes are written to {{ . | first | label "resource" }}{{ end }}
           runbook_url: docs/metrics.md#leveeetcdfilling
 
       - alert: LeveeEtcdNearlyFull
@@ -138,11 +142,12 @@ groups:
               count by (cluster, mode) (levee_build_info)
                 >= floor(quantile_over_time(0.9, (count by (cluster, mode) (levee_build_info))[6h:1m]))
             )
+          or on (cluster, instance) max by (cluster, instance) (up{job="levee"} == 0)
           or absent(last_over_time(levee_build_info[6h]))
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: '{{ with $labels.instance }}levee {{ $labels.mode }} on {{ . }} is gone{{ else }}No levee is scraped{{ end }}'
+          summary: '{{ with $labels.instance }}levee on {{ . }} is gone{{ else }}No levee is scraped{{ end }}'
           runbook_url: docs/metrics.md#leveeabsent
 
       - alert: LeveeUpstreamDown

@@ -25,6 +25,8 @@ spec:
       interval: {{ $monitor.interval }}
       relabelings:
         - {action: replace, targetLabel: job, replacement: levee}
+        # The operator's label of this name would displace levee's own, which names an etcd member.
+        - {action: labeldrop, regex: endpoint}
         {{- with $.Values.monitoring.cluster }}
         - {action: replace, targetLabel: cluster, replacement: {{ quote . }}}
         {{- end }}

@@ -44,8 +44,9 @@ Roll back, with no need of a working API.
   rm {patch_file}
 
 Give --patches {patches} to each `kubeadm upgrade` on this node; without it, the apiserver goes back to
-a direct connection. After an upgrade the saved manifest is of the old version, so roll back with
-`kubeadm init phase control-plane apiserver --config FILE`, where FILE is your kubeadm configuration.
+a direct connection. After an upgrade the saved manifest is of the old version, so to roll back,
+delete the patch and run `kubeadm init phase control-plane apiserver --config FILE`. FILE must have the
+current kubernetesVersion, this node's advertiseAddress, and patches.directory if you have other patches.
 "
     )
 }
