@@ -66,12 +66,7 @@ pub async fn apiserver_throughput() {
     heading(&["Requests a second, direct", "Through levee", "Ratio", "levee_dropped_total"]);
     let of = |pick: fn(&[f64; 2]) -> f64| median(pairs.iter().map(pick));
     let ratio = format!("{:.3}", of(|pair| pair[1] / pair[0]));
-    row(&[
-        format!("{:.0}", of(|pair| pair[0])),
-        format!("{:.0}", of(|pair| pair[1])),
-        ratio,
-        dropped(&levee).await.to_string(),
-    ]);
+    row(&[format!("{:.0}", of(|pair| pair[0])), format!("{:.0}", of(|pair| pair[1])), ratio, dropped(&levee).await]);
 }
 
 pub async fn scale() {
@@ -115,7 +110,7 @@ pub async fn scale() {
             format!("{:.1}", median(own.iter().copied()) * 1e6),
             format!("{:.2}", median(own.iter().zip(&costs[0]).map(|(own, first)| own / first))),
             format!("{:.0}", levee.process.peak_rss_mib()),
-            dropped(levee).await.to_string(),
+            dropped(levee).await,
         ]);
     }
 }

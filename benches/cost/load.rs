@@ -39,11 +39,13 @@ impl Work {
 pub struct Target {
     pub url: String,
     pub identity: Option<Identity>,
+    /// Where it writes. levee would follow the others' writes to keys of its own, and be charged for that.
+    pub root: &'static str,
 }
 
 impl Target {
     pub fn plain(url: String) -> Self {
-        Self { url, identity: None }
+        Self { url, identity: None, root: "/registry" }
     }
 
     pub async fn try_connect(&self) -> std::io::Result<Connection> {
@@ -86,7 +88,7 @@ pub fn puts(entries: impl Iterator<Item = (String, Vec<u8>)>) -> Message {
 
 /// `cpu` reads the proxy's CPU time. Connecting is left out of the measurement.
 pub async fn run(work: Work, target: &Target, etcd: &Connection, cpu: impl Fn() -> f64) -> Sample {
-    let client = target.connect().await;
+    let (client, root) = (target.connect().await, target.root);
     let turn = Cell::new(fastrand::u64(..1 << 60));
     let next = || turn.replace(turn.get() + 1);
     let swaps = async |key: String, count: u64, value: &dyn Fn(u64) -> Vec<u8>| {
@@ -112,16 +114,16 @@ pub async fn run(work: Work, target: &Target, etcd: &Connection, cpu: impl Fn() 
         Work::Swap(in_flight) => {
             let count = if in_flight == 1 { 1500 } else { 100 };
             let small = |_| values::configmap(1024, next());
-            let writers = (0..in_flight).map(|n| swaps(format!("/registry/configmaps/bench/{n}"), count, &small));
+            let writers = (0..in_flight).map(|n| swaps(format!("{root}/configmaps/bench/{n}"), count, &small));
             measure(cpu, async { join_all(writers).await.concat() }).await
         }
         Work::LargePut => {
-            let put = || proto::put("/registry/configmaps/bench/large", values::configmap(700_000, next()));
+            let put = || proto::put(format!("{root}/configmaps/bench/large"), values::configmap(700_000, next()));
             measure(cpu, repeat(50, "KV/Put", &put)).await
         }
         Work::BitmapSwap => {
             let all: Vec<_> = (0..50).map(|taken| values::bitmap(taken, true)).collect();
-            measure(cpu, swaps("/registry/ranges/serviceips".into(), 50, &|n| all[n as usize].clone())).await
+            measure(cpu, swaps(format!("{root}/ranges/serviceips"), 50, &|n| all[n as usize].clone())).await
         }
         Work::List => measure(cpu, repeat(2, "KV/Range", &|| proto::prefix(LIST_PREFIX))).await,
         Work::Watch => {

@@ -52,8 +52,12 @@ fn serve(etcd: &Etcd) -> LeveeBuilder {
     Levee::serve(env!("CARGO_BIN_EXE_levee"), &etcd.url())
 }
 
-async fn dropped(levee: &Levee) -> f64 {
-    levee.metrics().await.sum("levee_dropped_total", &[])
+/// `0`, or how much each stage dropped.
+async fn dropped(levee: &Levee) -> String {
+    let metrics = levee.metrics().await;
+    let stages = metrics.series("levee_dropped_total", &[]).into_iter().filter(|series| series.value > 0.0);
+    let stages: Vec<_> = stages.map(|series| format!("{} ({})", series.value, series.labels["stage"])).collect();
+    if stages.is_empty() { "0".into() } else { stages.join(", ") }
 }
 
 fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {

@@ -33,8 +33,9 @@ pub async fn compare(tls: bool) {
     let processes: Vec<Option<&Process>> =
         [None].into_iter().chain(peers.iter().chain([&levee.process]).map(Some)).collect();
     let addresses = [&address].into_iter().chain(setups.iter().map(|setup| &setup.listen)).chain([&levee.listen]);
-    let targets: Vec<_> =
-        addresses.map(|at| Target { url: format!("http://{at}"), identity: identity.clone() }).collect();
+    let root = |address: &String| if *address == levee.listen { "/registry" } else { "/bypassed" };
+    let target = |address| Target { url: format!("http://{address}"), identity: identity.clone(), root: root(address) };
+    let targets: Vec<_> = addresses.map(target).collect();
     for (name, target) in NAMES.iter().zip(&targets) {
         let answers = async || Some(target.try_connect().await.ok()?.call("KV/Range", &proto::key("k")).await.is_ok());
         lab::wait_until(name, async || answers().await == Some(true)).await;
