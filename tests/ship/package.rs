@@ -66,15 +66,7 @@ async fn cargo_installs_it_from_git() {
 
     // Niced, since other tests run meanwhile.
     let mut cargo = Command::new("nice");
-    cargo.args([
-        env!("CARGO"),
-        "install",
-        "--locked",
-        "--debug",
-        "--git",
-        &format!("file://{}", repository.display()),
-        "levee",
-    ]);
+    cargo.args([env!("CARGO"), "install", "--locked", "--debug", "--git", &format!("file://{}", repository.display())]);
     cargo.arg("--root").arg(root.path()).arg("--target-dir").arg(dir.join("target"));
     cargo.env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
     let cargo = lab::Process::spawn(&mut cargo, &root.path().join("log"));
