@@ -71,7 +71,8 @@ pub(crate) enum Flaw {
     TooLong,
 }
 
-/// A torn line that ran into the next record has both a flaw and a record; a blank one has neither.
+/// A torn line that ran into the next record has both a flaw and a record; a blank one has neither, nor
+/// has a line of levee's own log.
 #[derive(Debug, Default)]
 pub(crate) struct Line<'a> {
     /// With its JSON text.
@@ -119,9 +120,19 @@ pub(crate) fn parse(line: &[u8]) -> Line<'_> {
         Ok(record) => Line { record: Some(record), flaw: None },
         Err(flaw) => {
             let next = memmem::rfind(json, br#"{"v":"#).filter(|&start| start > 0);
-            Line { record: next.and_then(|start| record(json.get(start..)?).ok()), flaw: Some(flaw) }
+            let flaw = (flaw != Flaw::Foreign || !is_log_line(prefix)).then_some(flaw);
+            Line { record: next.and_then(|start| record(json.get(start..)?).ok()), flaw }
         }
     }
+}
+
+/// `kubectl logs` mixes these in with the records: a time, a level and a message.
+fn is_log_line(start: &[u8]) -> bool {
+    let words = start.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    words.clone().zip(words.skip(1)).any(|(time, level)| {
+        matches!(level, b"ERROR" | b"WARN" | b"INFO" | b"DEBUG" | b"TRACE")
+            && str::from_utf8(time).is_ok_and(|time| time.parse::<Timestamp>().is_ok())
+    })
 }
 
 fn record(json: &[u8]) -> Result<(Entry<'_>, &str), Flaw> {
@@ -173,6 +184,18 @@ mod tests {
         let (records, flaws) = read(input.as_bytes());
         assert_eq!(records, [good, good]);
         assert_eq!(flaws, [Flaw::TooLong, Flaw::Format(2), Flaw::Foreign, Flaw::Torn]);
+    }
+
+    #[test]
+    fn levees_own_log_lines_are_passed_over() {
+        let (good, time) = (SAMPLE.lines().next().unwrap(), "2026-12-25T11:48:01.030820Z");
+        let input = format!(
+            "{time}  INFO listening on 127.0.0.1:23790\n{time}  WARN a {{brace}}\n{good}\n{time} ERROR no etcd\n\
+             [pod/a/levee] {time} {time} DEBUG polled\n{time} INFO {good}\nyesterday INFO x\n{time} NOTICE x\n"
+        );
+        let (records, flaws) = read(input.as_bytes());
+        assert_eq!(records, [good, good]);
+        assert_eq!(flaws, [Flaw::Foreign, Flaw::Foreign]);
     }
 
     proptest! {
