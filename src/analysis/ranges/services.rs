@@ -98,8 +98,8 @@ impl Services {
 
     pub(super) fn may_have_held(&self, item: Item, (from, to): (i64, i64)) -> bool {
         let between = |revision: &i64| (from..=to).contains(revision);
-        let interrupted = self.through > 0 && !self.followed;
-        interrupted
+        // Whether the watch broke or they were never listed, any Service may have.
+        !self.followed
             || self.owner(item, (from, to)).is_some()
             || self.opaque_writes.iter().any(between)
             || self.passing_writes.iter().rev().take_while(|revision| **revision > self.through).any(between)

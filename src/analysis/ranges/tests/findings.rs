@@ -131,3 +131,17 @@ fn a_mismatch_is_with_the_settings_or_with_an_apiservers_flag() {
     rig.cidrs(&[("kubernetes", "10.9.0.0/24")]);
     assert_eq!(rig.summary(Kind::RangeMismatch), None);
 }
+
+#[test]
+fn nothing_is_called_churn_while_services_have_never_been_listed() {
+    let mut rig = Rig::new("");
+    rig.feed.seed(P, IPS.as_bytes(), Some((5, protobuf(SMALL, [0]))), 10);
+    for _ in 0..10 {
+        for offset in 1..6 {
+            rig.swap([0, offset]);
+            rig.swap([0]);
+        }
+        rig.wait(1);
+    }
+    assert_eq!((rig.view("serviceips").releases, rig.summary(Kind::RangeChurn)), (50, None));
+}
