@@ -70,10 +70,23 @@ impl Event<'_> {
             ("create" | "update" | "patch" | "delete" | "deletecollection", 200..300) => &[Action::Write],
             ("update" | "patch", 409) => &[Action::Write],
             ("create", 400..) if subresource.is_empty() => &[Action::RefusedCreate],
+            ("get" | "list", _) if self.is_answered_from_cache() => &[],
             ("get", 404) => &[Action::Miss],
             ("list", 200..300) => &[Action::List],
             _ => &[],
         }
+    }
+
+    /// Such a read never reaches etcd. Events have no cache.
+    fn is_answered_from_cache(&self) -> bool {
+        let query = self.request_uri.split_once('?').map_or("", |(_, query)| query);
+        let parameter = |name| query.split('&').find_map(|pair| pair.strip_prefix(name)).unwrap_or("");
+        let cached = match parameter("resourceVersion=") {
+            "" => false,
+            "0" => parameter("continue=").is_empty(),
+            _ => self.verb == "get",
+        };
+        cached && self.object_ref.resource != "events"
     }
 
     pub(super) fn user(&self) -> Cow<'_, str> {

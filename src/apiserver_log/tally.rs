@@ -48,6 +48,8 @@ impl Tally {
         let object = &event.object_ref;
         let [group, namespace, name] = [&object.api_group, &object.namespace, &object.name]
             .map(|part| Some(&**part).filter(|part| !part.is_empty()));
+        // The log puts a Namespace inside itself, and its key in etcd does not.
+        let namespace = namespace.filter(|_| group.is_some() || object.resource != "namespaces");
         // Keys in etcd hold the group of a custom resource but not of a built-in one, and `*.k8s.io` may be either.
         let groups: &[_] = match group {
             Some(name) if name.ends_with(".k8s.io") => &[group, None],
@@ -204,6 +206,33 @@ mod tests {
         add(&mut tally, "d", ("patch", 403), pod, Value::Null);
         add(&mut tally, "e", ("create", 201), json!({"resource": "pods", "subresource": "exec"}), Value::Null);
         assert!(users(&tally, Action::Write, "pods", None, None).is_empty());
+    }
+
+    #[test]
+    fn reads_that_the_cache_answers_name_nobody() {
+        for (verb, resource, query, reaches_etcd) in [
+            ("list", "pods", "limit=500&resourceVersion=0", false),
+            ("list", "pods", "limit=500&resourceVersion=", true),
+            ("list", "pods", "resourceVersion=0&continue=abc", true),
+            ("list", "pods", "resourceVersion=70&resourceVersionMatch=Exact", true),
+            ("list", "events", "resourceVersion=0", true),
+            ("get", "nodes", "resourceVersion=0&timeout=10s", false),
+            ("get", "nodes", "resourceVersion=70", false),
+            ("get", "nodes", "timeout=10s", true),
+        ] {
+            let (action, code) = if verb == "get" { (Action::Miss, 404) } else { (Action::List, 200) };
+            let (mut tally, uri) = (Tally::default(), json!({"requestURI": format!("/api/v1/{resource}?{query}")}));
+            add(&mut tally, "a", (verb, code), json!({"resource": resource}), uri);
+            assert_eq!(users(&tally, action, resource, None, None) == ["a"], reaches_etcd, "{verb} {resource} {query}");
+        }
+    }
+
+    #[test]
+    fn the_writer_of_a_namespace_is_found() {
+        let mut tally = Tally::default();
+        let object = json!({"resource": "namespaces", "namespace": "x", "name": "x"});
+        add(&mut tally, "a", ("patch", 200), object, Value::Null);
+        assert_eq!(users(&tally, Action::Write, "namespaces", None, Some("x")), ["a"]);
     }
 
     #[test]
