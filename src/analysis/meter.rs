@@ -145,17 +145,20 @@ pub(super) type Slices = Vec<u64>;
 pub(super) struct Window {
     slices: u32,
     pub(super) slice_seconds: u32,
+    /// History has no times, so it must hold what this long at the rate would have left.
+    pub(super) replayed_seconds: u32,
 }
 
 impl Window {
     /// For one key at several writes a second: opens in 9 to 12 s.
-    pub(super) const FAST: Self = Self { slices: 3, slice_seconds: 4 };
+    pub(super) const FAST: Self = Self { slices: 3, slice_seconds: 4, replayed_seconds: 30 };
     /// For lists, which are few and large.
-    pub(super) const LISTS: Self = Self { slices: 3, slice_seconds: 8 };
+    pub(super) const LISTS: Self = Self { slices: 3, slice_seconds: 8, replayed_seconds: 30 };
     /// For a slow loop. A slice is longer than the 10 s after which many clients try again.
-    pub(super) const SLOW: Self = Self { slices: 4, slice_seconds: 12 };
+    pub(super) const SLOW: Self = Self { slices: 4, slice_seconds: 12, replayed_seconds: 48 };
     /// For many keys. It takes more than 40 s to touch every slice, which a rollout does not.
-    pub(super) const FLOOD: Self = Self { slices: 6, slice_seconds: 10 };
+    /// In history only its size tells a flood from a rollout, so it must fill the five minutes that etcd holds.
+    pub(super) const FLOOD: Self = Self { slices: 6, slice_seconds: 10, replayed_seconds: 300 };
 
     pub(super) const fn seconds(self) -> u32 {
         self.slices * self.slice_seconds

@@ -38,15 +38,7 @@ impl Rule {
         }
         let exact = str::from_utf8(key.exact.as_ref()?).ok()?;
         let rule = Self::named(purpose, key.names.name.as_ref().map_or(exact, |_| short(exact))).text("key", exact);
-        Some(rule.unprotect(&key.names))
-    }
-
-    fn unprotect(self, names: &Names) -> Self {
-        if matches!(names.resource.as_str(), "nodes" | "other") {
-            self.literal("include_protected", true)
-        } else {
-            self
-        }
+        Some(if is_protected(&key.names) { rule.literal("include_protected", true) } else { rule })
     }
 
     /// Holds a loop on one key to a fraction of its rate. Holding calms a loop, and refusing does not.
@@ -60,7 +52,7 @@ impl Rule {
 
     /// One allowance for a whole resource, or for its part in one namespace.
     pub(super) fn slow_group(names: &Names, operation: &str, rate: u32) -> Option<Self> {
-        if is_spared(names) || names.resource == "other" {
+        if is_spared(names) || is_protected(names) {
             return None;
         }
         let subject = format!("{} {}", names.namespace.as_deref().unwrap_or_default(), names.resource);
@@ -70,13 +62,18 @@ impl Rule {
             None => rule.text("per", "resource"),
         };
         let rule = rule.literal("operations", format!("[{}]", toml_string(operation)));
-        Some(rule.literal("writes_per_second", rate).unprotect(names))
+        Some(rule.literal("writes_per_second", rate))
     }
 }
 
 /// A key without its prefix.
 fn short(key: &str) -> &str {
     key.trim_start_matches('/').split_once('/').map_or(key, |(_, rest)| rest)
+}
+
+/// Rules pass these by unless told otherwise, which is advised for one key but never for all.
+fn is_protected(names: &Names) -> bool {
+    matches!(names.resource.as_str(), "nodes" | "other")
 }
 
 /// Slowing these does more harm than the storm.

@@ -4,11 +4,11 @@ use hashbrown::HashSet;
 
 use super::advice::Rule;
 use super::blame::{by, main_fields, named, tally};
-use super::words::{Pace, listed, objects};
+use super::patterns::Crowds;
+use super::words::{Pace, listed, nothing_but, objects};
 use super::{Found, Scene, is_allocator, is_lease};
 use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Window};
-use crate::analysis::table::Id;
 use crate::analysis::traffic::{Group, Key, Names, Origin, Resource};
 use crate::apiserver_log::Action;
 
@@ -16,31 +16,34 @@ const WINDOW: Window = Window::FLOOD;
 /// A pod is bound, started and made ready by updates, and they belong to its creation, not to a storm.
 const UPDATES_A_LIFE: u64 = 5;
 
-pub(super) fn resource_storms(scene: &Scene<'_>, crowds: &HashSet<Id>, found: &mut Found) {
+pub(super) fn resource_storms(scene: &Scene<'_>, crowds: &Crowds, found: &mut Found) {
     let reported: HashSet<_> = found.iter().filter_map(|(_, key)| *key).collect();
     for Resource { group, .. } in scene.traffic.resources.values() {
         let Group { names, activity, .. } = group;
-        let crowd = crowds.contains(&names.resource_id);
+        let crowd = crowds.contains_key(&names.resource_id);
+        // A crowd stands for its keys' own findings, and may not need more evidence than a hot key does.
+        let prompt = crowds.get(&names.resource_id).is_some_and(|hot| *hot || scene.replayed);
+        let window = if prompt { Window::FAST } else { WINDOW };
         if !crowd && (is_lease(&names.resource) || is_allocator(&names.resource)) {
             continue;
         }
         let settings = scene.settings;
         let rate = if crowd { settings.loop_writes_per_second / 2.0 } else { settings.resource_updates_per_second };
         let open = scene.is_open(Kind::ResourceStorm, names, None);
-        if !scene.meter_lasts(&activity.attempts, WINDOW, rate, open) {
+        if !scene.meter_lasts(&activity.attempts, window, rate, open) {
             continue;
         }
         let unexplained = |key: &&Key| key.names.resource_id == names.resource_id && !reported.contains(&key.id);
         let keys: Vec<_> = scene.traffic.keys.values().filter(unexplained).collect();
         let explained: Vec<_> = reported.iter().filter_map(|id| scene.traffic.keys.get(*id)).collect();
-        let mut spread = scene.slices(&activity.attempts, WINDOW);
+        let mut spread = scene.slices(&activity.attempts, window);
         for key in explained.iter().filter(|key| key.names.resource_id == names.resource_id) {
-            subtract(&mut spread, &scene.slices(&key.activity.attempts, WINDOW));
+            subtract(&mut spread, &scene.slices(&key.activity.attempts, window));
         }
-        subtract(&mut spread, &of_the_busiest(scene, &keys));
+        subtract(&mut spread, &of_the_busiest(scene, &keys, window));
         if !crowd {
             for lives in [&activity.creates, &activity.deletes] {
-                let mut lives = scene.slices(lives, WINDOW);
+                let mut lives = scene.slices(lives, window);
                 subtract(&mut spread, &lives);
                 // The median, or objects made just before their storm would put off its finding.
                 lives.sort_unstable();
@@ -48,7 +51,7 @@ pub(super) fn resource_storms(scene: &Scene<'_>, crowds: &HashSet<Id>, found: &m
                 subtract(&mut spread, &vec![usual; lives.len()]);
             }
         }
-        if scene.lasts(&spread, WINDOW, rate, open) {
+        if scene.lasts(&spread, window, rate, open) {
             found.push((resource_storm(scene, group, &keys), None));
         }
     }
@@ -59,8 +62,8 @@ fn subtract(slices: &mut [u64], less: &[u64]) {
 }
 
 /// In each slice, the writes of its few busiest keys. Hot keys one after another are not a storm over many.
-fn of_the_busiest(scene: &Scene<'_>, keys: &[&Key]) -> Vec<u64> {
-    let all: Vec<_> = keys.iter().map(|key| scene.slices(&key.activity.attempts, WINDOW)).collect();
+fn of_the_busiest(scene: &Scene<'_>, keys: &[&Key], window: Window) -> Vec<u64> {
+    let all: Vec<_> = keys.iter().map(|key| scene.slices(&key.activity.attempts, window)).collect();
     let busiest = |slice: usize| {
         let mut counts: Vec<_> = all.iter().filter_map(|slices| slices.get(slice).copied()).collect();
         counts.sort_unstable();
@@ -83,9 +86,7 @@ fn resource_storm(scene: &Scene<'_>, group: &Group, keys: &[&Key]) -> Finding {
     let what = match keys.iter().find_map(|key| key.changes.unreadable) {
         Some(reason) if fields.is_empty() => format!(", and {reason}"),
         _ if fields.is_empty() => String::new(),
-        _ if sum(|key| &key.changes.only_timestamps) * 10 >= diffs * 9 => {
-            format!(", and nothing changes but the time in {}", listed(&fields))
-        }
+        _ if sum(|key| &key.changes.only_timestamps) * 10 >= diffs * 9 => nothing_but(&fields),
         _ => format!(", changing {}", listed(&fields)),
     };
     let summary = format!(
@@ -111,7 +112,7 @@ fn resource_storm(scene: &Scene<'_>, group: &Group, keys: &[&Key]) -> Finding {
         .with_rule(Rule::slow_group(&home.names, "update", a_tenth(pace)), scene.pace(&home.activity.enforced))
 }
 
-fn scopes<'a>(scene: &Scene<'a>, resource: &'a Names) -> impl Iterator<Item = &'a Group> {
+pub(super) fn scopes<'a>(scene: &Scene<'a>, resource: &'a Names) -> impl Iterator<Item = &'a Group> {
     scene.traffic.scopes.values().filter(|scope| scope.names.resource_id == resource.resource_id)
 }
 
@@ -119,7 +120,7 @@ fn in_namespace(names: &Names) -> String {
     names.namespace.as_ref().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default()
 }
 
-fn a_tenth(pace: Pace) -> u32 {
+pub(super) fn a_tenth(pace: Pace) -> u32 {
     match pace {
         Pace::PerSecond(rate) => (rate / 10.0).clamp(1.0, 20.0) as u32,
         Pace::Replayed(_) => 10,

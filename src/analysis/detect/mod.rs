@@ -6,6 +6,7 @@ mod floods;
 mod patterns;
 mod quota;
 mod reads;
+mod rollout;
 mod sizes;
 mod words;
 
@@ -49,6 +50,13 @@ pub(super) fn run(scene: &Scene<'_>) -> Found {
     floods::create_floods(scene, &mut found);
     sizes::detect(scene, &mut found);
     reads::detect(scene, &mut found);
+    if scene.replayed {
+        let counted = |finding: &&mut Finding| !matches!(finding.kind, Kind::LargeValue | Kind::GrowingValue);
+        for finding in found.iter_mut().map(|(finding, _)| finding).filter(counted) {
+            let said = finding.summary.strip_suffix('.').unwrap_or(&finding.summary);
+            finding.summary = format!("{said}; etcd keeps no times, so this may be normal traffic.");
+        }
+    }
     found
 }
 
@@ -83,8 +91,7 @@ impl Scene<'_> {
         let latest = RATE_SECONDS.div_ceil(window.slice_seconds);
         let sum = slices.iter().take(latest as usize).sum::<u64>() as f64;
         if self.replayed {
-            // History has no times, so it must hold at least what a live storm would have left.
-            sum >= rate * f64::from(window.seconds().max(30))
+            sum >= rate * f64::from(window.replayed_seconds)
         } else if open {
             sum >= rate / 2.0 * f64::from(latest * window.slice_seconds)
         } else {

@@ -1,10 +1,13 @@
 //! Why one key is written so often: `order_only`, `timestamp_only`, `fight`, `hot_key` and `conflict_storm`.
 
+use std::cmp::Reverse;
+
 use hashbrown::{HashMap, HashSet};
 
 use super::advice::{Rule, explain_command};
 use super::blame::{by, main_fields};
-use super::words::{listed, object};
+use super::rollout::{follows_pods, is_progress, is_scaling};
+use super::words::{listed, nothing_but, object};
 use super::{Found, Scene, about_key, is_allocator, is_heartbeat};
 use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Window};
@@ -12,31 +15,20 @@ use crate::analysis::snapshot::Change;
 use crate::analysis::table::Id;
 use crate::analysis::traffic::{Key, Names};
 use crate::config::units::Size;
-use crate::kube::fields;
-
-/// Their controllers write them each time that a pod comes, goes or gets ready.
-const FOLLOW_PODS: [&str; 10] = [
-    "deployments",
-    "replicasets",
-    "replicationcontrollers",
-    "statefulsets",
-    "daemonsets",
-    "jobs",
-    "poddisruptionbudgets",
-    "resourcequotas",
-    "endpoints",
-    "endpointslices",
-];
+use crate::kube::fields::{self, Unreadable};
 
 struct Verdict {
     kind: Kind,
     fields: Vec<String>,
     /// How far back the evidence goes.
     seconds: u32,
+    hot: bool,
 }
 
-/// Gives the resources in which too many keys have the same trouble to report each.
-pub(super) fn detect(scene: &Scene<'_>, found: &mut Found) -> HashSet<Id> {
+/// The resources in which too many keys have the same trouble to report each, and whether one of those keys is hot.
+pub(super) type Crowds = HashMap<Id, bool>;
+
+pub(super) fn detect(scene: &Scene<'_>, found: &mut Found) -> Crowds {
     let mut by_resource = HashMap::<Id, Vec<&Key>>::new();
     for key in scene.traffic.keys.values() {
         let activity = &key.activity;
@@ -45,28 +37,38 @@ pub(super) fn detect(scene: &Scene<'_>, found: &mut Found) -> HashSet<Id> {
             by_resource.entry(key.names.resource_id).or_default().push(key);
         }
     }
-    let mut crowds = HashSet::new();
+    let mut crowds = Crowds::new();
     for (resource, keys) in &by_resource {
-        for key in keys {
+        let (mut verdicts, mut reported) = (Vec::new(), HashSet::new());
+        for &key in keys {
             let contended = is_contended(scene, key);
             if contended {
                 found.push(about_key(conflict_storm(scene, key), key));
+                reported.insert(key.id);
             }
-            let Some(verdict) = judge(scene, key) else { continue };
-            if (contended && verdict.kind == Kind::HotKey) || follows_a_rollout(scene, key, &verdict) {
-                continue;
-            }
+            let verdict = judge(scene, key).filter(|verdict| !contended || verdict.kind != Kind::HotKey);
+            verdicts.extend(verdict.map(|verdict| (key, verdict)));
+        }
+        // A key with a finding of its own is part of no crowd, so those likeliest to stand out go first.
+        verdicts
+            .sort_by_cached_key(|(key, verdict)| (verdict.kind == Kind::HotKey, Reverse(latest_writes(scene, key))));
+        for (key, verdict) in verdicts {
+            let neighbours = keys.iter().copied().filter(|other| !reported.contains(&other.id));
             // The book drops a silenced key's finding, whereas a crowd would bring the key back as a resource's.
-            let Names { resource: name, namespace, .. } = &key.names;
-            let silenced = scene.settings.silences(verdict.kind, name, namespace.as_deref(), Some(&key.shown));
-            if !silenced && is_one_of_a_crowd(scene, key, &verdict, keys) {
-                crowds.insert(*resource);
+            if !is_silenced(scene, key, verdict.kind) && is_one_of_a_crowd(scene, key, &verdict, neighbours) {
+                *crowds.entry(*resource).or_default() |= verdict.hot;
             } else {
                 found.push(about_key(describe(scene, key, verdict), key));
+                reported.insert(key.id);
             }
         }
     }
     crowds
+}
+
+fn is_silenced(scene: &Scene<'_>, key: &Key, kind: Kind) -> bool {
+    let Names { resource, namespace, .. } = &key.names;
+    scene.settings.silences(kind, resource, namespace.as_deref(), Some(&key.shown))
 }
 
 fn judge(scene: &Scene<'_>, key: &Key) -> Option<Verdict> {
@@ -101,13 +103,28 @@ fn judge(scene: &Scene<'_>, key: &Key) -> Option<Verdict> {
             _ => (Kind::TimestampOnly, main_fields(changes)),
         }
     } else {
-        match fought_over(scene, key, seconds) {
-            fields if !fields.is_empty() && !allocator => (Kind::Fight, fields),
-            _ if hot => (Kind::HotKey, main_fields(changes)),
-            _ => return None,
+        let (resource, rolling) = (key.names.resource.as_str(), follows_pods(scene, key, seconds));
+        let (fought, changing) = (fought_over(scene, key, seconds), main_fields(changes));
+        let expected = |field: &String| is_progress(resource, field) || is_scaling(resource, field);
+        if !allocator && fought.iter().any(|field| !rolling || !is_progress(resource, field)) {
+            (Kind::Fight, fought)
+        } else if (hot || loops_unseen(scene, key, open)) && !(rolling && changing.iter().all(expected)) {
+            (Kind::HotKey, changing)
+        } else {
+            return None;
         }
     };
-    Some(Verdict { kind, fields, seconds })
+    Some(Verdict { kind, fields, seconds, hot })
+}
+
+/// No pattern can show in an object that levee cannot read, so a lower rate has to do, if it lasts.
+fn loops_unseen(scene: &Scene<'_>, key: &Key, open: bool) -> bool {
+    // Nor can a leader lock be told from the rest of these, and one may be renewed every second.
+    let may_be_a_lock = matches!(key.names.resource.as_str(), "configmaps" | "endpoints" | "other");
+    let rate = scene.settings.hot_writes_per_second / if may_be_a_lock { 2.0 } else { 4.0 };
+    matches!(key.changes.unreadable, Some(Unreadable::Encrypted { .. } | Unreadable::Cbor))
+        && !scene.replayed
+        && scene.meter_lasts(&key.activity.attempts, Window::SLOW, rate, open)
 }
 
 /// The fields that go back to an earlier value on most of their changes, and often enough to be a loop.
@@ -123,29 +140,28 @@ fn fought_over(scene: &Scene<'_>, key: &Key, seconds: u32) -> Vec<String> {
     fields
 }
 
-/// While pods come and go, the counts in a workload's status rise and fall with them.
-fn follows_a_rollout(scene: &Scene<'_>, key: &Key, verdict: &Verdict) -> bool {
-    let resource = key.names.resource.as_str();
-    let progress = |field: &String| resource.starts_with("endpoint") || field.starts_with("status");
-    let pods = key.names.namespace.as_ref().and_then(|namespace| scene.traffic.scope("pods", namespace));
-    let count = |meter: &Meter| scene.count(meter, verdict.seconds);
-    FOLLOW_PODS.contains(&resource)
-        && (verdict.kind == Kind::HotKey || (verdict.kind == Kind::Fight && verdict.fields.iter().all(progress)))
-        && pods.is_some_and(|pods| count(&pods.activity.writes) * 4 >= count(&key.activity.writes))
+/// A row may be younger than the loop on its key, so keys are compared by these alone.
+fn latest_writes(scene: &Scene<'_>, key: &Key) -> u64 {
+    scene.count(&key.activity.attempts, Window::FAST.seconds())
 }
 
-fn is_one_of_a_crowd(scene: &Scene<'_>, key: &Key, verdict: &Verdict, neighbours: &[&Key]) -> bool {
-    // A row may be younger than the loop on its key, so only the latest writes are compared.
-    let writes = |key: &Key| scene.count(&key.activity.attempts, Window::FAST.seconds());
-    let least = writes(key).div_ceil(2).max(1);
+fn is_one_of_a_crowd<'a>(
+    scene: &Scene<'_>,
+    key: &Key,
+    verdict: &Verdict,
+    neighbours: impl Iterator<Item = &'a Key>,
+) -> bool {
+    let least = latest_writes(scene, key).div_ceil(2).max(1);
     let shows = |change: &Change| change.fields.iter().any(|field| verdict.fields.contains(&field.path));
-    let alike = |other: &&&Key| {
-        writes(other) >= least && (verdict.kind == Kind::HotKey || scene.changes(other, verdict.seconds).any(shows))
+    let alike = |other: &&Key| {
+        latest_writes(scene, other) >= least
+            && (verdict.kind == Kind::HotKey || scene.changes(other, verdict.seconds).any(shows))
+            && !is_silenced(scene, other, verdict.kind)
     };
-    neighbours.iter().filter(alike).nth(scene.settings.crowd_keys - 1).is_some()
+    neighbours.filter(alike).nth(scene.settings.crowd_keys - 1).is_some()
 }
 
-fn describe(scene: &Scene<'_>, key: &Key, Verdict { kind, fields, seconds }: Verdict) -> Finding {
+fn describe(scene: &Scene<'_>, key: &Key, Verdict { kind, fields, seconds, .. }: Verdict) -> Finding {
     let (object, pace, paths) = (object(key), scene.pace(&key.activity.writes), listed(&fields));
     let bytes = scene.pace(&key.activity.bytes);
     let relevant = |change: &&Change| kind != Kind::Fight || change.fields.iter().any(|f| fields.contains(&f.path));
@@ -158,7 +174,7 @@ fn describe(scene: &Scene<'_>, key: &Key, Verdict { kind, fields, seconds }: Ver
                 .to_owned(),
         ),
         Kind::TimestampOnly => (
-            format!(", and nothing changes but the time in {paths}"),
+            nothing_but(&fields),
             "A controller that stamps the time on every pass wakes itself with its own write. Have it set the time \
              only when something else has changed."
                 .to_owned(),

@@ -5,10 +5,11 @@ use serde_json::json;
 use super::Scene;
 use super::advice::Rule;
 use super::blame::{by, named};
+use super::floods::{a_tenth, scopes};
 use super::words::{Pace, objects, roughly};
 use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Moment, Window};
-use crate::analysis::traffic::Resource;
+use crate::analysis::traffic::{Group, Resource};
 use crate::apiserver_log::Action;
 use crate::config::units::Size;
 use crate::observation::Cluster;
@@ -139,10 +140,9 @@ impl Forecast {
             json!({ "resource": resource.group.names.resource, "bytes_per_second": resource.group.activity.bytes.rate(scene.now) })
         });
         let resource = heaviest.first().map_or("other", |resource| &resource.group.names.resource);
-        let operation = if mostly_live { "create" } else { "update" };
-        let rule = heaviest.first().and_then(|resource| Rule::slow_group(&resource.group.names, operation, 1));
-        let limited =
-            heaviest.first().map_or(Pace::PerSecond(0.0), |resource| scene.pace(&resource.group.activity.enforced));
+        let culprit = heaviest.first().map(|resource| culprit(scene, &resource.group));
+        let rule = culprit.and_then(|group| slow(scene, group, mostly_live));
+        let limited = culprit.map_or(Pace::PerSecond(0.0), |group| scene.pace(&group.activity.enforced));
         Finding::new(Kind::QuotaForecast, resource, format!("{state}{cause}."), advice.to_owned())
             .with("seconds_until_full", seconds_left)
             .with("quota_bytes", quota)
@@ -155,6 +155,19 @@ impl Forecast {
             .with_writers(writers)
             .with_rule(rule.filter(|_| rate.is_some()), limited)
     }
+}
+
+/// The namespace that takes most of a resource's bytes, or else the whole.
+fn culprit<'a>(scene: &Scene<'a>, whole: &'a Group) -> &'a Group {
+    let bytes = |group: &Group| scene.count(&group.activity.bytes, MEASURED_SECONDS);
+    scopes(scene, &whole.names).find(|scope| bytes(scope) * 5 >= bytes(whole) * 4).unwrap_or(whole)
+}
+
+fn slow(scene: &Scene<'_>, Group { names, activity, .. }: &Group, mostly_live: bool) -> Option<Rule> {
+    // Values that grow are live data too.
+    let creating = mostly_live && scene.count(&activity.creates, MEASURED_SECONDS) > 0;
+    let (operation, meter) = if creating { ("create", &activity.creates) } else { ("update", &activity.writes) };
+    Rule::slow_group(names, operation, a_tenth(scene.pace(meter)))
 }
 
 /// Those who create the resource's objects, or else those who write its heaviest key.

@@ -78,6 +78,16 @@ pub(super) fn listed(items: &[String]) -> String {
     }
 }
 
+pub(super) fn is_bookkeeping(field: &str) -> bool {
+    matches!(field.strip_prefix("metadata."), Some("resourceVersion" | "generation" | "managedFields" | "selfLink"))
+}
+
+/// The clause for writes that change nothing of substance.
+pub(super) fn nothing_but(fields: &[String]) -> String {
+    let what = if fields.iter().all(|field| is_bookkeeping(field)) { "bookkeeping" } else { "time" };
+    format!(", and nothing changes but the {what} in {}", listed(fields))
+}
+
 pub(super) fn roughly(seconds: u64) -> String {
     match seconds {
         0..120 => format!("{seconds} s"),

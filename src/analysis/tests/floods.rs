@@ -149,3 +149,60 @@ fn a_workloads_status_may_follow_its_pods_but_its_spec_may_not_be_fought_over() 
     sim.run(15, 8.0, |sim, n| sim.put(deployment, object(json!({ "unavailableReplicas": n % 2 }))));
     sim.only(Kind::Fight, 15);
 }
+
+/// Writes `key` five times a second among busy pods.
+fn among_pods(key: &str, seconds: u64, value: impl Fn(u64) -> String) -> Sim {
+    let mut sim = Sim::new();
+    sim.run(seconds, 5.0, |sim, n| {
+        sim.put(&format!("/registry/pods/default/web-{n}"), counted(n));
+        sim.put(key, value(n));
+    });
+    sim
+}
+
+#[test]
+fn a_rollout_excuses_only_the_fields_that_follow_pods() {
+    let endpoints = "/registry/services/endpoints/default/web";
+    let sim = among_pods("/registry/deployments/default/web", 15, |n| {
+        let template = json!({ "metadata": { "annotations": { "turn": n.to_string() } } });
+        json!({ "spec": { "template": template }, "status": { "unavailableReplicas": n % 2 } }).to_string()
+    });
+    assert_eq!(sim.only(Kind::HotKey, 15).fields[0], "spec.template.metadata.annotations.turn");
+    let sim = among_pods(endpoints, 15, |n| json!({ "metadata": { "labels": { "side": n % 2 } } }).to_string());
+    assert_eq!(sim.only(Kind::Fight, 15).fields, ["metadata.labels.side"]);
+
+    let sim = among_pods(endpoints, 70, |n| {
+        let time = jiff::Timestamp::from_second(n as i64).unwrap();
+        let annotations = json!({ "endpoints.kubernetes.io/last-change-trigger-time": time });
+        json!({ "metadata": { "annotations": annotations }, "subsets": n % 3 }).to_string()
+    });
+    sim.assert_quiet();
+    let sim = among_pods("/registry/replicasets/default/web", 70, |n| {
+        json!({ "spec": { "replicas": n }, "status": { "readyReplicas": n % 2 } }).to_string()
+    });
+    sim.assert_quiet();
+    among_pods("/registry/deployments/default/web", 70, encrypted).assert_quiet();
+}
+
+#[test]
+fn a_crowd_of_hot_keys_opens_as_soon_as_one_would() {
+    for keys in [10, 40] {
+        let mut sim = Sim::new();
+        sim.run(70, keys as f64 * 5.0, |sim, n| sim.put(&widget(n % keys), flipped(n / keys)));
+        assert_eq!(sim.only(Kind::ResourceStorm, 15).fields, ["status.mode"]);
+    }
+}
+
+#[test]
+fn keys_that_are_silenced_or_have_their_own_finding_make_no_crowd() {
+    let silence = "[[findings.silence]]\nprefix = '/registry/example.io/widgets/noisy/'";
+    for (config, value, findings) in [(silence, counted as fn(u64) -> String, 1), ("", flipped, 10)] {
+        let mut sim = Sim::with(Source::Proxy, config);
+        sim.run(15, 5.0, |sim, n| {
+            (0..9).for_each(|key| sim.put(&format!("/registry/example.io/widgets/noisy/w{key}"), value(n)));
+            sim.put(KEY, counted(n));
+        });
+        assert_eq!(sim.opened.len(), findings);
+        assert!(sim.opened.iter().any(|(_, it)| it.kind == Kind::HotKey && it.key.as_deref() == Some(KEY)));
+    }
+}

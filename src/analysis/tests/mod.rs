@@ -193,3 +193,7 @@ const STAMP: &str = "status.conditions[type=Ready].lastTransitionTime";
 fn flipped(n: u64) -> String {
     object(json!({ "mode": if n.is_multiple_of(2) { "on" } else { "off" } }))
 }
+
+fn encrypted(n: u64) -> String {
+    format!("k8s:enc:aescbc:v1:k:{n}")
+}

@@ -230,3 +230,48 @@ fn repeated_large_lists_are_a_storm_and_one_long_paged_list_is_not() {
     assert_eq!(finding.evidence["bytes_per_second"], 50e6);
     assert_eq!(finding.evidence["lists_per_second"], 1.0);
 }
+
+#[test]
+fn a_slow_loop_on_bookkeeping_or_an_epoch_time_is_timestamp_only() {
+    let mut sim = Sim::new();
+    sim.run(60, 2.5, |sim, n| {
+        let entry = json!({ "manager": "m", "time": jiff::Timestamp::from_second(n as i64).unwrap() });
+        sim.put(KEY, json!({ "metadata": { "managedFields": [entry] } }).to_string());
+    });
+    let summary = &sim.only(Kind::TimestampOnly, 60).summary;
+    assert!(summary.contains("but the bookkeeping in metadata.managedFields"), "{summary}");
+
+    for (name, is_time) in [
+        ("a.io/last-reconciled", true),
+        ("lastSync", true),
+        ("updated", true),
+        ("lastSyncedRevision", false),
+        ("sync.io/elasticity", false),
+    ] {
+        let mut sim = Sim::new();
+        sim.run(60, 2.5, |sim, n| {
+            sim.put(
+                KEY,
+                json!({ "metadata": { "annotations": { name: (1_800_000_000 + n).to_string() } } }).to_string(),
+            );
+        });
+        assert_eq!(sim.kinds(), Vec::from_iter(is_time.then_some(Kind::TimestampOnly)), "{name}");
+    }
+}
+
+#[test]
+fn a_slow_loop_on_an_encrypted_object_is_hot_and_an_encrypted_lock_is_not() {
+    for (resource, rate, is_hot) in [
+        ("secrets", 2.5, true),
+        ("secrets", 1.0, true),
+        ("secrets", 0.5, false),
+        ("configmaps", 2.5, true),
+        ("configmaps", 1.0, false),
+        ("services/endpoints", 1.0, false),
+        ("leases", 2.5, false),
+    ] {
+        let mut sim = Sim::new();
+        sim.run(60, rate, |sim, n| sim.put(&format!("/registry/{resource}/a/b"), encrypted(n)));
+        assert_eq!(sim.kinds(), Vec::from_iter(is_hot.then_some(Kind::HotKey)), "{resource} at {rate}");
+    }
+}

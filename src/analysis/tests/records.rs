@@ -123,3 +123,18 @@ fn series_are_few_distinct_and_escaped_and_can_go_without_keys() {
     sim.rest(30);
     assert!(metrics::render(&sim.snapshot, true).lines().all(|line| line.starts_with('#')));
 }
+
+#[test]
+fn a_replayed_rollout_is_no_flood_and_what_is_found_may_be_normal() {
+    for (pods, expected) in [(600, &[Kind::TimestampOnly][..]), (3000, &[Kind::TimestampOnly, Kind::CreateFlood])] {
+        let mut sim = Sim::with(Source::Watch, "");
+        sim.notice(Notice::ReplayBegins { first_revision: 2, last_revision: 26 + pods });
+        (0..25).for_each(|n| sim.put(KEY, stamped(n)));
+        (0..pods).for_each(|n| sim.put(&format!("/registry/pods/a/p{n}"), counted(0)));
+        sim.notice(Notice::ReplayEnds);
+        sim.rest(1);
+        let recent = &sim.snapshot.recent;
+        assert_eq!(recent.iter().map(|finding| finding.kind).collect::<Vec<_>>(), expected);
+        assert!(recent.iter().all(|finding| finding.summary.ends_with("so this may be normal traffic.")));
+    }
+}

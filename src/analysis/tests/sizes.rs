@@ -85,3 +85,25 @@ fn history_that_compaction_takes_away_is_no_threat() {
     sim.run(620, 10.0, renew);
     assert_eq!(sim.kinds(), [Kind::QuotaForecast]);
 }
+
+#[test]
+fn the_forecasts_rule_follows_the_measured_rate_and_never_unprotects_a_resource() {
+    let mut sim = with_quota(64 * MIB);
+    sim.run(60, 80.0, |sim, n| fill(sim, &format!("/registry/pods/batch/p{n}"), 1000));
+    let rule = forecast(&sim).unwrap().rule.as_ref().unwrap();
+    assert!(rule.contains("namespace = \"batch\"") && rule.ends_with("writes_per_second = 8\n"), "{rule}");
+
+    let mut sim = with_quota(64 * MIB);
+    sim.run(60, 80.0, |sim, n| fill(sim, &format!("/registry/minions/n{}", n % 400), 1000));
+    assert_eq!(forecast(&sim).unwrap().resource, "nodes");
+    assert!(sim.snapshot.findings.iter().all(|finding| finding.rule.is_none()));
+}
+
+#[test]
+fn an_open_forecast_keeps_its_resource_and_its_summary_moves_on() {
+    let mut sim = with_quota(64 * MIB);
+    sim.run(60, 20.0, |sim, _| fill(sim, KEY, 5000));
+    sim.run(30, 20.0, |sim, _| fill(sim, "/registry/secrets/a/b", 5000));
+    let finding = forecast(&sim).unwrap();
+    assert!(finding.resource == "widgets.example.io" && finding.summary.contains("go to secrets"), "{finding:?}");
+}

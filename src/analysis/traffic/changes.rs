@@ -42,6 +42,7 @@ pub(in crate::analysis) struct Changes {
     /// Why the last value has no fields to show.
     pub(in crate::analysis) unreadable: Option<Unreadable>,
     pub(in crate::analysis) diffs: Meter,
+    /// Or only bookkeeping, such as the times in managedFields.
     pub(in crate::analysis) only_timestamps: Meter,
     pub(in crate::analysis) only_order: Meter,
     /// The most recently changed first.
@@ -134,7 +135,7 @@ impl Changes {
         self.diffs.add(at, 1);
         if only_order {
             self.only_order.add(at, 1);
-        } else if only_timestamps {
+        } else if only_timestamps || (!changes.is_empty() && changes.iter().all(|change| change.bookkeeping)) {
             self.only_timestamps.add(at, 1);
         }
         let watched =

@@ -41,5 +41,35 @@ fn is_epoch(steps: &[Step<'_>], text: &str) -> bool {
         && whole.starts_with(['1', '2'])
         && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
         && (name.ends_with("At")
-            || ["time", "timestamp", "-at", "_at", "heartbeat"].iter().any(|end| lower.ends_with(end)))
+            || ["time", "timestamp", "-at", "_at", "heartbeat"].iter().any(|end| lower.ends_with(end))
+            || names_an_occasion(name))
+}
+
+/// Such as `example.io/last-reconciled` or `lastSync`, but not `lastSyncedRevision` or `elasticity`.
+fn names_an_occasion(name: &str) -> bool {
+    const OCCASIONS: [&str; 5] = ["last", "updated", "sync", "synced", "reconciled"];
+    const COUNTERS: [&str; 12] = [
+        "bytes",
+        "count",
+        "generation",
+        "hash",
+        "id",
+        "index",
+        "offset",
+        "revision",
+        "sequence",
+        "size",
+        "total",
+        "version",
+    ];
+    let (mut spaced, mut after_lower) = (String::new(), false);
+    for c in name.rsplit('/').next().unwrap_or(name).chars() {
+        if after_lower && c.is_ascii_uppercase() {
+            spaced.push(' ');
+        }
+        spaced.push(c.to_ascii_lowercase());
+        after_lower = c.is_ascii_lowercase();
+    }
+    let has = |words: &[&str]| spaced.split(|c: char| !c.is_ascii_alphabetic()).any(|word| words.contains(&word));
+    has(&OCCASIONS) && !has(&COUNTERS)
 }
