@@ -73,9 +73,7 @@ impl Book {
             if finding.is_silenced(settings) {
                 self.close(at, entry, auditor);
             } else if let Some(index) = still {
-                // The resource is a metric's label, and a new one would restart an alert about the quota.
-                let finding =
-                    Finding { since: finding.since, resource: finding.resource.clone(), ..found.remove(index) };
+                let finding = Finding { since: finding.since, ..found.remove(index) };
                 self.open.push(Entry { finding, last_true: at });
             } else if expired || found.iter().any(|new| new.replaces(finding)) {
                 self.close(at, entry, auditor);

@@ -100,10 +100,10 @@ fn the_forecasts_rule_follows_the_measured_rate_and_never_unprotects_a_resource(
 }
 
 #[test]
-fn an_open_forecast_keeps_its_resource_and_its_summary_moves_on() {
+fn an_open_forecast_names_whoever_writes_the_most_now() {
     let mut sim = with_quota(64 * MIB);
     sim.run(60, 20.0, |sim, _| fill(sim, KEY, 5000));
     sim.run(30, 20.0, |sim, _| fill(sim, "/registry/secrets/a/b", 5000));
     let finding = forecast(&sim).unwrap();
-    assert!(finding.resource == "widgets.example.io" && finding.summary.contains("go to secrets"), "{finding:?}");
+    assert!(finding.resource == "secrets" && finding.summary.contains("go to secrets"), "{finding:?}");
 }
