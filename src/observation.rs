@@ -188,6 +188,8 @@ pub(crate) struct Cluster {
 const VALUES_BYTES: usize = 6 << 20;
 /// Past this, events are shed.
 const QUEUE_BYTES: usize = 8 << 20;
+/// And past this: tiny events take more memory than they weigh, and the batch in hand takes as much again.
+const QUEUE_LENGTH: usize = 16_384;
 /// Waking the analysis thread costs more than most writes do, so it sleeps until this much waits.
 const WAKE_BYTES: usize = 512 << 10;
 
@@ -219,7 +221,7 @@ impl Observations {
         if before > 0 && before + observation.weight() > VALUES_BYTES && observation.shed_value() {
             crate::telemetry::dropped("value", 1);
         }
-        if before > QUEUE_BYTES {
+        if before > QUEUE_BYTES || waiting.observations.len() >= QUEUE_LENGTH {
             waiting.lost += 1;
             crate::telemetry::dropped("event", 1);
             return;
@@ -233,7 +235,8 @@ impl Observations {
 
     /// True while a source that can wait (a watch, unlike the proxy) should.
     pub(crate) fn is_backed_up(&self) -> bool {
-        self.0.0.lock().bytes > VALUES_BYTES / 2
+        let waiting = self.0.0.lock();
+        waiting.bytes > VALUES_BYTES / 2 || waiting.observations.len() > QUEUE_LENGTH / 2
     }
 
     /// Waits up to `patience`, then replaces the contents of `batch` with all that is queued.
