@@ -92,9 +92,9 @@ pub async fn run(work: Work, target: &Target, etcd: &Connection, cpu: impl Fn() 
     let turn = Cell::new(fastrand::u64(..1 << 60));
     let next = || turn.replace(turn.get() + 1);
     let swaps = async |key: String, count: u64, value: &dyn Fn(u64) -> Vec<u8>| {
-        let (first, latency) = call(&client, "KV/Put", &proto::put(&key, value(0))).await;
-        let (mut revision, mut latencies) = (first.revision(), vec![latency]);
-        for n in 1..count {
+        let stored = call(etcd, "KV/Range", &proto::key(&key).int(8, 1)).await.0;
+        let (mut revision, mut latencies) = (stored.get_all(2).first().map_or(0, |kv| kv.get_int(3)), Vec::new());
+        for n in 0..count {
             let (reply, latency) = call(&client, "KV/Txn", &proto::swap(&key, value(n), revision)).await;
             assert_eq!(reply.get_int(2), 1, "the swap lost");
             revision = reply.revision();

@@ -10,6 +10,7 @@ mod inspect;
 mod listener;
 mod request;
 mod shield;
+mod spare;
 mod upstream;
 mod web;
 mod workers;

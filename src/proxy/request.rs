@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::exchange::{Exchange, Link};
+use super::spare;
 use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
 
 /// The budget, and so the largest message that is inspected. etcd takes 1.5 MiB by default and advises 10 at most.
@@ -71,7 +72,7 @@ pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, 
 
     // Always a copy: a chunk would pin h2's whole read buffer for as long as the analysis keeps the value.
     let total = PREFIX_BYTES + length;
-    let mut whole = Vec::with_capacity(total);
+    let mut whole = spare::take(total);
     whole.extend_from_slice(&exchange.taken);
     let mut filled = Ok(());
     while whole.len() < total && filled.is_ok() {
@@ -84,7 +85,7 @@ pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, 
         };
     }
     drop(uploading);
-    exchange.taken = whole.into();
+    exchange.taken = spare::share(whole);
     filled?;
     let message = exchange.taken.slice(PREFIX_BYTES..total);
     if !compressed {

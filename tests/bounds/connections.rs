@@ -58,3 +58,27 @@ async fn out_of_file_descriptors_levee_serves_those_it_has_and_recovers() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn connections_spread_over_threads() {
+    let etcd = Etcd::start().await;
+    let levee = serve(&etcd.url()).flags(["--threads=4"]).start().await;
+    let turns_of_each = || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", levee.process.pid())).unwrap();
+        let read =
+            |thread: &std::fs::DirEntry, file| std::fs::read_to_string(thread.path().join(file)).unwrap_or_default();
+        let proxies = threads.map(Result::unwrap).filter(|thread| read(thread, "comm").starts_with("proxy-"));
+        // The last figure counts the times that the thread has run.
+        let turns =
+            proxies.map(|thread| read(&thread, "schedstat").split_whitespace().last().unwrap().parse().unwrap());
+        turns.collect::<Vec<u64>>()
+    };
+    for _ in 0..4 {
+        let connection = Connection::open(&levee.url()).await;
+        for _ in 0..200 {
+            connection.call("KV/Range", &lab::proto::key("a")).await.ok();
+        }
+    }
+    let turns = turns_of_each();
+    assert!(turns.len() == 4 && turns.iter().all(|turns| *turns > 50), "{turns:?}");
+}
