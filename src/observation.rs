@@ -189,7 +189,7 @@ const VALUES_BYTES: usize = 6 << 20;
 /// Past this, events are shed.
 const QUEUE_BYTES: usize = 8 << 20;
 /// And past this: tiny events take more memory than they weigh, and the batch in hand takes as much again.
-const QUEUE_LENGTH: usize = 16_384;
+const QUEUE_LENGTH: usize = 8192;
 /// Waking the analysis thread costs more than most writes do, so it sleeps until this much waits.
 const WAKE_BYTES: usize = 512 << 10;
 
