@@ -18,12 +18,13 @@ pub enum Work {
     LargePut,
     BitmapSwap,
     List,
-    Watch,
+    /// With this many keys in each write.
+    Watch(usize),
 }
 
 impl Work {
-    pub const ALL: [Self; 6] =
-        [Self::Swap(1), Self::Swap(64), Self::LargePut, Self::BitmapSwap, Self::List, Self::Watch];
+    pub const ALL: [Self; 7] =
+        [Self::Swap(1), Self::Swap(64), Self::LargePut, Self::BitmapSwap, Self::List, Self::Watch(1), Self::Watch(100)];
 
     pub fn name(self) -> String {
         match self {
@@ -31,7 +32,7 @@ impl Work {
             Self::LargePut => "700 KB Put".into(),
             Self::BitmapSwap => "700 KB bitmap swap".into(),
             Self::List => "50 MB Range".into(),
-            Self::Watch => "watch event, 100 streams".into(),
+            Self::Watch(at_once) => format!("watch event, 100 streams, {at_once} at a time"),
         }
     }
 }
@@ -126,17 +127,18 @@ pub async fn run(work: Work, target: &Target, etcd: &Connection, cpu: impl Fn() 
             measure(cpu, swaps(format!("{root}/ranges/serviceips"), 50, &|n| all[n as usize].clone())).await
         }
         Work::List => measure(cpu, repeat(2, "KV/Range", &|| proto::prefix(LIST_PREFIX))).await,
-        Work::Watch => {
+        Work::Watch(at_once) => {
             let prefix = |n| format!("/registry/pods/watched-{n}/");
             let mut watches = join_all((0..100).map(async |n| target.connect().await.watch(&prefix(n)).await)).await;
             // A proxy may confirm a watch before etcd has it.
             tokio::time::sleep(Duration::from_millis(300)).await;
             let events = async {
                 let mut latencies = Vec::new();
-                for _ in 0..40 {
-                    let txn = puts((0..100).map(|n| (prefix(n) + "pod", values::configmap(1024, next()))));
+                for first in (0..100).step_by(at_once).cycle().take(if at_once == 1 { 1500 } else { 40 }) {
+                    let streams = first..first + at_once;
+                    let txn = puts(streams.clone().map(|n| (prefix(n) + "pod", values::configmap(1024, next()))));
                     let started = Instant::now();
-                    let arrivals = watches.iter_mut().map(async |watch| {
+                    let arrivals = watches[streams].iter_mut().map(async |watch| {
                         assert_eq!(watch.next().await.expect("an event").get_all(11).len(), 1);
                         started.elapsed().as_secs_f64()
                     });

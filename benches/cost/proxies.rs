@@ -44,7 +44,8 @@ pub async fn compare(tls: bool) {
     load::fill_list(&direct).await;
 
     let mut results = Vec::new();
-    for work in Work::ALL {
+    let wanted = std::env::var("LEVEE_BENCH_WORK").unwrap_or_default();
+    for work in Work::ALL.into_iter().filter(|work| work.name().contains(&wanted)) {
         let mut samples: [Vec<Sample>; NAMES.len()] = Default::default();
         for round in 0..crate::rounds() {
             eprintln!("{}, round {}", work.name(), round + 1);
