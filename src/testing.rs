@@ -10,3 +10,10 @@ pub(crate) fn seeded() -> Config {
         _ => config,
     }
 }
+
+/// A protobuf field that holds bytes, text or a message.
+pub(crate) fn field(number: u32, bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut out = Vec::new();
+    prost::encoding::bytes::encode(number, &bytes.as_ref().to_vec(), &mut out);
+    out
+}

@@ -112,12 +112,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    fn field(number: u32, bytes: &[u8]) -> Vec<u8> {
-        let mut out = Vec::new();
-        prost::encoding::bytes::encode(number, &bytes.to_vec(), &mut out);
-        out
-    }
+    use crate::testing::field;
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
@@ -130,10 +125,10 @@ mod tests {
                 "data": {"deletionTimestamp": decoy, LEADER_ANNOTATION: ""},
                 "metadata": {"annotations": {annotation: decoy}, "deletionTimestamp": deleting.then_some("2026")},
             });
-            let mut metadata = field(12, &[field(1, annotation.as_bytes()), field(2, decoy.as_bytes())].concat());
+            let mut metadata = field(12, [field(1, annotation.as_bytes()), field(2, decoy.as_bytes())].concat());
             metadata.extend(if deleting { field(9, b"\x08\x01") } else { field(8, b"\x08\x01") });
             let object = [field(1, &metadata), field(9, decoy.as_bytes())].concat();
-            let protobuf = [b"k8s\0".to_vec(), field(1, &field(2, b"ConfigMap")), field(2, &object)].concat();
+            let protobuf = [b"k8s\0".to_vec(), field(1, field(2, b"ConfigMap")), field(2, &object)].concat();
             for value in [json.to_string().into_bytes(), protobuf] {
                 prop_assert_eq!(marks(Resource::named("configmaps"), &value), Marks { deleting, leader_lock });
                 prop_assert_eq!(marks(Resource::named("pods"), &value), Marks { deleting, leader_lock: false });

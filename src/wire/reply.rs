@@ -246,9 +246,7 @@ mod tests {
     use crate::wire::grpc;
 
     fn message(number: u32, parts: &[Vec<u8>]) -> Vec<u8> {
-        let mut out = Vec::new();
-        prost::encoding::bytes::encode(number, &parts.concat(), &mut out);
-        out
+        crate::testing::field(number, parts.concat())
     }
 
     fn integer(number: u32, value: i64) -> Vec<u8> {

@@ -149,7 +149,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::kube::bitmap::samples::{envelope, field};
+    use crate::kube::bitmap::samples::envelope;
+    use crate::testing::field;
 
     fn port(number: u32, port: u16) -> Vec<u8> {
         let mut out = Vec::new();

@@ -4,6 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 
+use crate::testing::field;
+
 pub(crate) fn data(offsets: impl IntoIterator<Item = u64>) -> Vec<u8> {
     let mut data = Vec::new();
     for offset in offsets {
@@ -13,12 +15,6 @@ pub(crate) fn data(offsets: impl IntoIterator<Item = u64>) -> Vec<u8> {
     }
     data.reverse();
     data
-}
-
-pub(crate) fn field(number: u32, bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut out = Vec::new();
-    prost::encoding::bytes::encode(number, &bytes.as_ref().to_vec(), &mut out);
-    out
 }
 
 pub(crate) fn envelope(kind: &str, object: &[Vec<u8>]) -> Bytes {
