@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
-use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::io::poll_read_buf;
 
 use super::{BUFFER_BYTES, SPARE_BUFFERS};
 
@@ -17,14 +17,15 @@ thread_local!(static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::ne
 pub(crate) struct ReadAhead<T> {
     socket: T,
     buffer: Vec<u8>,
-    unread: Range<usize>,
+    /// How much of `buffer` has been handed on.
+    taken: usize,
     /// Set whenever the peer sends anything.
     heard: Option<Arc<AtomicBool>>,
 }
 
 impl<T> ReadAhead<T> {
     pub(crate) fn new(socket: T, heard: Option<Arc<AtomicBool>>) -> Self {
-        Self { socket, buffer: Vec::new(), unread: 0..0, heard }
+        Self { socket, buffer: Vec::new(), taken: 0, heard }
     }
 }
 
@@ -32,19 +33,19 @@ impl<T: AsyncRead + Unpin> AsyncRead for ReadAhead<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let mut result = Poll::Ready(Ok(()));
-        if this.unread.is_empty() {
-            this.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| vec![0; BUFFER_BYTES]);
-            let mut buffer = ReadBuf::new(&mut this.buffer);
-            result = Pin::new(&mut this.socket).poll_read(cx, &mut buffer);
-            this.unread = 0..buffer.filled().len();
-            if let Some(heard) = this.heard.as_ref().filter(|_| !this.unread.is_empty()) {
+        if this.buffer.is_empty() {
+            this.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES));
+            result = poll_read_buf(Pin::new(&mut this.socket), cx, &mut this.buffer).map_ok(drop);
+            if let Some(heard) = this.heard.as_ref().filter(|_| !this.buffer.is_empty()) {
                 heard.store(true, Ordering::Relaxed);
             }
         }
-        let end = this.unread.end.min(this.unread.start + out.remaining());
-        out.put_slice(this.buffer.get(this.unread.start..end).unwrap_or_default());
-        this.unread.start = end;
-        if this.unread.is_empty() {
+        let end = this.buffer.len().min(this.taken + out.remaining());
+        out.put_slice(this.buffer.get(this.taken..end).unwrap_or_default());
+        this.taken = end;
+        if end == this.buffer.len() {
+            this.taken = 0;
+            this.buffer.clear();
             let buffer = std::mem::take(&mut this.buffer);
             SPARE.with_borrow_mut(|spare| spare.extend((spare.len() < SPARE_BUFFERS).then_some(buffer)));
         }
