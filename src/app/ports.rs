@@ -15,7 +15,7 @@ use crate::config::{Live, SERVE_ADMIN_PORT, WATCH_ADMIN_PORT};
 use crate::observation::Source;
 use crate::telemetry::{self, Metrics};
 
-const UPKEEP: Duration = Duration::from_secs(2);
+const UPKEEP: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) fn serve(
