@@ -90,7 +90,7 @@ pub(crate) struct ProxyFlags {
     #[arg(long, env = "LEVEE_ALLOW_JSON_GATEWAY", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     allow_json_gateway: Option<bool>,
-    /// Threads that carry connections [default: one a core, at most 8]
+    /// Threads that carry connections [default: half the cores, at most 8]
     #[arg(long, env = "LEVEE_THREADS", value_name = "COUNT")]
     threads: Option<std::num::NonZeroU8>,
 }

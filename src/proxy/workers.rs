@@ -15,7 +15,8 @@ pub(crate) struct Workers {
 
 impl Workers {
     pub(crate) fn start(count: Option<std::num::NonZeroU8>) -> io::Result<Self> {
-        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+        // etcd and the apiserver need cores too, and a busy thread takes more calls for each time that it wakes.
+        let half_the_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(8));
         let stop = CancellationToken::new();
         let start = |number| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
@@ -28,7 +29,7 @@ impl Workers {
             Ok((handle, thread))
         };
         let threads =
-            (0..count.map_or_else(cores, |count| count.get().into())).map(start).collect::<io::Result<_>>()?;
+            (0..count.map_or_else(half_the_cores, |count| count.get().into())).map(start).collect::<io::Result<_>>()?;
         Ok(Self { threads, turn: 0, stop })
     }
 
