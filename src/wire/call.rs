@@ -146,7 +146,9 @@ impl Call {
         if depth > MAX_DEPTH || *parts > MAX_PARTS {
             return Err(Error::TooComplex);
         }
-        let request = TxnRequest::decode(message)?;
+        let (compare, success, failure) = (for_one(), for_one(), for_one());
+        let mut request = TxnRequest { compare, success, failure };
+        request.merge(message)?;
         // Three fields in all: one that levee does not know could change the meaning.
         self.is_plain_swap = *parts == 3 && depth == 0 && is_plain_swap(&request);
         for (on_success, ops) in [(true, request.success), (false, request.failure)] {
@@ -169,7 +171,7 @@ impl Call {
     }
 
     fn add_read(&mut self, RangeRequest { key, range_end, .. }: RangeRequest, place: Option<Place>) {
-        self.reads.push(ReadOp { key, range_end, place });
+        push(&mut self.reads, ReadOp { key, range_end, place });
     }
 
     fn add_put(&mut self, put: PutRequest, place: Option<Place>, conditions: Option<&Conditions<'_>>) {
@@ -179,21 +181,32 @@ impl Call {
             Some(revision) => (Operation::Update, revision),
         };
         let value = (!put.ignore_value).then_some(put.value);
-        self.writes.push(WriteOp { key: put.key, range_end: Bytes::new(), operation, value, expected_revision, place });
+        push(
+            &mut self.writes,
+            WriteOp { key: put.key, range_end: Bytes::new(), operation, value, expected_revision, place },
+        );
     }
 
     fn add_delete(&mut self, delete: DeleteRangeRequest, place: Option<Place>, conditions: Option<&Conditions<'_>>) {
         let DeleteRangeRequest { key, range_end } = delete;
         let expected_revision = expectation(conditions, &key).flatten();
-        self.writes.push(WriteOp {
-            key,
-            range_end,
-            operation: Operation::Delete,
-            value: None,
-            expected_revision,
-            place,
-        });
+        push(
+            &mut self.writes,
+            WriteOp { key, range_end, operation: Operation::Delete, value: None, expected_revision, place },
+        );
     }
+}
+
+/// Nearly every list in a request has one item, where a `Vec` would start with room for four.
+fn for_one<T>() -> Vec<T> {
+    Vec::with_capacity(1)
+}
+
+fn push<T>(list: &mut Vec<T>, item: T) {
+    if list.is_empty() {
+        *list = for_one();
+    }
+    list.push(item);
 }
 
 /// `None` if no compare is about `key`; otherwise the revision that they demand of it, if they demand one.
