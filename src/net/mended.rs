@@ -8,8 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Stream;
 use crate::wire::authority::Mender;
-
-const PREFACE_BYTES: usize = 24;
+use crate::wire::frames::PREFACE_BYTES;
 
 pub(crate) struct Mended {
     stream: Stream,

@@ -1,7 +1,9 @@
 //! Sockets, TLS, and buffering that saves system calls.
 
+mod backlog;
 mod cork;
 mod mended;
+mod probe;
 mod read_ahead;
 pub(crate) mod tls;
 
@@ -16,7 +18,7 @@ pub(crate) use self::cork::Cork;
 pub(crate) use self::mended::Mended;
 pub(crate) use self::read_ahead::ReadAhead;
 
-/// Bytes moved by one system call, at most.
+/// Bytes read, or copied together for a write, by one system call at most.
 const BUFFER_BYTES: usize = 128 << 10;
 /// Buffers belong to a connection only while they hold bytes. A thread keeps this many of each kind spare.
 const SPARE_BUFFERS: usize = 4;

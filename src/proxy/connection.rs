@@ -24,7 +24,7 @@ use crate::wire::{self, grpc};
 /// Streams have windows of their own. A shared one would let stalled streams block the others.
 pub(super) const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 /// What a client may send on a stream that is waiting for the byte budget.
-const REQUEST_WINDOW: u32 = 128 << 10;
+pub(super) const REQUEST_WINDOW: u32 = 128 << 10;
 pub(super) const SEND_BUFFER_BYTES: usize = 128 << 10;
 /// grpc-go's own limit.
 pub(super) const MAX_HEADER_BYTES: u32 = 16 << 20;
@@ -66,11 +66,11 @@ async fn greet(proxy: &Proxy, mut stream: Stream) -> io::Result<(Stream, [u8; 4]
 async fn serve_http2(proxy: &Arc<Proxy>, stream: Stream, start: &[u8]) -> io::Result<()> {
     let going_away = proxy.draining.child_token();
     let connecting = Box::pin(upstream::connect(&proxy.parts.members, going_away.clone())).await;
-    let upstream::Upstream { sender, task: _task } =
+    let upstream::Upstream { sender, socket, task: _task } =
         connecting.inspect_err(|error| tracing::warn!("closed a client's connection: cannot reach etcd: {error}"))?;
-    let link = Arc::new(Link::new(proxy.clone(), sender));
+    let link = Arc::new(Link::new(proxy.clone(), sender, socket));
 
-    let cork = Cork::new(Mended::wrap(stream, start.len()), start);
+    let cork = Cork::to_client(Mended::wrap(stream, start.len()), start);
     // Like etcd, levee caps neither streams nor cancellations.
     let handshake = h2::server::Builder::new()
         .initial_window_size(REQUEST_WINDOW)

@@ -16,8 +16,10 @@ use crate::wire::grpc::{self, Closing};
 use crate::wire::reply::ReplyReader;
 
 pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible> {
-    let Exchange { link, head, taken, mut share, upload, mut client, endless, call, .. } = *exchange;
+    let Exchange { link, mut head, taken, mut share, upload, mut client, endless, call, .. } = *exchange;
     let complete = upload.is_end_stream();
+    grpc::leave_timeout_unindexed(&mut head.headers);
+    let mut loan = link.etcd_socket.lend(&taken);
     let request = http::Request::from_parts(head, ());
     let Ok((response, mut to_etcd)) = link.etcd.clone().send_request(request, false) else {
         client.respond.send_reset(Reason::REFUSED_STREAM);
@@ -42,6 +44,7 @@ pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible
         let end = reply.poll(cx, &mut client, ending);
         if reply.body.is_some() {
             share.fill_with(|| None);
+            loan = None;
         }
         end
     })

@@ -8,6 +8,7 @@ use h2::RecvStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::connection::REQUEST_WINDOW;
 use super::exchange::{Exchange, Link};
 use super::spare;
 use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
@@ -20,6 +21,8 @@ const LARGEST_SHARE: usize = BUDGET_BYTES / 2;
 const UPLOADS_BYTES: usize = 3 << 20;
 /// A message this small fits in its stream's window anyway, so probes and leases never wait for the budget.
 const FREE_BYTES: usize = 16 << 10;
+/// Each update of a stream's window costs a system call on both sides, so it waits until this much is used.
+const WINDOW_STEP: usize = REQUEST_WINDOW as usize / 4 * 3;
 /// A client that stops in the middle of a message must not keep its share from others who are waiting.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -56,14 +59,12 @@ pub(super) enum Error {
 /// The message, inflated if need be. Whatever the result, what was read is in `exchange.taken`.
 pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, Error> {
     let Prefix { compressed, length } = loop {
-        match Prefix::read(&exchange.taken) {
-            Some(prefix) => break prefix,
-            None if exchange.taken.is_empty() => exchange.taken = next_chunk(&mut exchange.upload).await?,
-            None => {
-                let chunk = next_chunk(&mut exchange.upload).await?;
-                exchange.taken = [exchange.taken.as_ref(), &chunk].concat().into();
-            }
+        if let Some(prefix) = Prefix::read(&exchange.taken) {
+            break prefix;
         }
+        let chunk = next_chunk(&mut exchange.upload).await?;
+        _ = exchange.upload.flow_control().release_capacity(chunk.len());
+        exchange.taken = if exchange.taken.is_empty() { chunk } else { [&*exchange.taken, &chunk].concat().into() };
     };
     let Link { proxy, uploads, .. } = link;
     let budget = &proxy.budget;
@@ -74,15 +75,18 @@ pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, 
     let total = PREFIX_BYTES + length;
     let mut whole = spare::take(total);
     whole.extend_from_slice(&exchange.taken);
-    let mut filled = Ok(());
+    let (mut filled, mut released) = (Ok(()), whole.len());
     while whole.len() < total && filled.is_ok() {
         let before = whole.len();
         // The semaphore gives what it has to the first in line, so it is empty while anyone waits.
         let in_the_way = || length > FREE_BYTES && budget.received.available_permits() == 0;
-        filled = match timeout(UPLOAD_TIMEOUT, fill(&mut whole, total, &mut exchange.upload)).await {
+        filled = match timeout(UPLOAD_TIMEOUT, fill(&mut whole, total, &mut released, &mut exchange.upload)).await {
             Err(_) if whole.len() == before && in_the_way() => Err(Error::Stalled),
             result => result.unwrap_or(Ok(())),
         };
+    }
+    if released < whole.len() {
+        _ = exchange.upload.flow_control().release_capacity(whole.len() - released);
     }
     drop(uploading);
     exchange.taken = spare::share(whole);
@@ -120,15 +124,17 @@ async fn wait_for(
     }
 }
 
-async fn fill(whole: &mut Vec<u8>, total: usize, upload: &mut RecvStream) -> Result<(), Error> {
+/// `released` is how much of `whole` has been given back to the stream's window.
+async fn fill(whole: &mut Vec<u8>, total: usize, released: &mut usize, upload: &mut RecvStream) -> Result<(), Error> {
     while whole.len() < total {
+        if whole.len() - *released >= WINDOW_STEP {
+            _ = upload.flow_control().release_capacity(whole.len() - std::mem::replace(released, whole.len()));
+        }
         whole.extend_from_slice(&next_chunk(upload).await?);
     }
     Ok(())
 }
 
 async fn next_chunk(upload: &mut RecvStream) -> Result<Bytes, Error> {
-    let chunk = upload.data().await.ok_or(Error::Malformed)?.map_err(|_| Error::ClientLeft)?;
-    _ = upload.flow_control().release_capacity(chunk.len());
-    Ok(chunk)
+    upload.data().await.ok_or(Error::Malformed)?.map_err(|_| Error::ClientLeft)
 }

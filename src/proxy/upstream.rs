@@ -19,6 +19,7 @@ const REPLY_WINDOW: u32 = 512 << 10;
 
 pub(super) struct Upstream {
     pub(super) sender: SendRequest<Bytes>,
+    pub(super) socket: Cork,
     /// Dropping this closes the connection.
     pub(super) task: JoinSet<()>,
 }
@@ -26,7 +27,7 @@ pub(super) struct Upstream {
 /// `going_away` is cancelled once the connection takes no new calls, because of a GOAWAY or its end.
 pub(super) async fn connect(members: &Members, going_away: CancellationToken) -> io::Result<Upstream> {
     let (member, stream) = members.dial(Protocol::Http2).await?;
-    let cork = Cork::new(stream, &[]);
+    let cork = Cork::to_server(stream);
     let (sender, mut connection) = h2::client::Builder::new()
         .initial_window_size(REPLY_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -39,6 +40,7 @@ pub(super) async fn connect(members: &Members, going_away: CancellationToken) ->
         .await
         .map_err(io::Error::other)?;
 
+    let socket = cork.clone();
     let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
     task.spawn(async move {
         let drive = poll_fn(|cx| {
@@ -57,5 +59,5 @@ pub(super) async fn connect(members: &Members, going_away: CancellationToken) ->
         going_away.cancel();
         member.suspect();
     });
-    Ok(Upstream { sender, task })
+    Ok(Upstream { sender, socket, task })
 }

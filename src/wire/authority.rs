@@ -5,8 +5,8 @@
 
 use http::uri::Authority;
 
-const FRAME_HEADER_BYTES: usize = 9;
-const HEADERS: u8 = 1;
+use super::frames::{FRAME_HEADER_BYTES, HEADERS};
+
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
 /// HTTP/2's default limit, and so the most that is ever held back.

@@ -117,6 +117,13 @@ pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(amount)
 }
 
+/// No two calls have the same timeout, so in HPACK's table it would only push out the headers that do repeat.
+pub(crate) fn leave_timeout_unindexed(headers: &mut HeaderMap) {
+    if let Some(timeout) = headers.get_mut(&TIMEOUT) {
+        timeout.set_sensitive(true);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;

@@ -2,6 +2,7 @@
 
 pub(crate) mod authority;
 pub(crate) mod call;
+pub(crate) mod frames;
 pub(crate) mod grpc;
 pub(crate) mod reply;
 

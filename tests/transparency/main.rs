@@ -6,6 +6,7 @@ mod http_paths;
 mod messages;
 mod random;
 mod rpcs;
+mod shortcuts;
 mod streams;
 mod twins;
 

@@ -1,0 +1,47 @@
+//! Answers grpc-go's bandwidth probes a little late.
+//!
+//! etcd and the apiserver send this PING whenever they get data and have none unanswered. Answered at once, it
+//! nearly doubles the system calls of all three programs. A late answer looks like a longer network path, and only
+//! widens the peer's windows. Keepalive pings have another payload, and are answered at once.
+
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep};
+
+use crate::wire::frames::Frames;
+
+/// A PING frame with the ACK flag and the probe's fixed payload.
+pub(super) const ANSWER: &[u8] = &[0, 0, 8, 6, 1, 0, 0, 0, 0, 2, 4, 16, 16, 9, 14, 7, 7];
+pub(super) const DELAY: Duration = Duration::from_millis(20);
+
+pub(super) struct LateAnswer {
+    frames: Frames,
+    due: Option<Pin<Box<Sleep>>>,
+}
+
+impl LateAnswer {
+    pub(super) fn new(bytes_before_first_frame: usize) -> Self {
+        Self { frames: Frames::new(bytes_before_first_frame), due: None }
+    }
+
+    /// Says whether the next bytes to be sent start with [`ANSWER`], which is then kept back.
+    pub(super) fn keep(&mut self, next: &[u8]) -> bool {
+        let keep = self.due.is_none() && self.frames.at_gap() && next.starts_with(ANSWER);
+        if keep {
+            self.due = Some(Box::pin(sleep(DELAY)));
+        }
+        keep
+    }
+
+    /// Must be told of all other bytes that are sent.
+    pub(super) fn follow(&mut self, sent: &[u8]) {
+        self.frames.pass(sent);
+    }
+
+    /// Says whether [`ANSWER`] must be sent now.
+    pub(super) fn take_if_due(&mut self, cx: &mut Context<'_>) -> bool {
+        self.due.take_if(|due| due.as_mut().poll(cx).is_ready() && self.frames.at_gap()).is_some()
+    }
+}
