@@ -1,11 +1,10 @@
-//! levee at rest, under a real apiserver, and as keys and rules grow.
+//! levee at rest, and as keys and rules grow.
 
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use lab::grpc::Connection;
-use lab::{Apiserver, Etcd, Levee, Storm, proto};
-use serde_json::json;
+use lab::{Apiserver, Etcd, Levee, proto};
 
 use crate::load::{self, Target, Work};
 use crate::{dropped, heading, median, rounds, row, serve, values};
@@ -30,43 +29,6 @@ pub async fn memory_and_idling() {
     row(&[format!("RSS with an idle apiserver attached ({connections} connections)"), format!("{rss:.1} MiB")]);
     row(&["CPU then, as a share of one core".into(), format!("{:.2}%", idle * 100.0)]);
     row(&["RSS that a 50 MB Range adds".into(), format!("{:.1} MiB", fresh.process.peak_rss_mib() - at_rest)]);
-}
-
-pub async fn apiserver_throughput() {
-    const PATH: &str = "/api/v1/namespaces/default/configmaps";
-    const TURNS: u64 = 400;
-    let etcds = [Etcd::start().await, Etcd::start().await];
-    let levee = serve(&etcds[1]).start().await;
-    let apis = [Apiserver::start(&etcds[0].url()).await, Apiserver::start(&levee.url()).await];
-    let per_second = async |api: &Apiserver| {
-        let (user, started) = (api.user("alice", "bench"), Instant::now());
-        let storm = Storm::start(8, TURNS, move |turn| {
-            let user = user.clone();
-            async move {
-                let object = json!({"metadata": {"name": format!("o{turn}")}, "data": {"a": "x".repeat(1000)}});
-                user.post(PATH, &object).await.ok();
-                user.patch(&format!("{PATH}/o{turn}"), &json!({"data": {"b": "y"}})).await.ok();
-                user.get(&format!("{PATH}?limit=20")).await
-            }
-        });
-        assert_eq!(storm.finish().await.failed, 0);
-        let rate = (3 * TURNS) as f64 / started.elapsed().as_secs_f64();
-        api.admin.delete(PATH).await.ok();
-        rate
-    };
-    let mut pairs = Vec::new();
-    for round in 0..=rounds() * 3 {
-        let mut pair = [0.0; 2];
-        for side in [round % 2, 1 - round % 2] {
-            pair[side] = per_second(&apis[side]).await;
-        }
-        // The first round warms both up.
-        pairs.extend((round > 0).then_some(pair));
-    }
-    heading(&["Requests a second, direct", "Through levee", "Ratio", "levee_dropped_total"]);
-    let of = |pick: fn(&[f64; 2]) -> f64| median(pairs.iter().map(pick));
-    let ratio = format!("{:.3}", of(|pair| pair[1] / pair[0]));
-    row(&[format!("{:.0}", of(|pair| pair[0])), format!("{:.0}", of(|pair| pair[1])), ratio, dropped(&levee).await]);
 }
 
 pub async fn scale() {

@@ -3,6 +3,7 @@
 //! Rivals take turns within each round, and a ratio is the median of the rounds' own ratios, so that
 //! a noisy machine affects both sides alike.
 
+mod apiserver;
 mod bitmap;
 mod footprint;
 mod limits;
@@ -35,7 +36,7 @@ fn main() {
                 "tls" => proxies::compare(true).await,
                 "bitmap" => bitmap::compare(),
                 "footprint" => footprint::memory_and_idling().await,
-                "apiserver" => footprint::apiserver_throughput().await,
+                "apiserver" => apiserver::throughput().await,
                 "scale" => footprint::scale().await,
                 _ => limits::measure().await,
             }
