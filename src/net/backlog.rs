@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 
 use super::{BUFFER_BYTES, SPARE_BUFFERS};
 
-/// Copied and shared together. A socket takes no more at once.
+/// The limit on copied and shared bytes together. A shared piece keeps its whole request alive until it has gone.
 const MOST_BYTES: usize = 1 << 20;
 
 thread_local!(static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
@@ -31,7 +31,8 @@ impl Backlog {
     /// Says how much of `bytes` there was room for.
     pub(super) fn copy(&mut self, bytes: &[u8]) -> usize {
         if self.copied.capacity() == 0 && !bytes.is_empty() {
-            self.copied = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES));
+            // A new buffer starts small, since thousands of connections may be greeted in one turn.
+            self.copied = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
         }
         let fitting = bytes.get(..BUFFER_BYTES - self.copied.len()).unwrap_or(bytes);
         self.copied.extend_from_slice(fitting);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
+use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
@@ -19,13 +20,15 @@ pub(crate) struct ReadAhead<T> {
     buffer: Vec<u8>,
     /// How much of `buffer` has been handed on.
     taken: usize,
+    /// The first read takes only what was asked for: a new client then waits for etcd, and thousands may at once.
+    begun: bool,
     /// Set whenever the peer sends anything.
     heard: Option<Arc<AtomicBool>>,
 }
 
 impl<T> ReadAhead<T> {
     pub(crate) fn new(socket: T, heard: Option<Arc<AtomicBool>>) -> Self {
-        Self { socket, buffer: Vec::new(), taken: 0, heard }
+        Self { socket, buffer: Vec::new(), taken: 0, begun: false, heard }
     }
 }
 
@@ -35,7 +38,9 @@ impl<T: AsyncRead + Unpin> AsyncRead for ReadAhead<T> {
         let mut result = Poll::Ready(Ok(()));
         if this.buffer.is_empty() {
             this.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES));
-            result = poll_read_buf(Pin::new(&mut this.socket), cx, &mut this.buffer).map_ok(drop);
+            let most = if this.begun { BUFFER_BYTES } else { out.remaining() };
+            result = poll_read_buf(Pin::new(&mut this.socket), cx, &mut (&mut this.buffer).limit(most)).map_ok(drop);
+            this.begun |= result.is_ready();
             if let Some(heard) = this.heard.as_ref().filter(|_| !this.buffer.is_empty()) {
                 heard.store(true, Ordering::Relaxed);
             }
@@ -76,5 +81,22 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ReadAhead<T> {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_buffer_is_held_neither_after_the_first_read_nor_once_it_is_empty() {
+        let mut reader = ReadAhead::new(&b"PRI * HTTP/2"[..], None);
+        for (expected, holds_buffer) in [(b"PRI ", false), (b"* HT", true), (b"TP/2", false)] {
+            let mut read = [0; 4];
+            reader.read_exact(&mut read).await.unwrap();
+            assert_eq!((&read, reader.buffer.capacity() > 0), (expected, holds_buffer));
+        }
     }
 }
