@@ -127,9 +127,11 @@ async fn wait_for(
 /// `released` is how much of `whole` has been given back to the stream's window.
 async fn fill(whole: &mut Vec<u8>, total: usize, released: &mut usize, upload: &mut RecvStream) -> Result<(), Error> {
     while whole.len() < total {
-        if whole.len() - *released >= WINDOW_STEP {
-            _ = upload.flow_control().release_capacity(whole.len() - std::mem::replace(released, whole.len()));
-        }
+        let used = whole.len() - *released;
+        let step = if used < WINDOW_STEP { 0 } else { used };
+        // Even zero matters: only here does h2 announce what it has freed by itself, such as padding.
+        _ = upload.flow_control().release_capacity(step);
+        *released += step;
         whole.extend_from_slice(&next_chunk(upload).await?);
     }
     Ok(())

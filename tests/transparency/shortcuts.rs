@@ -1,7 +1,7 @@
 //! What levee does to save CPU, against the real peer.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use lab::grpc::{Connection, tls_config};
@@ -55,12 +55,62 @@ async fn etcds_bandwidth_probes_are_answered_but_at_most_50_a_second() {
     };
     let (started, client) = (Instant::now(), Connection::open(&levee.url()).await);
     client.call("KV/Range", &key("the client's key")).await.ok();
-    wait_until("an answer on a connection that has gone quiet", async || answers() == 1).await;
     for _ in 0..500 {
         client.call("KV/Range", &key("a")).await.ok();
     }
-    wait_until("more answers", async || answers() > 1).await;
-    assert!(answers() as f64 <= started.elapsed().as_secs_f64() * 50.0, "{} in {:?}", answers(), started.elapsed());
+    // etcd sends no probe while one is unanswered.
+    wait_until("probes to go on", async || client.call("KV/Range", &key("a")).await.is_ok() && answers() > 5).await;
+    // An answer that shares a write with the handshake goes at once.
+    let most = started.elapsed().as_secs_f64() * 50.0 + 2.0;
+    assert!(answers() as f64 <= most, "{} in {:?}", answers(), started.elapsed());
+}
+
+/// The first frame and the padding leave part of the window freed but unannounced.
+#[tokio::test]
+async fn a_padded_upload_is_not_left_waiting_for_its_window() {
+    const DATA: u8 = 0;
+    const HEADERS: u8 = 1;
+    const PING: u8 = 6;
+    const WINDOW_UPDATE: u8 = 8;
+    let etcd = Etcd::start().await;
+    let levee = Levee::serve(LEVEE, &etcd.url()).start().await;
+    let (mut from, mut to) = TcpStream::connect(&levee.listen).await.unwrap().into_split();
+    let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    let mut next = async |kind: u8, stream: u8| loop {
+        let mut header = [0; 9];
+        let read = tokio::time::timeout(Duration::from_secs(30), from.read_exact(&mut header));
+        read.await.expect("a frame from levee").unwrap();
+        let mut payload = vec![0; u16::from_be_bytes([header[1], header[2]]).into()];
+        from.read_exact(&mut payload).await.unwrap();
+        if (header[3], header[8]) == (kind, stream) {
+            return payload;
+        }
+    };
+    let request = put("padded", vec![1; 300_000]).framed();
+    let headers = b"\x83\x86\x04\x14/etcdserverpb.KV/Put\x01\x01a\x0f\x10\x10application/grpc";
+    let mut opening = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), frame(4, 0, 0, &[]), frame(4, 1, 0, &[])].concat();
+    opening.extend([frame(HEADERS, 4, 1, headers), frame(DATA, 0, 1, &request[..16_384])].concat());
+    opening.extend(
+        request[16_384..][..70].iter().flat_map(|byte| frame(DATA, 8, 1, &[&[255, *byte][..], &[0; 255]].concat())),
+    );
+    for bytes in [opening, Vec::new()] {
+        to.write_all(&[bytes, frame(PING, 0, 0, &[0; 8])].concat()).await.unwrap();
+        next(PING, 0).await;
+    }
+
+    let (mut rest, mut window) = (&request[16_384 + 70..], (128 << 10) - 16_384 - 70 * 257);
+    while !rest.is_empty() {
+        if window == 0 {
+            window = u32::from_be_bytes(next(WINDOW_UPDATE, 1).await.try_into().unwrap()) as usize;
+        }
+        let piece = rest.split_off(..rest.len().min(window).min(16_384)).unwrap();
+        window -= piece.len();
+        to.write_all(&frame(DATA, rest.is_empty().into(), 1, piece)).await.unwrap();
+    }
+    next(DATA, 1).await;
+    assert_eq!(etcd.revision().await, 2);
 }
 
 /// Sizes on both sides of where levee stops copying, and of each step of the window.
