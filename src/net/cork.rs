@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
@@ -34,9 +34,12 @@ struct Inner {
     answer: LateAnswer,
 }
 
+/// Does not keep the socket open: that must close with its connection, however long a call lingers.
+pub(crate) struct Lender(Weak<Mutex<Inner>>);
+
 /// While this lives, whatever is written out of the lent bytes goes to the socket with no copy.
 pub(crate) struct Loan<'a> {
-    cork: &'a Cork,
+    lender: &'a Lender,
     address: usize,
 }
 
@@ -62,18 +65,27 @@ impl Cork {
         inner.poll_drain(cx)
     }
 
+    pub(crate) fn lender(&self) -> Lender {
+        Lender(Arc::downgrade(&self.0))
+    }
+}
+
+impl Lender {
     /// h2 writes plain slices, so only by their address can they be known as parts of `bytes`.
     pub(crate) fn lend(&self, bytes: &Bytes) -> Option<Loan<'_>> {
-        (bytes.len() >= SMALLEST_LOAN).then(|| {
-            self.0.lock().loans.push(bytes.clone());
-            Loan { cork: self, address: bytes.as_ptr().addr() }
-        })
+        if bytes.len() < SMALLEST_LOAN {
+            return None;
+        }
+        self.0.upgrade()?.lock().loans.push(bytes.clone());
+        Some(Loan { lender: self, address: bytes.as_ptr().addr() })
     }
 }
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        self.cork.0.lock().loans.retain(|loan| loan.as_ptr().addr() != self.address);
+        if let Some(cork) = self.lender.0.upgrade() {
+            cork.lock().loans.retain(|loan| loan.as_ptr().addr() != self.address);
+        }
     }
 }
 
@@ -174,7 +186,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn lent_and_copied_bytes_arrive_in_order_and_a_loan_ends() {
+    async fn lent_and_copied_bytes_arrive_in_order_and_no_loan_keeps_the_socket_open() {
         let lent: Bytes = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
         let (near, mut far) = tokio::io::duplex(10_000);
         let reader = tokio::spawn(async move {
@@ -182,7 +194,8 @@ mod tests {
             far.read_to_end(&mut read).await.map(|_| read)
         });
         let cork = Cork::to_server(Box::new(near));
-        let (loan, mut expected) = (cork.lend(&lent), Vec::new());
+        let lender = cork.lender();
+        let (loan, mut expected) = (lender.lend(&lent), Vec::new());
         for (number, frame) in lent.chunks(16 << 10).enumerate() {
             // Some fill the buffer, and the lent bytes after them must wait their turn.
             let head = vec![number as u8; if number % 50 == 49 { 200_000 } else { 9 }];
@@ -193,8 +206,27 @@ mod tests {
         assert!(!lent.is_unique(), "nothing is copied, so the backlog still refers to it");
         poll_fn(|cx| cork.poll_release(cx)).await.unwrap();
         assert!(lent.is_unique());
+        let _outlives_the_connection = lender.lend(&lent);
         drop(cork);
         assert!(reader.await.unwrap().unwrap() == expected);
+    }
+
+    #[tokio::test]
+    async fn h2_writes_a_request_from_the_bytes_that_it_was_given() {
+        let (near, _far) = tokio::io::duplex(1);
+        let cork = Cork::to_server(Box::new(near));
+        let (mut sender, connection) = h2::client::handshake(cork.clone()).await.unwrap();
+        let (lender, body) = (cork.lender(), Bytes::from(vec![1; SMALLEST_LOAN]));
+        let _loan = lender.lend(&body);
+        let (_response, mut upload) =
+            sender.send_request(http::Request::post("http://a/").body(()).unwrap(), false).unwrap();
+        upload.send_data(body.clone(), true).unwrap();
+        assert!(futures_util::poll!(std::pin::pin!(connection)).is_pending());
+
+        let (backlog, mut slices) = (&cork.0.lock().backlog, [IoSlice::new(&[]); SLICES_A_WRITE]);
+        backlog.chunks_vectored(&mut slices);
+        let shared = slices.iter().filter(|slice| body.as_ptr_range().contains(&slice.as_ptr()));
+        assert!(shared.map(|slice| slice.len()).sum::<usize>() > 60_000);
     }
 
     #[tokio::test(start_paused = true)]

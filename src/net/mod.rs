@@ -14,11 +14,11 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-pub(crate) use self::cork::Cork;
+pub(crate) use self::cork::{Cork, Lender};
 pub(crate) use self::mended::Mended;
 pub(crate) use self::read_ahead::ReadAhead;
 
-/// Bytes read, or copied together for a write, by one system call at most.
+/// The size of a read buffer, and the limit of the one that small writes are copied into.
 const BUFFER_BYTES: usize = 128 << 10;
 /// Buffers belong to a connection only while they hold bytes. A thread keeps this many of each kind spare.
 const SPARE_BUFFERS: usize = 4;

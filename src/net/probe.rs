@@ -1,8 +1,8 @@
 //! Answers grpc-go's bandwidth probes a little late.
 //!
 //! etcd and the apiserver send this PING whenever they get data and have none unanswered. Answered at once, it
-//! nearly doubles the system calls of all three programs. A late answer looks like a longer network path, and only
-//! widens the peer's windows. Keepalive pings have another payload, and are answered at once.
+//! nearly doubles the system calls of all three programs. A late answer looks like a longer network path, so the
+//! peer widens its windows. Other pings, and an answer that h2 writes behind another frame, are not kept back.
 
 use std::pin::Pin;
 use std::task::Context;

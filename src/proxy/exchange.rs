@@ -15,7 +15,7 @@ use tonic::Status;
 use super::Proxy;
 use super::admit::LastBitmap;
 use super::request::{Share, Uploads};
-use crate::net::Cork;
+use crate::net::Lender;
 use crate::observation::{Limited, Mode, Operation, Outcome};
 use crate::wire::Method;
 use crate::wire::call::{Call, Fate, WriteOp};
@@ -37,7 +37,7 @@ impl<S> Next for S where
 pub(super) struct Link {
     pub(super) proxy: Arc<Proxy>,
     pub(super) etcd: SendRequest<Bytes>,
-    pub(super) etcd_socket: Cork,
+    pub(super) etcd_socket: Lender,
     /// Cancel to close the client's connection.
     pub(super) broken: CancellationToken,
     pub(super) last_bitmap: LastBitmap,
@@ -45,7 +45,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(proxy: Arc<Proxy>, etcd: SendRequest<Bytes>, etcd_socket: Cork) -> Self {
+    pub(super) fn new(proxy: Arc<Proxy>, etcd: SendRequest<Bytes>, etcd_socket: Lender) -> Self {
         Self {
             proxy,
             etcd,

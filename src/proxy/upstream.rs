@@ -12,14 +12,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{CONNECTION_WINDOW, MAX_HEADER_BYTES, SEND_BUFFER_BYTES};
 use crate::etcd::members::{Members, Protocol};
-use crate::net::Cork;
+use crate::net::{Cork, Lender};
 
 /// What etcd may send on a stream before the client has taken any: the cost of a stalled reader.
 const REPLY_WINDOW: u32 = 512 << 10;
 
 pub(super) struct Upstream {
     pub(super) sender: SendRequest<Bytes>,
-    pub(super) socket: Cork,
+    pub(super) socket: Lender,
     /// Dropping this closes the connection.
     pub(super) task: JoinSet<()>,
 }
@@ -40,7 +40,7 @@ pub(super) async fn connect(members: &Members, going_away: CancellationToken) ->
         .await
         .map_err(io::Error::other)?;
 
-    let socket = cork.clone();
+    let socket = cork.lender();
     let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
     task.spawn(async move {
         let drive = poll_fn(|cx| {

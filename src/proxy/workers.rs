@@ -15,7 +15,7 @@ pub(crate) struct Workers {
 
 impl Workers {
     pub(crate) fn start(count: Option<std::num::NonZeroU8>) -> io::Result<Self> {
-        // etcd and the apiserver need cores too, and a busy thread takes more calls for each time that it wakes.
+        // etcd and the apiserver need cores too, and fewer threads handle more calls each time they wake.
         let half_the_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(8));
         let stop = CancellationToken::new();
         let start = |number| {
