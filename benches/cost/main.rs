@@ -50,7 +50,7 @@ fn rounds() -> usize {
 
 /// With default analysis, and the audit log in a file.
 fn serve(etcd: &Etcd) -> LeveeBuilder {
-    Levee::serve(env!("CARGO_BIN_EXE_levee"), &etcd.url())
+    Levee::serve(env!("CARGO_BIN_EXE_levee"), &etcd.url()).default_threads()
 }
 
 /// `0`, or how much each stage dropped.

@@ -30,6 +30,11 @@ impl LeveeBuilder {
         self
     }
 
+    pub fn default_threads(mut self) -> Self {
+        self.command.env_remove("LEVEE_THREADS");
+        self
+    }
+
     /// The text of the configuration file.
     pub fn config(mut self, toml: &str) -> Self {
         self.config = Some(toml.into());
@@ -93,7 +98,8 @@ pub struct Levee {
 impl Levee {
     /// `levee serve`. In a test, `binary` is `env!("CARGO_BIN_EXE_levee")`.
     pub fn serve(binary: impl AsRef<Path>, etcd: &str) -> LeveeBuilder {
-        Self::builder(binary.as_ref(), "serve", etcd)
+        // On two cores the default is one thread, which would leave the sharing between threads untested.
+        Self::builder(binary.as_ref(), "serve", etcd).env("LEVEE_THREADS", "2")
     }
 
     /// `levee watch`.
