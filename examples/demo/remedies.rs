@@ -43,6 +43,12 @@ pub async fn shield(stage: &Stage, config: &str) {
     stage
         .configure(&format!("{config}\n[shield]\nenabled = true\n"), |limits| limits["shield"]["enabled"] == true)
         .await;
+    // It stands by until levee's next check of etcd has shown that auth is off.
+    lab::wait_until("the shield to act", async || {
+        crowd(stage, "starting").await;
+        stage.levee.metrics().await.sum("levee_shield_writes_total", &[("mode", "enforce")]) > 0.0
+    })
+    .await;
     say(format!("  after:  {}", crowd(stage, "on").await));
 }
 
