@@ -83,8 +83,11 @@ async fn events_are_bumped_and_then_limited(api: &Apiserver, levee: &Levee) {
         wait_until("the rule to hold Events", async || limited().await > 30.0).await;
         let (mut renewals, mut bumps) = (Vec::new(), Vec::new());
         wait_until("five bumps to get through", async || {
-            renewals.extend(timed(kubelet.patch(&format!("{leases}/leader"), &renewal())).await);
-            bumps.extend(timed(bump(1_000_000 + renewals.len() as u64)).await);
+            // Most bumps are refused at once, and a renewal beside each of those would be a storm of its own.
+            if let Some(time) = timed(bump(fastrand::u64(1_000_000..2_000_000))).await {
+                bumps.push(time);
+                renewals.push(timed(kubelet.patch(&format!("{leases}/leader"), &renewal())).await.expect("a renewal"));
+            }
             bumps.len() >= 5
         })
         .await;
