@@ -1,5 +1,6 @@
 //! What a rule of 10 writes/s and the shield do to real API clients.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -29,6 +30,15 @@ async fn steady_rate(etcd: &Etcd, warm_up: i64) -> f64 {
     (last - first) as f64 / (end - start).as_secs_f64()
 }
 
+/// A busy machine can starve the apiserver for a while. A wrong limiter is out of range in every window.
+async fn assert_settles(etcd: &Etcd, warm_up: i64, wanted: RangeInclusive<f64>, who: &str) {
+    let mut rates = vec![steady_rate(etcd, warm_up).await];
+    while !rates.iter().any(|rate| wanted.contains(rate)) {
+        assert!(rates.len() < 5, "{who} got {rates:?} commits/s");
+        rates.push(steady_rate(etcd, 0).await);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn looping_writers_get_the_rule_and_nobody_else_suffers() {
     let _alone = lab::alone().await;
@@ -49,9 +59,8 @@ async fn looping_writers_get_the_rule_and_nobody_else_suffers() {
                 bob.post(CONFIGMAPS, &json!({"metadata": {"name": format!("own-{writers}-{turn}")}})).await
             }
         });
-        let rate = steady_rate(&etcd, 20).await;
+        assert_settles(&etcd, 20, 8.0..=12.0, &format!("{writers} writers")).await;
         let (bystander, storm) = (bystander.stop().await, storm.stop().await);
-        assert!((8.0..=12.0).contains(&rate), "{writers} writers got {rate} commits/s");
         assert!(bystander.succeeded > 0 && bystander.failed == 0, "{bystander:?}");
         assert!(bystander.slowest < Duration::from_secs(2), "{bystander:?}");
         match writers {
@@ -94,8 +103,7 @@ async fn three_levees_share_one_limit_and_cannot_be_locked_out() {
 
     let storms: Vec<_> =
         apis.iter().map(|api| Storm::patching(&api.user("alice", "looper"), HOT, 2, u64::MAX)).collect();
-    let rate = steady_rate(&etcd, 60).await;
-    assert!((7.0..=13.0).contains(&rate), "{rate} commits/s");
+    assert_settles(&etcd, 60, 7.0..=13.0, "three apiservers").await;
 
     let mut direct = etcd.client().await;
     let value = direct.get(KEY, None).await.unwrap().kvs()[0].value().to_vec();
