@@ -1,9 +1,9 @@
 //! What controllers write while pods come and go.
 
 use super::Scene;
-use super::words::is_bookkeeping;
 use crate::analysis::meter::Meter;
 use crate::analysis::traffic::Key;
+use crate::kube::fields::names_bookkeeping;
 
 /// Their controllers write them each time that a pod comes, goes or gets ready.
 const FOLLOW_PODS: [&str; 10] = [
@@ -30,9 +30,9 @@ pub(super) fn follows_pods(scene: &Scene<'_>, key: &Key, seconds: u32) -> bool {
 /// A field that rises and falls with the pods.
 pub(super) fn is_progress(resource: &str, field: &str) -> bool {
     if resource.starts_with("endpoint") {
-        !field.starts_with("metadata") || is_annotation(field, "endpoints.kubernetes.io/") || is_bookkeeping(field)
+        !field.starts_with("metadata") || is_annotation(field, "endpoints.kubernetes.io/") || names_bookkeeping(field)
     } else {
-        field.starts_with("status") || is_bookkeeping(field)
+        field.starts_with("status") || names_bookkeeping(field)
     }
 }
 

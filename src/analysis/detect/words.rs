@@ -5,6 +5,7 @@ use std::fmt;
 use crate::analysis::finding::Finding;
 use crate::analysis::traffic::Key;
 use crate::config::units::Size;
+use crate::kube::fields::names_bookkeeping;
 
 /// How much of something there is. Displayed as how often it happens.
 #[derive(Clone, Copy, Debug)]
@@ -78,13 +79,9 @@ pub(super) fn listed(items: &[String]) -> String {
     }
 }
 
-pub(super) fn is_bookkeeping(field: &str) -> bool {
-    matches!(field.strip_prefix("metadata."), Some("resourceVersion" | "generation" | "managedFields" | "selfLink"))
-}
-
 /// The clause for writes that change nothing of substance.
 pub(super) fn nothing_but(fields: &[String]) -> String {
-    let what = if fields.iter().all(|field| is_bookkeeping(field)) { "bookkeeping" } else { "time" };
+    let what = if fields.iter().all(|field| names_bookkeeping(field)) { "bookkeeping" } else { "time" };
     format!(", and nothing changes but the {what} in {}", listed(fields))
 }
 

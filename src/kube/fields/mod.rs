@@ -14,6 +14,7 @@ mod walk;
 
 pub(crate) use self::meta::{Meta, meta};
 pub(crate) use self::outline::outline;
+pub(crate) use self::path::names_bookkeeping;
 pub(crate) use self::walk::diff;
 use super::protobuf;
 

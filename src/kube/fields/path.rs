@@ -6,6 +6,9 @@ use std::fmt::Write;
 use super::node::Node;
 use crate::kube::key::printable;
 
+/// Fields of `metadata` that change along with others.
+const BOOKKEEPING: [&str; 4] = ["resourceVersion", "generation", "managedFields", "selfLink"];
+
 /// The longest annotation key.
 const MAX_NAME: usize = 317;
 const MAX_PATH: usize = 512;
@@ -65,5 +68,10 @@ fn is_name(text: &str) -> bool {
 
 pub(super) fn is_bookkeeping(steps: &[Step<'_>]) -> bool {
     matches!(steps, [Step::Member(first), Step::Member(second)]
-        if first == "metadata" && matches!(&**second, "resourceVersion" | "generation" | "managedFields" | "selfLink"))
+        if first == "metadata" && BOOKKEEPING.contains(&&**second))
+}
+
+/// The same, of a path as it is shown.
+pub(crate) fn names_bookkeeping(path: &str) -> bool {
+    path.strip_prefix("metadata.").is_some_and(|name| BOOKKEEPING.contains(&name))
 }
