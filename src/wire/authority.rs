@@ -5,7 +5,7 @@
 
 use http::uri::Authority;
 
-use super::frames::{FRAME_HEADER_BYTES, HEADERS};
+use super::frames::{FRAME_HEADER_BYTES, HEADERS, Header};
 
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
@@ -47,8 +47,7 @@ impl Mender {
     pub(crate) fn mend(&mut self, bytes: &mut [u8]) -> usize {
         let mut at = self.skip;
         while let Some((header, rest)) = bytes.get_mut(at..).and_then(<[u8]>::split_first_chunk_mut) {
-            let [high, middle, low, kind, flags, ..]: [u8; FRAME_HEADER_BYTES] = *header;
-            let length = u32::from_be_bytes([0, high, middle, low]) as usize;
+            let Header { length, kind, flags } = Header::read(*header);
             if kind == HEADERS && length <= LONGEST_FRAME {
                 let Some(payload) = rest.get_mut(..length) else { break };
                 mend_headers(payload, flags);

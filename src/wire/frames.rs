@@ -1,4 +1,4 @@
-//! Follows HTTP/2's frame boundaries through the bytes that levee sends.
+//! HTTP/2's frame headers, and the boundaries of frames in the bytes that levee sends.
 
 pub(crate) const FRAME_HEADER_BYTES: usize = 9;
 pub(crate) const PREFACE_BYTES: usize = 24;
@@ -6,6 +6,19 @@ pub(crate) const HEADERS: u8 = 1;
 const PUSH_PROMISE: u8 = 5;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 0x04;
+
+pub(super) struct Header {
+    /// Of the payload.
+    pub(super) length: usize,
+    pub(super) kind: u8,
+    pub(super) flags: u8,
+}
+
+impl Header {
+    pub(super) fn read([high, middle, low, kind, flags, ..]: [u8; FRAME_HEADER_BYTES]) -> Self {
+        Self { length: u32::from_be_bytes([0, high, middle, low]) as usize, kind, flags }
+    }
+}
 
 pub(crate) struct Frames {
     header: [u8; FRAME_HEADER_BYTES],
@@ -33,8 +46,8 @@ impl Frames {
                 *slot = *byte;
                 self.header_seen += 1;
             }
-            let [high, middle, low, kind, flags, ..] = self.header;
-            (self.header_seen, self.skip) = (0, u32::from_be_bytes([0, high, middle, low]) as usize);
+            let Header { length, kind, flags } = Header::read(self.header);
+            (self.header_seen, self.skip) = (0, length);
             self.in_header_block = matches!(kind, HEADERS | PUSH_PROMISE | CONTINUATION) && flags & END_HEADERS == 0;
         }
     }
