@@ -1,7 +1,7 @@
 //! Answers grpc-go's bandwidth probes a little late.
 //!
 //! etcd and the apiserver send this PING whenever they get data and have none unanswered. Answered at once, it
-//! nearly doubles the system calls of all three programs. A late answer looks like a longer network path, so the
+//! nearly doubles the writes that levee makes to sockets. A late answer looks like a longer network path, so the
 //! peer widens its windows. Other pings, and an answer that h2 writes behind another frame, are not kept back.
 
 use std::pin::Pin;
