@@ -8,7 +8,7 @@ use h2::client::{ResponseFuture, SendRequest};
 use http::{HeaderMap, Request};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
@@ -37,8 +37,7 @@ pub fn tls_config(identity: &Identity, show: bool) -> ClientConfig {
     let certificates = |path| CertificateDer::pem_file_iter(path).expect("a PEM file").map(|one| one.expect("PEM"));
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(&identity.ca));
-    #[expect(deprecated, reason = "the provider that levee uses")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
+    let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().expect("TLS versions").with_root_certificates(roots);
     let mut config = if show {
         let key = PrivateKeyDer::from_pem_file(&identity.key).expect("a key");

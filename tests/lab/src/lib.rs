@@ -43,6 +43,7 @@ async fn get_with(client: &reqwest::Client, url: &str) -> Option<(u16, String)> 
 }
 
 fn http_builder() -> reqwest::ClientBuilder {
+    _ = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().install_default();
     reqwest::Client::builder().no_proxy()
 }
 
