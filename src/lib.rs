@@ -2,20 +2,19 @@
 
 mod admin;
 mod analysis;
-mod apiserver_log;
 mod app;
 mod audit;
 mod cli;
 mod config;
 mod etcd;
-mod input;
 #[doc(hidden)]
 pub mod internal;
 mod kube;
 mod limit;
+mod model;
 mod net;
-mod observation;
 mod proxy;
+mod queue;
 mod telemetry;
 #[cfg(test)]
 mod testing;

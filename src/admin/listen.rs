@@ -11,10 +11,10 @@ use tokio::net::TcpListener;
 use tokio::task::AbortHandle;
 
 /// Past this, the oldest connection makes way for the newest.
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// For a connection's one request and its reply.
 const DEADLINE: Duration = Duration::from_secs(30);
-const MOST_HEADER_BYTES: usize = 64 << 10;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 
 pub(super) async fn accept(listener: TcpListener, router: Router) {
     let mut open: VecDeque<AbortHandle> = VecDeque::new();
@@ -25,7 +25,7 @@ pub(super) async fn accept(listener: TcpListener, router: Router) {
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        if open.len() >= MOST_CONNECTIONS
+        if open.len() >= MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()
         {
             oldest.abort();
@@ -33,7 +33,7 @@ pub(super) async fn accept(listener: TcpListener, router: Router) {
         let connection = http1::Builder::new()
             .keep_alive(false)
             .half_close(true)
-            .max_buf_size(MOST_HEADER_BYTES)
+            .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         open.push_back(tokio::spawn(tokio::time::timeout(DEADLINE, connection)).abort_handle());
     }

@@ -3,7 +3,6 @@
 pub(crate) mod api;
 mod guard;
 mod listen;
-pub(crate) mod names;
 mod page;
 
 use std::sync::Arc;
@@ -24,9 +23,12 @@ pub(crate) struct State {
     pub(crate) config: config::Live,
     /// Renders the exposition text.
     pub(crate) metrics: Arc<dyn Fn() -> String + Send + Sync>,
-    /// Says why levee is not ready.
-    pub(crate) ready: Arc<dyn Fn() -> Result<(), String> + Send + Sync>,
+    pub(crate) live: Probe,
+    pub(crate) ready: Probe,
 }
+
+/// Says why a probe fails.
+pub(crate) type Probe = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
@@ -50,7 +52,11 @@ fn router(state: State, scope: Scope) -> Router {
             .layer(axum::middleware::from_fn_with_state(state.config.clone(), guard::check)),
     };
     // Probes tell nothing about the cluster, so they answer to any host name.
-    routes.route("/livez", get(async || "ok\n")).route("/readyz", get(ready)).with_state(state)
+    let (live, ready) = (state.live.clone(), state.ready.clone());
+    routes
+        .route("/livez", get(async move || probe(&live)))
+        .route("/readyz", get(async move || probe(&ready)))
+        .with_state(state)
 }
 
 async fn api(Shared(state): Shared<State>, Path(route): Path<String>, RawQuery(query): RawQuery) -> Response {
@@ -69,8 +75,8 @@ async fn metrics(Shared(state): Shared<State>) -> Response {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], (state.metrics)()).into_response()
 }
 
-async fn ready(Shared(state): Shared<State>) -> (StatusCode, String) {
-    match (state.ready)() {
+fn probe(check: &Probe) -> (StatusCode, String) {
+    match check() {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
         Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
     }

@@ -11,17 +11,17 @@ use super::auditing::{Analysed, Auditor};
 use super::book::Book;
 use super::detect::{self, Forecast, Found, Scene};
 use super::effects::Effects;
-use super::finding::{Finding, Kind};
 use super::meter::Moment;
-use super::ranges::{RangeView, Ranges};
-use super::snapshot::{Replay, Snapshot, Status};
+use super::ranges::Ranges;
 use super::traffic::Traffic;
 use super::{Notice, publish};
-use crate::apiserver_log::Callers;
 use crate::audit::Audit;
+use crate::audit::apiserver::Callers;
 use crate::config::{Config, Live};
 use crate::kube::key::KeyMap;
-use crate::observation::{Cluster, Event, Observation, Source, Write};
+use crate::model::{
+    EtcdStatus, Event, Finding, Kind, Observation, RangeView, ReplayProgress, Snapshot, Source, Status, Write,
+};
 use crate::telemetry;
 
 /// How many untimed writes stand for a tick, as far as the tables' turnover goes.
@@ -39,7 +39,7 @@ pub(super) struct Analyst {
     book: Book,
     auditor: Auditor,
     callers: Callers,
-    replay: Option<Replay>,
+    replay: Option<ReplayProgress>,
     /// Writes up to this revision happened while the watch was away, or before it began.
     untimed_until: i64,
     skipped: u64,
@@ -155,10 +155,12 @@ impl Analyst {
             Notice::CatchingUp { last_revision } => self.untimed_until = self.untimed_until.max(last_revision),
             Notice::ReplayBegins { first_revision, last_revision } => {
                 self.untimed_until = last_revision;
-                self.replay = Some(Replay { first_revision, last_revision, revision: first_revision, done: false });
+                self.replay =
+                    Some(ReplayProgress { first_revision, last_revision, revision: first_revision, done: false });
             }
             Notice::ReplayEnds => {
-                self.replay = self.replay.map(|replay| Replay { revision: replay.last_revision, done: true, ..replay });
+                self.replay =
+                    self.replay.map(|replay| ReplayProgress { revision: replay.last_revision, done: true, ..replay });
                 let at = self.moment(now, time);
                 let views = self.ranges.views(now);
                 let found = detect::run(&Scene { replayed: true, ..self.scene(at, &views, &[]) });
@@ -184,7 +186,7 @@ impl Analyst {
     }
 
     /// To be called about once a second, once everything before `now` has been observed.
-    pub(super) fn tick(&mut self, now: Instant, time: SystemTime, cluster: &Cluster) -> Snapshot {
+    pub(super) fn tick(&mut self, now: Instant, time: SystemTime, cluster: &EtcdStatus) -> Snapshot {
         let at = self.moment(now, time);
         self.flush(time);
         self.traffic.tick(at.second());
@@ -238,7 +240,7 @@ impl Analyst {
         self.traffic.keys_to_follow(now.saturating_duration_since(self.started.0).as_secs() as u32)
     }
 
-    fn snapshot(&self, at: Moment, cluster: &Cluster, ranges: Vec<RangeView>) -> Snapshot {
+    fn snapshot(&self, at: Moment, cluster: &EtcdStatus, ranges: Vec<RangeView>) -> Snapshot {
         let (now, traffic) = (at.second(), &self.traffic);
         Snapshot {
             status: Status {
@@ -249,6 +251,7 @@ impl Analyst {
                 replay: self.replay,
                 skipped: self.skipped,
                 database: publish::database(cluster),
+                blind: Vec::new(),
             },
             total: publish::resource(&traffic.total, now),
             keys: traffic.keys.values().map(|key| publish::key(key, at, &self.callers)).collect(),

@@ -2,16 +2,20 @@
 
 use std::time::SystemTime;
 
+use strum::VariantArray;
+
+use strum::EnumCount;
+
 use super::detect::is_heartbeat;
-use super::finding::{Finding, NamedRange};
 use super::meter::Moment;
-use super::snapshot::{Change, RATE_SECONDS};
 use super::traffic::Key;
-use crate::audit::{Audit, Record, record};
+use crate::audit::Audit;
 use crate::config::findings::Findings;
 use crate::config::{AuditLevel, Config};
 use crate::kube::key::Resource;
-use crate::observation::{Outcome, Write};
+use crate::model::{
+    Change, Finding, FindingRecord, FindingState, Outcome, RATE_SECONDS, Record, SummaryRecord, Write, WriteRecord,
+};
 
 const RECORDS_A_SECOND: u32 = 50;
 /// Replayed writes have no rate, so a key's are notable from this many.
@@ -28,7 +32,7 @@ pub(super) struct Quota {
     second: u32,
     records: u32,
     /// By [`Outcome`].
-    over: [Over; Outcome::ALL.len()],
+    over: [Over; Outcome::COUNT],
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,7 +53,7 @@ impl Quota {
         {
             over.count += 1;
             over.bytes += write.value_bytes as u64;
-            over.limited += u64::from(write.limited.is_some());
+            over.limited += u64::from(!write.limited.is_empty());
         }
         self.records <= RECORDS_A_SECOND
     }
@@ -81,7 +85,7 @@ impl Auditor {
             }
         };
         if wanted {
-            let mut record = record::Write::new(write, resource);
+            let mut record = WriteRecord::new(write, resource);
             if let Some(change) = change {
                 record.fields = change.fields.iter().map(|field| field.path.clone()).collect();
                 record.writer.clone_from(&change.writer);
@@ -93,11 +97,11 @@ impl Auditor {
 
     /// Accounts for the key's writes that got no record of their own.
     pub(super) fn summarise(&self, time: SystemTime, key: &mut Key) {
-        for outcome in Outcome::ALL {
+        for &outcome in Outcome::VARIANTS {
             if let Some(over) = key.audit.over.get_mut(outcome as usize).filter(|over| over.count > 0) {
                 let Over { count, bytes, limited } = std::mem::take(over);
                 let (key, resource) = (key.shown.clone(), key.names.resource.clone());
-                self.record(Record::summary(time, record::Summary { key, resource, outcome, count, bytes, limited }));
+                self.record(Record::summary(time, SummaryRecord { key, resource, outcome, count, bytes, limited }));
             }
         }
     }
@@ -106,10 +110,9 @@ impl Auditor {
         let Finding {
             kind, resource, namespace, key, fields, writers, ranges, summary, evidence, advice, since, ..
         } = finding.clone();
-        let ranges = ranges.into_iter().map(|NamedRange { name, range }| record::NamedRange { name, range }).collect();
-        let state = if open { record::FindingState::Open } else { record::FindingState::Closed };
+        let state = if open { FindingState::Open } else { FindingState::Closed };
         let kind = kind.name().to_owned();
-        let finding = record::Finding {
+        let finding = FindingRecord {
             state,
             kind,
             resource,
@@ -146,7 +149,7 @@ fn is_notable(at: Moment, write: &Write, key: Option<&Key>, settings: &Findings)
         let rate = settings.hot_writes_per_second;
         key.reported || writes(1) >= rate * 4.0 || writes(RATE_SECONDS) >= rate * f64::from(RATE_SECONDS)
     };
-    write.limited.is_some()
+    !write.limited.is_empty()
         || write.outcome == Outcome::Unknown
         || write.value_bytes as u64 >= settings.large_value_bytes.0
         || key.is_some_and(hot)

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::auditing::Auditor;
-use super::finding::{Finding, Kind};
 use super::meter::Moment;
 use crate::config::findings::Findings;
+use crate::model::{Finding, Kind};
 
 /// Each open finding is a metric series, so there is a cap; being for each kind, it lets no kind crowd out another.
-const MOST_OF_A_KIND: usize = 32;
-const MOST_RECENT: usize = 200;
+const MAX_OF_A_KIND: usize = 32;
+const MAX_RECENT: usize = 200;
 
 #[derive(Debug, Default)]
 pub(super) struct Book {
@@ -84,7 +84,7 @@ impl Book {
         found.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
         for mut finding in found.into_iter().filter(|finding| !finding.is_silenced(settings)) {
             let of_its_kind = self.open.iter().filter(|entry| entry.finding.kind == finding.kind);
-            if of_its_kind.clone().count() < MOST_OF_A_KIND && !of_its_kind.clone().any(|e| e.finding.is_same(&finding))
+            if of_its_kind.clone().count() < MAX_OF_A_KIND && !of_its_kind.clone().any(|e| e.finding.is_same(&finding))
             {
                 finding.since = Timestamp::try_from(at.time).ok();
                 auditor.finding(at.time, &finding, true);
@@ -104,7 +104,7 @@ impl Book {
         found.retain(|finding| !finding.is_silenced(settings));
         found.sort_by(|a, b| a.kind.cmp(&b.kind).then(weight(b).total_cmp(&weight(a))));
         for of_a_kind in found.chunk_by(|a, b| a.kind == b.kind).rev() {
-            for finding in of_a_kind.iter().take(MOST_OF_A_KIND).rev() {
+            for finding in of_a_kind.iter().take(MAX_OF_A_KIND).rev() {
                 self.shelve(at, finding.clone().with("replayed", true), auditor);
             }
         }
@@ -112,7 +112,7 @@ impl Book {
 
     fn shelve(&mut self, at: Moment, finding: Finding, auditor: &Auditor) {
         auditor.finding(at.time, &finding, false);
-        self.recent.truncate(MOST_RECENT - 1);
+        self.recent.truncate(MAX_RECENT - 1);
         self.recent.push_front(Arc::new(finding));
     }
 

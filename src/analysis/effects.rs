@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::meter::{Meter, Moment};
-use super::snapshot::{RuleEffect, Savings, ShieldEffect};
 use crate::config::limits::Limits;
 use crate::kube::key::{printable, printable_cut};
-use crate::observation::{Decision, Mode, Write};
+use crate::model::{Decision, Mode, RuleEffect, Savings, ShieldEffect, Write};
 
-const MOST_KEY_BYTES: usize = 512;
+const MAX_KEY_BYTES: usize = 512;
 
 #[derive(Debug, Default)]
 pub(super) struct Effects {
@@ -36,7 +35,7 @@ struct Swaps {
 
 impl Effects {
     pub(super) fn write(&mut self, at: Moment, write: &Write) {
-        if let Some(limited) = &write.limited {
+        if let Some(limited) = write.limited.first() {
             let rule = self.rules.entry(limited.rule.clone()).or_default();
             rule.mode = limited.mode;
             rule.held = rule.held.saturating_add(limited.delay);
@@ -45,7 +44,7 @@ impl Effects {
                 Decision::Refused => rule.refused.add(at, 1),
             }
             rule.last_key.clear();
-            rule.last_key.extend(write.key.iter().take(MOST_KEY_BYTES + 1));
+            rule.last_key.extend(write.key.iter().take(MAX_KEY_BYTES + 1));
         }
         if let Some(mode) = write.shielded {
             let swaps = if mode == Mode::Enforce { &mut self.saved } else { &mut self.would_save };
@@ -68,7 +67,7 @@ impl Effects {
             delayed_per_second: rule.delayed.rate(now),
             refused_per_second: rule.refused.rate(now),
             held_seconds: rule.held.as_secs_f64(),
-            last_key: printable_cut(&rule.last_key, MOST_KEY_BYTES).into_owned(),
+            last_key: printable_cut(&rule.last_key, MAX_KEY_BYTES).into_owned(),
         };
         self.rules.iter().map(effect).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::snapshot::{HISTORY_STEP_SECONDS, HISTORY_STEPS, RATE_SECONDS};
+use crate::model::{HISTORY_STEP_SECONDS, HISTORY_STEPS, RATE_SECONDS};
 
 /// When something happened.
 #[derive(Clone, Copy, Debug)]

@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::snapshot::{By, Key, Snapshot};
+use crate::model::{By, KeyStats, Snapshot};
 
 /// For each of writes, bytes and size.
 const TOP_KEYS: usize = 10;
 /// Below both of these a key gets no series, or a quiet cluster would make new ones at every scrape.
-const LEAST_WRITES_PER_SECOND: f64 = 1.0;
-const LEAST_BYTES_PER_SECOND: f64 = 32.0 * 1024.0;
-const MOST_LABEL_BYTES: usize = 256;
+const MIN_WRITES_PER_SECOND: f64 = 1.0;
+const MIN_BYTES_PER_SECOND: f64 = 32.0 * 1024.0;
+const MAX_LABEL_BYTES: usize = 256;
 
 pub(super) fn render(snapshot: &Snapshot, key_labels: bool) -> String {
     let labels = |resource: &str, key: &str| match key_labels {
         true => format!("resource=\"{}\",key=\"{}\"", label(resource), label(key)),
         false => format!("resource=\"{}\"", label(resource)),
     };
-    let is_hot = |key: &&Key| {
-        key.rates.writes_per_second >= LEAST_WRITES_PER_SECOND || key.rates.bytes_per_second >= LEAST_BYTES_PER_SECOND
+    let is_hot = |key: &&KeyStats| {
+        key.rates.writes_per_second >= MIN_WRITES_PER_SECOND || key.rates.bytes_per_second >= MIN_BYTES_PER_SECOND
     };
     let top = |by| snapshot.keys_by(by).into_iter().filter(is_hot).take(TOP_KEYS);
     let hot: Vec<_> = [By::Writes, By::Bytes, By::Size].into_iter().flat_map(top).collect();
@@ -53,6 +53,6 @@ fn gauge(text: &mut String, name: &str, help: &str, series: impl Iterator<Item =
 }
 
 fn label(text: &str) -> String {
-    let (kept, cut) = text.split_at(text.floor_char_boundary(MOST_LABEL_BYTES));
+    let (kept, cut) = text.split_at(text.floor_char_boundary(MAX_LABEL_BYTES));
     kept.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n") + if cut.is_empty() { "" } else { "…" }
 }

@@ -5,12 +5,10 @@ mod auditing;
 mod book;
 mod detect;
 mod effects;
-pub(crate) mod finding;
 mod meter;
 mod metrics;
 mod publish;
 pub(crate) mod ranges;
-pub(crate) mod snapshot;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -27,20 +25,20 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::{oneshot, watch};
 
 use self::analyst::Analyst;
-pub(crate) use self::finding::{Finding, Kind};
-pub(crate) use self::snapshot::Snapshot;
 use self::worker::Worker;
-use crate::apiserver_log;
 use crate::audit::Audit;
+use crate::audit::apiserver::Callers;
 use crate::config::Live;
-use crate::observation::{Cluster, Observations, Source};
+use crate::model::{EtcdStatus, Snapshot, Source};
+use crate::queue::ObservationQueue;
 
 pub(crate) struct Inputs {
-    pub(crate) observations: Observations,
+    pub(crate) observations: ObservationQueue,
     pub(crate) audit: Audit,
     pub(crate) config: Live,
     pub(crate) source: Source,
-    pub(crate) cluster: watch::Receiver<Cluster>,
+    pub(crate) cluster: watch::Receiver<EtcdStatus>,
+    pub(crate) callers: Callers,
 }
 
 /// What a watch on etcd has to say besides its events.
@@ -79,9 +77,8 @@ struct Shared {
     finished: (Mutex<bool>, Condvar),
 }
 
-pub(crate) fn start(Inputs { observations, audit, config, source, cluster }: Inputs) -> Analysis {
+pub(crate) fn start(Inputs { observations, audit, config, source, cluster, callers }: Inputs) -> Analysis {
     let started = Instant::now();
-    let callers = config.borrow().apiserver_audit_log.clone().map(apiserver_log::follow).unwrap_or_default();
     let mut analyst = Analyst::new((started, SystemTime::now()), source, &config, audit, callers);
     if cfg!(debug_assertions) {
         analyst.panic_on_key = std::env::var("LEVEE_PANIC_ON_KEY").ok().map(String::into_bytes);

@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::detect::{fields_of, writers_of};
-use super::finding::Kind;
 use super::meter::Moment;
-use super::snapshot::{self, Database, Unavailable};
 use super::traffic::{Group, Key, Resource, Traffic};
-use crate::apiserver_log::Callers;
-use crate::observation::{Cluster, Source};
+use crate::audit::apiserver::Callers;
+use crate::model::{Database, EtcdStatus, GroupStats, KeyStats, Kind, Source, Unavailable};
 
-pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> snapshot::Key {
+pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> KeyStats {
     let changes = || key.changes.recent.iter().map(|(_, change)| &**change);
     let written = key.activity.writes.total > 0;
-    snapshot::Key {
+    KeyStats {
         key: key.shown.clone(),
         resource: key.names.resource.clone(),
         namespace: key.names.namespace.clone(),
@@ -31,19 +29,18 @@ pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> snapshot::Key {
     }
 }
 
-pub(super) fn resource(Resource { group, history, .. }: &Resource, now: u32) -> snapshot::Group {
-    let mut row =
-        snapshot::Group { name: group.names.resource.clone(), history: history.rates(now), ..Default::default() };
+pub(super) fn resource(Resource { group, history, .. }: &Resource, now: u32) -> GroupStats {
+    let mut row = GroupStats { name: group.names.resource.clone(), history: history.rates(now), ..Default::default() };
     add(&mut row, group, now);
     row
 }
 
-pub(super) fn namespaces(traffic: &Traffic, now: u32) -> Vec<snapshot::Group> {
+pub(super) fn namespaces(traffic: &Traffic, now: u32) -> Vec<GroupStats> {
     let mut rows = BTreeMap::new();
     for scope in traffic.scopes.values() {
         if let Some(name) = &scope.names.namespace {
             add(
-                rows.entry(name).or_insert_with(|| snapshot::Group { name: name.clone(), ..Default::default() }),
+                rows.entry(name).or_insert_with(|| GroupStats { name: name.clone(), ..Default::default() }),
                 scope,
                 now,
             );
@@ -52,7 +49,7 @@ pub(super) fn namespaces(traffic: &Traffic, now: u32) -> Vec<snapshot::Group> {
     rows.into_values().collect()
 }
 
-fn add(row: &mut snapshot::Group, group: &Group, now: u32) {
+fn add(row: &mut GroupStats, group: &Group, now: u32) {
     let (sum, rates) = (&mut row.rates, group.activity.rates(now));
     sum.writes_per_second += rates.writes_per_second;
     sum.bytes_per_second += rates.bytes_per_second;
@@ -64,12 +61,12 @@ fn add(row: &mut snapshot::Group, group: &Group, now: u32) {
     row.writes += group.activity.writes.total;
 }
 
-pub(super) fn database(cluster: &Cluster) -> Option<Database> {
-    let Cluster { revision, db_bytes: bytes, db_bytes_in_use: bytes_in_use, quota_bytes, .. } = *cluster;
+pub(super) fn database(cluster: &EtcdStatus) -> Option<Database> {
+    let EtcdStatus { revision, db_bytes: bytes, db_bytes_in_use: bytes_in_use, quota_bytes, .. } = *cluster;
     (bytes > 0).then_some(Database { revision, bytes, bytes_in_use, quota_bytes })
 }
 
-pub(super) fn unavailable(source: Source, cluster: &Cluster) -> Vec<Unavailable> {
+pub(super) fn unavailable(source: Source, cluster: &EtcdStatus) -> Vec<Unavailable> {
     let watching = source == Source::Watch;
     let reasons = [
         (watching, Kind::ConflictStorm, "a watch does not show the writes that lose"),

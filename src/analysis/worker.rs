@@ -8,7 +8,8 @@ use tokio::sync::watch;
 
 use super::Shared;
 use super::analyst::Analyst;
-use crate::observation::{Cluster, Observations, Source};
+use crate::model::{EtcdStatus, Source};
+use crate::queue::ObservationQueue;
 
 /// Short enough that a record reaches the audit log within a second, long enough to cost nothing when idle.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -19,8 +20,8 @@ pub(super) struct Worker {
     pub(super) analyst: Analyst,
     pub(super) started: Instant,
     pub(super) source: Source,
-    pub(super) observations: Observations,
-    pub(super) cluster: watch::Receiver<Cluster>,
+    pub(super) observations: ObservationQueue,
+    pub(super) cluster: watch::Receiver<EtcdStatus>,
     pub(super) shared: Arc<Shared>,
 }
 

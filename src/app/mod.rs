@@ -2,30 +2,34 @@
 
 mod ports;
 mod reload;
+mod tasks;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
 use self::reload::Reloader;
-use crate::analysis;
+use self::tasks::Tasks;
+use crate::audit::apiserver::{self, Callers};
 use crate::audit::{self, Audit};
-use crate::config::source::Source;
+use crate::config::loader::Loader;
 use crate::config::{AuditLevel, Config, Live, LogLevel};
 use crate::etcd::members::Members;
 use crate::etcd::{self, Etcd};
 use crate::limit::Gate;
+use crate::model::Source;
 use crate::net::tls;
-use crate::observation::{self, Observations};
 use crate::proxy::{self, Listener, Proxy, Workers};
+use crate::queue::ObservationQueue;
 use crate::telemetry::log::Log;
-use crate::telemetry::{Metrics, Traffic};
+use crate::telemetry::{Metrics, TrafficCounters};
+use crate::{admin, analysis};
 
 /// With the proxy's own drain, these add up to less than 5 s.
 const TIME_FOR_ANALYSIS: Duration = Duration::from_millis(700);
@@ -57,27 +61,29 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Runs `serve` or `watch`, as `source.role` says, until SIGTERM or SIGINT.
-pub(crate) fn run(source: Source, history: bool) -> Result<(), Error> {
-    let reloader = Reloader::load(source).map_err(Error::settings)?;
+/// Runs `serve` or `watch`, as `loader.role` says, until SIGTERM or SIGINT.
+pub(crate) fn run(loader: Loader, history: bool) -> Result<(), Error> {
+    let reloader = Reloader::load(loader).map_err(Error::settings)?;
     let log = Log::install(match reloader.live().borrow().log_level {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
         LogLevel::Info => LevelFilter::INFO,
         LogLevel::Debug => LevelFilter::DEBUG,
     })?;
+    let (tasks, lines) = (Tasks::start()?, log.clone());
+    tasks.thread("log", move |pulse| lines.run(pulse))?;
     // Two descriptors a connection, and a connection for every CRD.
     let hard = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
 
     let runtime = Builder::new_current_thread().enable_all().build()?;
-    let result = tokio::task::LocalSet::new().block_on(&runtime, start(reloader, history));
+    let result = tokio::task::LocalSet::new().block_on(&runtime, start(&tasks, reloader, history));
     runtime.shutdown_background();
     log.flush(TIME_FOR_LOG);
     result
 }
 
-async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
+async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let stop = async {
@@ -86,10 +92,11 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
             _ = interrupt.recv() => {}
         }
         tracing::info!("stopping");
+        tasks.stop_restarting();
     };
     let (role, live) = (reloader.role(), reloader.live());
     let config = live.borrow().clone();
-    let serves = role == observation::Source::Proxy;
+    let serves = role == Source::Proxy;
     let metrics = Metrics::install(role).map_err(Error::start)?;
 
     let etcd_tls = tls::towards_etcd(&config).map_err(Error::settings)?.map(Arc::new);
@@ -102,14 +109,16 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
     }
     let listener = serves.then(|| Listener::claim(&config.listen)).transpose().map_err(Error::start)?;
 
-    let audit = start_audit(&config)?;
-    let (observations, traffic) = (Observations::default(), Traffic::new(config.key_map()));
+    let audit = start_audit(tasks, &config)?;
+    let callers = follow_apiserver_log(tasks, &config)?;
+    let (observations, traffic) = (ObservationQueue::default(), TrafficCounters::new(config.key_map()));
     let analysis = analysis::start(analysis::Inputs {
         observations: observations.clone(),
         audit: audit.clone(),
         config: live.clone(),
         source: role,
         cluster: etcd.cluster(),
+        callers,
     });
     let (any_up, open) = (members.any_up(), listener.as_ref().map(Listener::is_open));
     let watcher = analysis.clone();
@@ -119,7 +128,19 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
         None if !watcher.is_watching() => Err("levee has not been able to watch etcd".into()),
         _ => Ok(()),
     };
-    ports::serve(&background("admin")?, role, &live, &analysis, metrics, Arc::new(ready))?;
+    let render = {
+        let (metrics, analysis) = (metrics.clone(), analysis.clone());
+        move || metrics.render() + &analysis.metrics()
+    };
+    let checked = tasks.clone();
+    let state = admin::State {
+        analysis: analysis.clone(),
+        config: live.clone(),
+        metrics: Arc::new(render),
+        live: Arc::new(move || checked.live()),
+        ready: Arc::new(ready),
+    };
+    ports::serve(tasks, role, state, metrics)?;
 
     let refresh_tls = {
         let client_tls = client_tls.clone();
@@ -128,15 +149,18 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
             client_tls.iter().for_each(|tls| tls.refresh());
         }
     };
-    reloader.start(audit.clone(), hangup, refresh_tls)?;
-    etcd::health::spawn(&etcd, &live);
-    let reads = background("etcd")?;
-    reads.spawn(etcd::ranges::run(etcd.clone(), live.clone(), analysis.ranges_feed()));
-
+    reloader.start(tasks, audit.clone(), hangup, refresh_tls)?;
+    let inputs = (etcd.clone(), live.clone());
+    tasks.future("members", move || etcd::health::run(inputs.0.clone(), inputs.1.clone()))?;
     if let Some(listener) = listener {
-        reads.spawn(etcd::follow::run(etcd.clone(), analysis.clone(), observations.clone()));
         let gate = Arc::new(Gate::new(config.key_map(), &config.limits));
-        reads.spawn(etcd::others::run(etcd.clone(), gate.clone()));
+        let inputs = (etcd.clone(), live.clone(), analysis.clone(), observations.clone(), gate.clone());
+        tasks.future("etcd_client", move || {
+            let (etcd, live, analysis, observations, gate) = inputs.clone();
+            tokio::spawn(etcd::ranges::run(etcd.clone(), live, analysis.ranges_feed()));
+            tokio::spawn(etcd::others::run(etcd.clone(), gate));
+            etcd::follow::run(etcd, analysis, observations)
+        })?;
         let proxy = Proxy::new(proxy::Parts {
             config: live.clone(),
             members,
@@ -147,6 +171,8 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
             observations: observations.clone(),
         });
         let mut workers = Workers::start(config.threads)?;
+        workers.spawn_on_each(|| tasks.forwarding_pulse());
+        tokio::spawn(tasks.forwarding_pulse());
         tokio::select! {
             _ = listener.run(&proxy, &mut workers) => {}
             () = follow_limits(live, &gate) => {}
@@ -155,7 +181,14 @@ async fn start(reloader: Reloader, history: bool) -> Result<(), Error> {
         proxy.drain().await;
         workers.stop();
     } else {
-        reads.spawn(etcd::watch::run(etcd, analysis.clone(), observations.clone(), traffic, history));
+        let inputs = (etcd, live, analysis.clone(), observations.clone(), traffic);
+        // Only the first run replays history.
+        let history = AtomicBool::new(history);
+        tasks.future("etcd_client", move || {
+            let (etcd, live, analysis, observations, traffic) = inputs.clone();
+            tokio::spawn(etcd::ranges::run(etcd.clone(), live, analysis.ranges_feed()));
+            etcd::watch::run(etcd, analysis, observations, traffic, history.swap(false, Ordering::Relaxed))
+        })?;
         stop.await;
     }
     observations.close();
@@ -173,17 +206,20 @@ async fn follow_limits(mut live: Live, gate: &Gate) {
     }
 }
 
-fn start_audit(config: &Config) -> Result<Audit, Error> {
+fn start_audit(tasks: &Tasks, config: &Config) -> Result<Audit, Error> {
     if config.audit_level == AuditLevel::None {
         return Ok(Audit::discard());
     }
-    audit::start(&config.audit_log, &config.audit, config.fail_open).map_err(Error::start)
+    let (audit, writer) = audit::open(&config.audit_log, &config.audit, config.fail_open).map_err(Error::start)?;
+    tasks.thread("audit", writer)?;
+    Ok(audit)
 }
 
-/// A runtime on a thread of its own, so that its work cannot delay forwarding or health checks.
-fn background(name: &str) -> io::Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(handle)
+fn follow_apiserver_log(tasks: &Tasks, config: &Config) -> io::Result<Callers> {
+    let callers = Callers::default();
+    if let Some(path) = config.apiserver_audit_log.clone() {
+        let callers = callers.clone();
+        tasks.thread("apiserver_log", move |pulse| apiserver::follow(&path, &callers, pulse))?;
+    }
+    Ok(callers)
 }

@@ -9,12 +9,13 @@ use metrics::{counter, gauge};
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
-use crate::audit::record::{self, ConfigEvent};
-use crate::audit::{Audit, Record};
-use crate::config::source::{self, Contents, Source};
+use super::tasks::Tasks;
+use crate::audit::Audit;
+use crate::config::loader::{self, Contents, Loader};
 use crate::config::{AuditLevel, Config, Live};
 use crate::limit::explain;
-use crate::{observation, telemetry};
+use crate::model::{ConfigEvent, ConfigRecord, Record, Source};
+use crate::telemetry::{self, Pulse, metric};
 
 /// Polling, unlike inotify, also sees a mounted ConfigMap's symlinks being swapped.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -22,30 +23,30 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const SETTLE: Duration = Duration::from_millis(100);
 
 pub(super) struct Reloader {
-    source: Source,
+    loader: Loader,
     contents: Contents,
     config: watch::Sender<Arc<Config>>,
     has_audit_log: bool,
     /// What `--fail-open` let pass at start.
-    ignored: Option<source::Error>,
+    ignored: Option<loader::Error>,
 }
 
 impl Reloader {
-    pub(super) fn load(source: Source) -> Result<Self, source::Error> {
-        let contents = source.read();
-        let (config, ignored) = match source.load(&contents) {
+    pub(super) fn load(loader: Loader) -> Result<Self, loader::Error> {
+        let contents = loader.read();
+        let (config, ignored) = match loader.load(&contents) {
             Ok(config) => (config, None),
-            Err(error) => match source.salvage(&contents) {
+            Err(error) => match loader.salvage(&contents) {
                 Some(config) => (config, Some(error)),
                 None => return Err(error),
             },
         };
         let has_audit_log = config.audit_level != AuditLevel::None;
-        Ok(Self { source, contents, config: watch::Sender::new(Arc::new(config)), has_audit_log, ignored })
+        Ok(Self { loader, contents, config: watch::Sender::new(Arc::new(config)), has_audit_log, ignored })
     }
 
-    pub(super) fn role(&self) -> observation::Source {
-        self.source.role
+    pub(super) fn role(&self) -> Source {
+        self.loader.role
     }
 
     pub(super) fn live(&self) -> Live {
@@ -55,11 +56,12 @@ impl Reloader {
     /// Reads files on a thread of its own, where a stalled disk holds up nothing else.
     pub(super) fn start(
         self,
+        tasks: &Tasks,
         audit: Audit,
         mut hangup: Signal,
-        refresh_tls: impl Fn() + Send + 'static,
+        refresh_tls: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<()> {
-        telemetry::degraded("rules", self.ignored.is_some());
+        telemetry::degraded("rules", self.ignored.as_ref().map(|_| "levee runs with no rules.".into()));
         match &self.ignored {
             None => self.announce(&audit, ConfigEvent::Loaded, None),
             Some(error) => {
@@ -73,20 +75,24 @@ impl Reloader {
                 _ = ask.try_send(());
             }
         });
-        std::thread::Builder::new().name("reload".into()).spawn(move || self.run(&audit, &asked, refresh_tls)).map(drop)
+        let state = parking_lot::Mutex::new((self, asked));
+        tasks.thread("reload", move |pulse| {
+            let (reloader, asked) = &mut *state.lock();
+            reloader.run(&audit, asked, &refresh_tls, pulse);
+        })
     }
 
-    fn run(mut self, audit: &Audit, asked: &Receiver<()>, refresh_tls: impl Fn()) {
-        loop {
+    fn run(&mut self, audit: &Audit, asked: &Receiver<()>, refresh_tls: impl Fn(), pulse: &Pulse) {
+        while pulse.beat() {
             let asked = match asked.recv_timeout(INTERVAL) {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 received => received.is_ok(),
             };
             refresh_tls();
-            let contents = self.source.read();
+            let contents = self.loader.read();
             let settled = || {
                 std::thread::sleep(SETTLE);
-                self.source.read() == contents
+                self.loader.read() == contents
             };
             if asked || contents != self.contents && settled() {
                 self.contents = contents;
@@ -96,16 +102,16 @@ impl Reloader {
     }
 
     fn reload(&self, audit: &Audit) {
-        let loaded = self.source.load(&self.contents);
+        let loaded = self.loader.load(&self.contents);
         let result = if loaded.is_ok() { "ok" } else { "failed" };
         match loaded {
             Ok(mut config) => {
-                let fixed = source::keep_fixed(&self.config.borrow(), &mut config, self.has_audit_log);
+                let fixed = loader::keep_fixed(&self.config.borrow(), &mut config, self.has_audit_log);
                 if !fixed.is_empty() {
                     tracing::warn!("these settings change only at the next start: {}", fixed.join(", "));
                 }
                 self.config.send_replace(Arc::new(config));
-                telemetry::degraded("rules", false);
+                telemetry::degraded("rules", None);
                 self.announce(audit, ConfigEvent::Reloaded, None);
             }
             Err(error) => {
@@ -113,25 +119,29 @@ impl Reloader {
                 self.announce(audit, ConfigEvent::Rejected, Some(&error));
             }
         }
-        counter!("levee_config_reloads_total", "result" => result).increment(1);
+        counter!(metric::CONFIG_RELOADS_TOTAL, "result" => result).increment(1);
     }
 
-    fn announce(&self, audit: &Audit, event: ConfigEvent, error: Option<&source::Error>) {
+    fn announce(&self, audit: &Audit, event: ConfigEvent, error: Option<&loader::Error>) {
         let config = self.config.borrow().clone();
         let rules: Vec<_> = config.limits.rule.iter().map(|rule| rule.name.clone()).collect();
         let (mode, shield) = (config.limits.mode, config.shield.enabled);
-        if error.is_none() && self.source.flags.config.is_some() {
-            tracing::info!(rules = rules.len(), mode = mode.name(), shield, "configuration loaded");
+        if error.is_none() && self.loader.flags.config.is_some() {
+            tracing::info!(rules = rules.len(), %mode, shield, "configuration loaded");
             for rule in &config.limits.rule {
                 if let Some(why) = explain::why_never(rule, &config.key_map()) {
                     tracing::warn!("rule {:?} can never match: {why}", rule.name);
                 }
             }
         }
-        gauge!("levee_config_ok").set(u8::from(error.is_none()));
+        telemetry::blind(
+            "config",
+            error.map(|error| format!("The configuration file was rejected, and is not in force: {error}.")),
+        );
+        gauge!(metric::CONFIG_OK).set(u8::from(error.is_none()));
         let error = error.map(ToString::to_string);
         if config.audit_level != AuditLevel::None {
-            audit.record(Record::config(SystemTime::now(), record::Config { event, mode, rules, shield, error }));
+            audit.record(Record::config(SystemTime::now(), ConfigRecord { event, mode, rules, shield, error }));
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The bounded buffer between those who make records and the thread that writes them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Record;
+use crate::model::Record;
 
 /// Past this, records are shed.
-const MOST_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 2 << 20;
 /// The writer lets records gather for `LINGER`, or until this much waits.
 const BATCH_BYTES: usize = 128 << 10;
 const LINGER: Duration = Duration::from_millis(200);
@@ -51,7 +51,7 @@ impl Audit {
         let Some(queue) = &self.0 else { return };
         let batch = &mut queue.waiting.lock().batch;
         let before = batch.lines.len();
-        if before >= MOST_BYTES {
+        if before >= MAX_BYTES {
             batch.shed += 1;
             crate::telemetry::dropped("audit", 1);
             return;
@@ -85,13 +85,12 @@ impl Audit {
 }
 
 impl Queue {
-    /// Waits for records, until `deadline` if there is one.
-    pub(super) fn take(&self, deadline: Option<Instant>) -> Batch {
+    /// Waits up to `timeout` for records.
+    pub(super) fn take(&self, timeout: Duration) -> Batch {
         let mut waiting = self.waiting.lock();
         let idle = |waiting: &mut Waiting| waiting.batch.lines.is_empty() && !waiting.batch.last;
-        match deadline {
-            Some(deadline) => _ = self.work.wait_while_until(&mut waiting, idle, deadline),
-            None => self.work.wait_while(&mut waiting, idle),
+        if self.work.wait_while_for(&mut waiting, idle, timeout).timed_out() {
+            return Batch::default();
         }
         let small = |waiting: &mut Waiting| waiting.batch.lines.len() < BATCH_BYTES && !waiting.batch.last;
         self.work.wait_while_for(&mut waiting, small, LINGER);

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use memchr::memmem;
 use serde::Deserialize;
 
-use super::record::FORMAT;
+use crate::model::AUDIT_FORMAT;
 
 /// Far more than any record; a longer line is skipped without being held.
-const MOST_LINE_BYTES: u64 = 1 << 20;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 const BUFFER_BYTES: usize = 128 << 10;
 
 /// A record of any type. Unlike [`super::Record`] it borrows from its line, and takes types and
@@ -101,8 +101,8 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn next_line(&mut self) -> io::Result<Option<Line<'_>>> {
         self.line.clear();
-        let length = self.input.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut self.line)?;
-        if length as u64 == MOST_LINE_BYTES && !self.line.ends_with(b"\n") {
+        let length = self.input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line)?;
+        if length as u64 == MAX_LINE_BYTES && !self.line.ends_with(b"\n") {
             self.input.skip_until(b'\n')?;
             return Ok(Some(Line { record: None, flaw: Some(Flaw::TooLong) }));
         }
@@ -141,9 +141,9 @@ fn record(json: &[u8]) -> Result<(Entry<'_>, &str), Flaw> {
     let broken = || if ours { Flaw::Torn } else { Flaw::Foreign };
     let text = str::from_utf8(json).map_err(|_| broken())?;
     match serde_json::from_str::<Entry>(text) {
-        Ok(entry) if entry.v == FORMAT => Ok((entry, text)),
+        Ok(entry) if entry.v == AUDIT_FORMAT => Ok((entry, text)),
         _ => Err(match serde_json::from_str::<Versioned>(text) {
-            Ok(Versioned { v: FORMAT }) => Flaw::Foreign,
+            Ok(Versioned { v: AUDIT_FORMAT }) => Flaw::Foreign,
             Ok(Versioned { v }) => Flaw::Format(v),
             Err(_) => broken(),
         }),

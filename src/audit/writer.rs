@@ -5,38 +5,46 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::Audit;
+use crate::telemetry::Pulse;
+use parking_lot::Mutex;
+
 use super::queue::{Batch, Queue};
 use super::sink::Sink;
-use super::{Audit, Record};
 use crate::config;
+use crate::model::Record;
+use crate::telemetry::metric;
 
 const RETRY: Duration = Duration::from_millis(500);
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("cannot write the audit log {}: {source}", path.display())]
-    Open { path: PathBuf, source: io::Error },
-    #[error("cannot start the audit thread: {0}")]
-    Thread(io::Error),
+#[error("cannot write the audit log {}: {source}", path.display())]
+pub(crate) struct Error {
+    path: PathBuf,
+    source: io::Error,
 }
 
-/// Starts the log at `path`; `-` is stdout. With `keep_trying`, a path that cannot be opened yet is no error.
-pub(crate) fn start(path: &Path, limits: &config::audit::Audit, keep_trying: bool) -> Result<Audit, Error> {
-    metrics::describe_gauge!("levee_audit_log_up", "1 while the audit log can be written.");
-    metrics::gauge!("levee_audit_log_up").set(1);
+/// Opens the log at `path`, where `-` is stdout, and gives the task that writes it.
+/// With `keep_trying`, a path that cannot be opened yet is no error.
+pub(crate) fn open(
+    path: &Path,
+    limits: &config::audit::Audit,
+    keep_trying: bool,
+) -> Result<(Audit, impl Fn(&Pulse) + Send + Sync + use<>), Error> {
+    metrics::gauge!(metric::AUDIT_LOG_UP).set(1);
     crate::telemetry::dropped("audit", 0);
     let mut writer = Writer { sink: Sink::new(path, limits), shed: 0, unwritten: 0, failing: false, warned: None };
     if !writer.sink.may_block_on_open() {
         match writer.sink.write(&mut &[][..]) {
-            Err(source) if !keep_trying => return Err(Error::Open { path: path.into(), source }),
+            Err(source) if !keep_trying => return Err(Error { path: path.into(), source }),
             result => writer.report(result),
         }
     }
     let queue = Arc::new(Queue::default());
-    let audit = Audit::new(queue.clone());
-    std::thread::Builder::new().name("audit".into()).spawn(move || writer.run(&queue)).map_err(Error::Thread)?;
-    Ok(audit)
+    // A replacement waits for this lock, since two writers would mix their lines.
+    let writer = Mutex::new(writer);
+    Ok((Audit::new(queue.clone()), move |pulse: &Pulse| writer.lock().run(&queue, pulse)))
 }
 
 struct Writer {
@@ -49,10 +57,12 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, queue: &Queue) {
-        loop {
-            let batch = queue.take(self.failing.then(|| Instant::now() + RETRY));
-            self.write(&batch);
+    fn run(&mut self, queue: &Queue, pulse: &Pulse) {
+        while pulse.beat() {
+            let batch = queue.take(if self.failing { RETRY } else { Pulse::INTERVAL });
+            if self.failing || !batch.lines.is_empty() {
+                self.write(&batch);
+            }
             if batch.last {
                 return queue.finish();
             }
@@ -87,7 +97,7 @@ impl Writer {
 
     fn report(&mut self, result: io::Result<()>) {
         self.failing = result.is_err();
-        metrics::gauge!("levee_audit_log_up").set(u8::from(result.is_ok()));
+        metrics::gauge!(metric::AUDIT_LOG_UP).set(u8::from(result.is_ok()));
         if let Err(error) = result
             && self.warned.is_none_or(|warned| warned.elapsed() > WARN_EVERY)
         {
@@ -103,18 +113,23 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::audit::record::{Body, Gap};
-    use crate::config::units::Size;
+    use crate::model::{GapRecord, RecordBody, Size};
 
     const PATIENCE: Duration = Duration::from_secs(30);
+
+    fn start(path: &Path, limits: &config::audit::Audit, keep_trying: bool) -> Result<Audit, Error> {
+        let (audit, writer) = open(path, limits, keep_trying)?;
+        std::thread::spawn(move || writer(&Pulse::default()));
+        Ok(audit)
+    }
 
     fn numbered(number: u64) -> Record {
         Record::gap(SystemTime::UNIX_EPOCH, number, "test")
     }
 
-    fn gaps(text: &str) -> Vec<Gap> {
+    fn gaps(text: &str) -> Vec<GapRecord> {
         let gap = |line| match serde_json::from_str::<Record>(line).unwrap().body {
-            Body::Gap(gap) => gap,
+            RecordBody::Gap(gap) => gap,
             other => panic!("{other:?}"),
         };
         text.lines().map(gap).collect()
@@ -184,12 +199,12 @@ mod tests {
         (0..3).for_each(|number| audit.record(numbered(number)));
         let sink = Sink::new(&path, &Default::default());
         let mut writer = Writer { sink, shed: 0, unwritten: 0, failing: false, warned: None };
-        writer.write(&queue.take(None));
+        writer.write(&queue.take(PATIENCE));
         assert!(writer.failing);
 
         fs::remove_file(&path).unwrap();
         writer.write(&Batch::default());
-        let told = Gap { count: 3, reason: "the audit log could not be written".into(), key: None };
+        let told = GapRecord { count: 3, reason: "the audit log could not be written".into(), key: None };
         assert_eq!(gaps(&fs::read_to_string(&path).unwrap()), [told]);
     }
 

@@ -7,7 +7,7 @@ use super::Failure;
 use crate::config::{Config, file};
 use crate::kube::key::printable;
 use crate::limit::explain;
-use crate::observation::Source;
+use crate::model::Source;
 
 /// Validate a configuration file and explain its rules
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     }
     for rule in &config.limits.rule {
         let (name, mode) = (printable(rule.name.as_bytes()), rule.mode.unwrap_or(config.limits.mode));
-        writeln!(out, "Rule \"{name}\" ({}) {}", mode.name(), explain::sentence(rule, mode, &keys))?;
+        writeln!(out, "Rule \"{name}\" ({mode}) {}", explain::sentence(rule, mode, &keys))?;
         if let Some(why) = explain::why_never(rule, &keys) {
             writeln!(out, "  warning: rule \"{name}\" can never match: {why}.")?;
         }

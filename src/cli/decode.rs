@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::Failure;
 use super::render::{format, print_json};
-use crate::input::{Stored, file};
 use crate::kube::bitmap::{self, Bitmap, Item, Range};
+use crate::kube::fields;
+use crate::kube::input::{Stored, file};
 use crate::kube::key::printable_cut;
 use crate::kube::value::{self, Envelope};
-use crate::kube::{fields, protobuf};
+use crate::wire::protobuf;
 
 const LABEL_WIDTH: usize = 12;
 const LINE_WIDTH: usize = 100;

@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::Failure;
 use super::decode::{Loaded, as_text, as_texts, failure, load, row, usage};
 use super::render::print_json;
-use crate::input::file;
 use crate::kube::bitmap::{Bitmap, Item, Range};
 use crate::kube::fields::{self, Kind};
+use crate::kube::input::file;
 
 /// Show what changed between two stored values: addresses and ports for bitmaps, field paths for anything else
 ///

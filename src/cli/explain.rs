@@ -6,9 +6,8 @@ use super::render::format::{self, count, counted, rate};
 use super::render::{Document, Table, bold, caveats, dim, plain};
 use super::{Failure, client, findings, ranges};
 use crate::admin::api::key::{Activity, Explanation};
-use crate::analysis::finding::UNKNOWN;
-use crate::analysis::snapshot::{Change, HISTORY_STEP_SECONDS, HISTORY_STEPS};
 use crate::kube::fields::Kind;
+use crate::model::{Change, HISTORY_STEP_SECONDS, HISTORY_STEPS, UNKNOWN};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +17,7 @@ Examples:
   levee explain cm/default/foo --json | jq .changes";
 
 pub(super) const DEFAULT_CHANGES: usize = 8;
-const MOST_FIELDS: usize = 6;
+const MAX_FIELDS: usize = 6;
 
 /// Say what a key is, how fast it changes, what changes, and who does it
 #[derive(clap::Args)]
@@ -113,7 +112,7 @@ fn traffic(page: &mut Document, activity: &Activity) {
 
 fn causes(page: &mut Document, activity: &Activity) {
     let compared = counted(activity.changes.len() as u64, "recent write");
-    let fields = activity.fields.iter().take(MOST_FIELDS);
+    let fields = activity.fields.iter().take(MAX_FIELDS);
     page.items("changes", fields.map(|field| format!("{}  (in {} of {compared})", field.name, field.count)));
     if activity.fields.is_empty() && activity.writes > 0 {
         let why = activity.changes.iter().find_map(|change| change.note.as_ref());
@@ -135,8 +134,8 @@ fn recent_changes<'a>(page: &mut Document, changes: impl ExactSizeIterator<Item 
             change.fields.iter().map(|field| format!("{} {}", verb(field.change), field.path)).collect();
         let what = match &change.note {
             _ if !fields.is_empty() => plain(format::some_of(&fields, (fields.len() + change.more_fields) as u64, 2)),
-            Some(note) => dim(format!("{}: {note}", change.operation.name())),
-            None => plain(change.operation.name()),
+            Some(note) => dim(format!("{}: {note}", change.operation)),
+            None => plain(change.operation.to_string()),
         };
         table.row([
             change.time.map_or_else(|| dim("replayed"), |time| plain(format::between(time, now))),

@@ -7,7 +7,7 @@ use super::render::format::{self, counted};
 use super::render::{Document, alarm, bold, caveats, dim, plain};
 use super::{Failure, client};
 use crate::admin::api::lists::Findings;
-use crate::analysis::{Finding, Kind};
+use crate::model::{Finding, Kind};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,7 +16,7 @@ Examples:
   levee findings --json | jq -r '.findings[].rule // empty'   The suggested rules";
 
 /// Without `--all`, this many closed findings get a line each.
-const MOST_RECENT: usize = 10;
+const MAX_RECENT: usize = 10;
 
 /// Say what is wrong and what to do about it
 #[derive(clap::Args)]
@@ -48,12 +48,12 @@ pub(super) fn write(page: &mut Document, reply: &Findings, all: bool) {
     if !reply.recent.is_empty() {
         page.heading("Earlier");
     }
-    for finding in reply.recent.iter().take(if all { usize::MAX } else { MOST_RECENT }) {
+    for finding in reply.recent.iter().take(if all { usize::MAX } else { MAX_RECENT }) {
         // What was found in history is all that `levee watch --history` has to tell.
         if all || finding.since.is_none() { in_full(page, finding, now) } else { in_brief(page, finding, now) }
     }
-    if !all && reply.recent.len() > MOST_RECENT {
-        page.line(dim(format!("and {} more: levee findings --all", reply.recent.len() - MOST_RECENT)));
+    if !all && reply.recent.len() > MAX_RECENT {
+        page.line(dim(format!("and {} more: levee findings --all", reply.recent.len() - MAX_RECENT)));
     }
     caveats(page, &reply.status);
     let mut unavailable = reply.status.unavailable.iter().collect::<Vec<_>>();

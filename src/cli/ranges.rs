@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::client::Ask;
+use super::client::{self, Ask};
 use super::render::format::{self, count};
 use super::render::{Document, Table, bold, caveats, dim, plain};
-use super::{Failure, client, findings};
+use super::{Failure, findings};
 use crate::admin::api::lists::{Findings, Ranges};
-use crate::analysis::ranges::{RangeAction, RangeSource, RangeView};
+use crate::model::{RangeAction, RangeSource, RangeView};
 
 const EXAMPLES: &str = "\
 Examples:

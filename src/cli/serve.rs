@@ -3,8 +3,8 @@
 use super::Failure;
 use crate::app;
 use crate::config::flags::{Flags, ProxyFlags};
-use crate::config::source::Source;
-use crate::observation;
+use crate::config::loader::Loader;
+use crate::model::Source;
 
 /// Run the proxy: point kube-apiserver's --etcd-servers at it
 #[derive(clap::Args)]
@@ -33,11 +33,11 @@ pub(crate) struct WatchArgs {
 
 pub(crate) fn run(Args { proxy, mut flags }: Args) -> Result<(), Failure> {
     flags.proxy = proxy;
-    Ok(app::run(Source { flags, role: observation::Source::Proxy }, false)?)
+    Ok(app::run(Loader { flags, role: Source::Proxy }, false)?)
 }
 
 pub(crate) fn watch(WatchArgs { history, flags }: WatchArgs) -> Result<(), Failure> {
-    Ok(app::run(Source { flags, role: observation::Source::Watch }, history)?)
+    Ok(app::run(Loader { flags, role: Source::Watch }, history)?)
 }
 
 impl From<app::Error> for Failure {

@@ -1,14 +1,11 @@
 //! The `[findings]` section.
 
-mod kind;
-
 use std::time::Duration;
 
 use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub(crate) use self::kind::Kind;
-use super::units::{Size, Span};
+use crate::model::{Kind, Size, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 
 use super::address::{Address, Endpoint, HostPort};
-use super::units::Size;
 use super::{AuditLevel, Config, LogLevel};
+use crate::model::Size;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct Flags {
@@ -81,6 +81,12 @@ pub(crate) struct ProxyFlags {
     /// Require client certificates signed by this CA
     #[arg(long, env = "LEVEE_TRUSTED_CA_FILE", value_name = "FILE")]
     trusted_ca_file: Option<PathBuf>,
+    /// Common names to admit besides that of --etcd-certfile
+    #[arg(long, env = "LEVEE_ALLOWED_CLIENT_NAMES", value_name = "NAME[,NAME]", value_delimiter = ',')]
+    allowed_client_names: Option<Vec<String>>,
+    /// Refuse client certificates that this revocation list names
+    #[arg(long, env = "LEVEE_CLIENT_CRL_FILE", value_name = "FILE")]
+    client_crl_file: Option<PathBuf>,
     /// Let anyone who can reach a TCP --listen address use etcd with levee's client certificate
     #[arg(long, env = "LEVEE_LEND_ETCD_IDENTITY_TO_UNVERIFIED_CLIENTS", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true")]
@@ -117,6 +123,8 @@ impl Flags {
             cert_file: proxy.cert_file.or(file.cert_file),
             key_file: proxy.key_file.or(file.key_file),
             trusted_ca_file: proxy.trusted_ca_file.or(file.trusted_ca_file),
+            allowed_client_names: proxy.allowed_client_names.unwrap_or(file.allowed_client_names),
+            client_crl_file: proxy.client_crl_file.or(file.client_crl_file),
             lend_etcd_identity_to_unverified_clients: (proxy.lend_etcd_identity_to_unverified_clients)
                 .unwrap_or(file.lend_etcd_identity_to_unverified_clients),
             allow_json_gateway: proxy.allow_json_gateway.unwrap_or(file.allow_json_gateway),

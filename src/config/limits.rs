@@ -5,13 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Invalid;
-use super::units::{Size, Span};
-use crate::observation::{Mode, Operation};
+use crate::model::{Mode, Rule, Size};
 
 /// kube-apiserver gives up on a write after 34 s, and a held write keeps one of its seats until then.
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 /// Half of the budget for requests in flight, so that held writes never starve the others of it.
-const MOST_HELD_BYTES: Size = Size(8 << 20);
+const MAX_HELD_BYTES: Size = Size(8 << 20);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,53 +28,15 @@ impl Default for Limits {
             mode: Mode::Observe,
             max_waiters: 32,
             max_waiters_per_bucket: 8,
-            max_held_bytes: MOST_HELD_BYTES,
+            max_held_bytes: MAX_HELD_BYTES,
             rule: Vec::new(),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Per {
-    #[default]
-    Key,
-    Namespace,
-    Resource,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Rule {
-    pub(crate) name: String,
-    pub(crate) resource: Option<String>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) prefix: Option<String>,
-    pub(crate) key: Option<String>,
-    /// Absent means all of them.
-    pub(crate) operations: Option<Vec<Operation>>,
-    /// Apply only while etcd's database is above this share of its quota.
-    pub(crate) above_quota: Option<f64>,
-    #[serde(default)]
-    pub(crate) per: Per,
-    pub(crate) writes_per_second: Option<f64>,
-    pub(crate) burst: Option<f64>,
-    pub(crate) bytes_per_second: Option<Size>,
-    pub(crate) burst_bytes: Option<Size>,
-    #[serde(default = "one_second")]
-    pub(crate) max_delay: Span,
-    pub(crate) mode: Option<Mode>,
-    #[serde(default)]
-    pub(crate) include_protected: bool,
-}
-
-fn one_second() -> Span {
-    Span(Duration::from_secs(1))
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Shield {
+pub(crate) struct ShieldSettings {
     pub(crate) enabled: bool,
 }
 
@@ -84,8 +45,8 @@ impl Limits {
         if self.max_waiters > 1024 {
             return Err(Invalid::new("limits.max_waiters", "expected at most 1024"));
         }
-        if self.max_held_bytes > MOST_HELD_BYTES {
-            return Err(Invalid::new("limits.max_held_bytes", format!("expected at most {MOST_HELD_BYTES}")));
+        if self.max_held_bytes > MAX_HELD_BYTES {
+            return Err(Invalid::new("limits.max_held_bytes", format!("expected at most {MAX_HELD_BYTES}")));
         }
         for (index, rule) in self.rule.iter().enumerate() {
             let repeated = self.rule.iter().take(index).any(|earlier| earlier.name == rule.name);
@@ -99,15 +60,6 @@ impl Limits {
 }
 
 impl Rule {
-    /// Only such a rule may touch protected keys, or keys outside the known prefixes.
-    pub(crate) fn names_its_keys(&self) -> bool {
-        self.resource.is_some() || self.prefix.is_some() || self.key.is_some()
-    }
-
-    pub(crate) fn covers(&self, operation: Operation) -> bool {
-        self.operations.as_ref().is_none_or(|operations| operations.contains(&operation))
-    }
-
     /// The first setting that is wrong, and what it should be.
     fn fault(&self) -> Option<(&'static str, &'static str)> {
         let empty = |text: &Option<String>| text.as_deref() == Some("");

@@ -6,9 +6,8 @@ pub(crate) mod file;
 pub(crate) mod findings;
 pub(crate) mod flags;
 pub(crate) mod limits;
+pub(crate) mod loader;
 pub(crate) mod ranges;
-pub(crate) mod source;
-pub(crate) mod units;
 
 use std::num::NonZeroU8;
 use std::path::PathBuf;
@@ -17,9 +16,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use self::address::{Address, Endpoint, HostPort};
-use self::units::Size;
 use crate::kube::key::KeyMap;
-use crate::observation::Source;
+use crate::model::{Size, Source};
 
 /// The configuration in force, following reloads.
 pub(crate) type Live = tokio::sync::watch::Receiver<Arc<Config>>;
@@ -65,6 +63,9 @@ pub(crate) struct Config {
     pub(crate) cert_file: Option<PathBuf>,
     pub(crate) key_file: Option<PathBuf>,
     pub(crate) trusted_ca_file: Option<PathBuf>,
+    /// Common names that are admitted besides that of levee's own certificate.
+    pub(crate) allowed_client_names: Vec<String>,
+    pub(crate) client_crl_file: Option<PathBuf>,
     pub(crate) lend_etcd_identity_to_unverified_clients: bool,
     pub(crate) allow_json_gateway: bool,
     /// The default depends on the command.
@@ -84,7 +85,7 @@ pub(crate) struct Config {
     /// One a core, at most 8, if absent.
     pub(crate) threads: Option<NonZeroU8>,
     pub(crate) limits: limits::Limits,
-    pub(crate) shield: limits::Shield,
+    pub(crate) shield: limits::ShieldSettings,
     pub(crate) audit: audit::Audit,
     pub(crate) findings: findings::Findings,
     pub(crate) ranges: ranges::Ranges,
@@ -103,6 +104,8 @@ impl Default for Config {
             cert_file: None,
             key_file: None,
             trusted_ca_file: None,
+            allowed_client_names: Vec::new(),
+            client_crl_file: None,
             lend_etcd_identity_to_unverified_clients: false,
             allow_json_gateway: false,
             admin: None,

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use super::members::{Member, Members, Protocol};
-use crate::observation::Cluster;
+use crate::model::EtcdStatus;
 use crate::telemetry;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -25,7 +25,7 @@ pub(crate) struct Etcd(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     pub(super) members: Arc<Members>,
-    pub(super) cluster: watch::Sender<Cluster>,
+    pub(super) cluster: watch::Sender<EtcdStatus>,
     credentials: Option<PathBuf>,
     session: Mutex<Option<Session>>,
     warned: AtomicBool,
@@ -52,7 +52,7 @@ impl Session {
 impl Etcd {
     pub(crate) fn new(members: Arc<Members>, credentials: Option<PathBuf>) -> Self {
         let (cluster, session, warned) = Default::default();
-        telemetry::degraded("etcd_reads", false);
+        telemetry::degraded("etcd_reads", None);
         Self(Arc::new(Shared { members, cluster, credentials, session, warned }))
     }
 
@@ -61,7 +61,7 @@ impl Etcd {
         self.0.credentials.as_deref().map_or(Ok(()), |path| read_credentials(path).map(drop))
     }
 
-    pub(crate) fn cluster(&self) -> watch::Receiver<Cluster> {
+    pub(crate) fn cluster(&self) -> watch::Receiver<EtcdStatus> {
         self.0.cluster.subscribe()
     }
 
@@ -128,9 +128,12 @@ impl Etcd {
                 describe(error)
             );
         }
-        telemetry::degraded("etcd_reads", true);
+        telemetry::degraded(
+            "etcd_reads",
+            Some("etcd refuses levee's own reads, so ranges and other apiservers' writes are unknown.".into()),
+        );
         tokio::time::sleep(STAND_DOWN).await;
-        telemetry::degraded("etcd_reads", false);
+        telemetry::degraded("etcd_reads", None);
     }
 }
 

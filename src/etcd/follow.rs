@@ -9,12 +9,13 @@ use tokio::task::JoinHandle;
 use super::watch::{next_events, to_write, wait_for_room};
 use super::{Etcd, Session};
 use crate::analysis::{Analysis, Notice};
-use crate::observation::{Event, Observation, Observations, Write};
+use crate::model::{Event, Observation, Write};
+use crate::queue::ObservationQueue;
 
 /// No revision is this, so the analysis compares a watch's first event with nothing.
 const UNSEEN: i64 = -1;
 
-pub(crate) async fn run(etcd: Etcd, analysis: Analysis, observations: Observations) {
+pub(crate) async fn run(etcd: Etcd, analysis: Analysis, observations: ObservationQueue) {
     let mut wanted = analysis.keys_to_follow();
     let mut watches = BTreeMap::<Bytes, JoinHandle<()>>::new();
     while wanted.changed().await.is_ok() {
@@ -27,7 +28,7 @@ pub(crate) async fn run(etcd: Etcd, analysis: Analysis, observations: Observatio
     }
 }
 
-async fn follow(key: Bytes, etcd: Etcd, analysis: Analysis, observations: Observations) {
+async fn follow(key: Bytes, etcd: Etcd, analysis: Analysis, observations: ObservationQueue) {
     loop {
         let session = etcd.session().await;
         let error = tokio::select! {
@@ -42,7 +43,7 @@ async fn follow(key: Bytes, etcd: Etcd, analysis: Analysis, observations: Observ
 }
 
 /// Starts from the present each time: a pattern needs consecutive revisions, not every revision.
-async fn relay(key: &[u8], mut session: Session, observations: &Observations) -> Result<(), Error> {
+async fn relay(key: &[u8], mut session: Session, observations: &ObservationQueue) -> Result<(), Error> {
     let mut stream = session.watch.watch(key, None).await?;
     let mut previous = UNSEEN;
     loop {

@@ -14,7 +14,8 @@ use tokio::time::{sleep, timeout, timeout_at};
 use super::client::{self, Etcd};
 use super::members::{self, Member, Protocol};
 use crate::config::Live;
-use crate::observation::Cluster;
+use crate::model::EtcdStatus;
+use crate::telemetry::metric;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -24,10 +25,10 @@ const SILENCE: Duration = Duration::from_secs(10);
 const DETAIL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What each member last said, by its position.
-type Reports = RefCell<Vec<Option<Cluster>>>;
+type Reports = RefCell<Vec<Option<EtcdStatus>>>;
 
 /// Runs for ever, on a `LocalSet`.
-pub(crate) fn spawn(etcd: &Etcd, config: &Live) {
+pub(crate) async fn run(etcd: Etcd, config: Live) {
     let reports = std::rc::Rc::new(RefCell::new(vec![None; etcd.0.members.all.len()]));
     for (position, member) in etcd.0.members.all.iter().enumerate() {
         etcd.0.members.set_up(member, false);
@@ -36,6 +37,7 @@ pub(crate) fn spawn(etcd: &Etcd, config: &Live) {
             async move { Check { etcd, config, member, position, reports: &reports }.run().await },
         );
     }
+    std::future::pending().await
 }
 
 struct Check<'a> {
@@ -154,31 +156,31 @@ impl Check<'_> {
         Err(Loss::Silent)
     }
 
-    fn report(&self, report: Option<Cluster>) {
+    fn report(&self, report: Option<EtcdStatus>) {
         let mut reports = self.reports.borrow_mut();
         reports[self.position] = report;
         let known = || reports.iter().flatten();
         let Some(fullest) = known().max_by_key(|report| report.db_bytes) else {
             return self.etcd.0.cluster.send_modify(|cluster| cluster.troubled = true);
         };
-        let cluster = Cluster {
+        let cluster = EtcdStatus {
             revision: known().map(|report| report.revision).max().unwrap_or(0),
             quota_bytes: self.config.borrow().etcd_quota_bytes.map(|size| size.0).or(fullest.quota_bytes),
             troubled: known().any(|report| report.troubled),
             auth_enabled: known().map(|report| report.auth_enabled).max().flatten(),
             ..fullest.clone()
         };
-        gauge!("levee_etcd_db_bytes").set(cluster.db_bytes as f64);
-        gauge!("levee_etcd_db_in_use_bytes").set(cluster.db_bytes_in_use as f64);
+        gauge!(metric::ETCD_DB_BYTES).set(cluster.db_bytes as f64);
+        gauge!(metric::ETCD_DB_IN_USE_BYTES).set(cluster.db_bytes_in_use as f64);
         if let Some(quota) = cluster.quota_bytes {
-            gauge!("levee_etcd_quota_bytes").set(quota as f64);
+            gauge!(metric::ETCD_QUOTA_BYTES).set(quota as f64);
         }
         self.etcd.0.cluster.send_replace(cluster);
     }
 }
 
-fn describe(status: &StatusResponse, quota_bytes: Option<u64>, auth_enabled: Option<bool>) -> Cluster {
-    Cluster {
+fn describe(status: &StatusResponse, quota_bytes: Option<u64>, auth_enabled: Option<bool>) -> EtcdStatus {
+    EtcdStatus {
         id: status.header().map_or(0, |header| header.cluster_id()),
         revision: status.header().map_or(0, |header| header.revision()),
         db_bytes: status.db_size().try_into().unwrap_or(0),

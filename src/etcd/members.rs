@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::address::{Address, Endpoint};
 use crate::net::tls::{Rotating, TowardsEtcd};
 use crate::net::{self, ReadAhead, Stream};
+use crate::telemetry::metric;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const PREFACE_AND_SETTINGS: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -86,7 +87,7 @@ impl Members {
 
     pub(super) fn set_up(&self, member: &Member, up: bool) {
         member.up.store(up, Ordering::Relaxed);
-        metrics::gauge!("levee_upstream_up", "endpoint" => member.endpoint.to_string()).set(u8::from(up));
+        metrics::gauge!(metric::UPSTREAM_UP, "endpoint" => member.endpoint.to_string()).set(u8::from(up));
         let any = self.all.iter().any(|member| member.is_up());
         self.any_up.send_if_modified(|was| std::mem::replace(was, any) != any);
     }

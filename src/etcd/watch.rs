@@ -11,8 +11,9 @@ use etcd_client::{Error, EventType, GetOptions, WatchOptions, WatchResponse, Wat
 use self::position::{Arrival, Position};
 use super::{Etcd, Session};
 use crate::analysis::{Analysis, Notice};
-use crate::observation::{Event, Observation, Observations, Operation, Write};
-use crate::telemetry::Traffic;
+use crate::model::{Event, Observation, Operation, Write};
+use crate::queue::ObservationQueue;
+use crate::telemetry::TrafficCounters;
 
 /// After this long away, the time at which a write arrives says nothing of when it happened.
 const AWAY: Duration = Duration::from_secs(5);
@@ -21,7 +22,13 @@ const SILENCE: Duration = Duration::from_secs(10);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 const RESTORED: &str = "etcd was restored or replaced, so some writes were undone and others may have been missed";
 
-pub(crate) async fn run(etcd: Etcd, analysis: Analysis, observations: Observations, traffic: Traffic, history: bool) {
+pub(crate) async fn run(
+    etcd: Etcd,
+    analysis: Analysis,
+    observations: ObservationQueue,
+    traffic: TrafficCounters,
+    history: bool,
+) {
     let mut watcher =
         Watcher { etcd, analysis, observations, traffic, history, position: None, replay: None, heard: Instant::now() };
     loop {
@@ -36,8 +43,8 @@ pub(crate) async fn run(etcd: Etcd, analysis: Analysis, observations: Observatio
 struct Watcher {
     etcd: Etcd,
     analysis: Analysis,
-    observations: Observations,
-    traffic: Traffic,
+    observations: ObservationQueue,
+    traffic: TrafficCounters,
     history: bool,
     position: Option<Position>,
     replay: Option<Replay>,
@@ -215,7 +222,7 @@ pub(super) fn to_write(event: &etcd_client::Event) -> Option<Write> {
 }
 
 /// Unlike the proxy, a watch can wait for the analysis, and so loses nothing to it.
-pub(super) async fn wait_for_room(observations: &Observations) {
+pub(super) async fn wait_for_room(observations: &ObservationQueue) {
     while observations.is_backed_up() {
         tokio::time::sleep(Duration::from_millis(2)).await;
     }

@@ -7,20 +7,22 @@ use std::time::UNIX_EPOCH;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
+use strum::VariantArray;
+
 use crate::admin::api::query::Query;
-use crate::admin::names;
 use crate::analysis::ranges::{Collection, Listing, Object};
-use crate::apiserver_log::{self, Action, Callers};
+use crate::audit::apiserver::{self, Action, Callers};
 use crate::audit::reader::Reader;
 use crate::cli::kubeadm_patch::manifest::Manifest;
 use crate::config::{Config, file};
-use crate::kube::bitmap::{self, Bitmap, MOST_NAMED, Named};
+use crate::kube::bitmap::{self, Bitmap, MAX_NAMED, Named};
 use crate::kube::key::{KeyMap, Resource, from_printable, printable};
-use crate::kube::{self, protobuf};
+use crate::kube::{self, names};
+use crate::model::Source;
 use crate::wire::authority::Mender;
 use crate::wire::call::Call;
 use crate::wire::reply::{Answer, ReplyReader};
-use crate::wire::{Method, grpc};
+use crate::wire::{Method, grpc, protobuf};
 
 /// For targets with two inputs.
 fn halves(data: &[u8]) -> (&[u8], &[u8]) {
@@ -53,7 +55,7 @@ pub fn frames(data: &[u8]) {
 
 pub fn request(data: &[u8]) {
     let (message, reply) = halves(data);
-    for method in Method::ALL {
+    for &method in Method::VARIANTS {
         let Ok(call) = Call::parse(method, Bytes::copy_from_slice(message)) else { continue };
         if let (Some(answer), _) = read_reply(method, reply, usize::MAX) {
             let places = call.writes.iter().map(|write| write.place).chain(call.reads.iter().map(|read| read.place));
@@ -72,7 +74,7 @@ pub fn request(data: &[u8]) {
 
 pub fn reply(data: &[u8]) {
     let (size, data) = stream(data);
-    for method in Method::ALL {
+    for &method in Method::VARIANTS {
         assert_eq!(read_reply(method, data, size), read_reply(method, data, usize::MAX));
     }
 }
@@ -114,7 +116,7 @@ pub fn bitmap(data: &[u8]) {
         |map: &Bitmap| map.with_offsets(|all| all.map(|offset| map.range.item(offset)).collect::<BTreeSet<_>>());
     let (before, after) = (items(&old), items(&new));
     let only_in = |these: &BTreeSet<_>, others| Named {
-        items: these.difference(others).take(MOST_NAMED).copied().collect(),
+        items: these.difference(others).take(MAX_NAMED).copied().collect(),
         total: these.difference(others).count() as u64,
     };
     let fast = fast.expect("a diff of two valid bitmaps");
@@ -132,7 +134,7 @@ pub fn fields(data: &[u8]) {
 
 /// What `levee decode` and `levee diff` take.
 pub fn input(data: &[u8]) {
-    if let Ok(stored) = crate::input::read(data) {
+    if let Ok(stored) = crate::kube::input::read(data) {
         stored.key.iter().for_each(|key| assert_safe_to_show(key));
         _ = Bitmap::read(&stored.value);
     }
@@ -143,7 +145,7 @@ pub fn config(data: &[u8]) {
     assert!(text.starts_with(file::top_level(&text)));
     match file::parse(Path::new("levee.toml"), &text) {
         Ok(config) => {
-            _ = config.validate(crate::observation::Source::Proxy);
+            _ = config.validate(Source::Proxy);
             let printed = toml::to_string(&config).expect("a printable configuration");
             toml::from_str::<Config>(&printed).unwrap_or_else(|error| panic!("{error} in\n{printed}"));
         }
@@ -162,7 +164,7 @@ pub fn apiserver_log(data: &[u8]) {
     let callers = Callers::default();
     data.split(|byte| *byte == b'\n').for_each(|line| _ = callers.add_line(line, jiff::Timestamp::UNIX_EPOCH));
     for action in [Action::Write, Action::Create, Action::RefusedCreate, Action::Miss, Action::List] {
-        let query = apiserver_log::Query { action, resource: Resource::named("nodes"), namespace: None, name: None };
+        let query = apiserver::Query { action, resource: Resource::named("nodes"), namespace: None, name: None };
         callers.who(query, UNIX_EPOCH).iter().for_each(|caller| assert_safe_to_show(&caller.to_string()));
     }
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod bitmap;
 pub(crate) mod fields;
+pub(crate) mod input;
 pub(crate) mod key;
-pub(crate) mod protobuf;
+pub(crate) mod names;
+pub(crate) mod policy;
 pub(crate) mod value;

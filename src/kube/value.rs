@@ -1,6 +1,6 @@
 //! The envelope around a stored value: protobuf, JSON, CBOR or encrypted.
 
-use super::protobuf::{self, Value};
+use crate::wire::protobuf::{self, Value};
 
 pub(crate) const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::config::limits::Rule;
+use crate::model::Rule;
 
 /// The share of a rule that an instance keeps whatever other writers do.
 const OWN_SHARE: f64 = 0.1;

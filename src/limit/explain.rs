@@ -1,11 +1,11 @@
 //! Rules in words: for `levee check`, and for the client that a rule refuses.
 
-use super::protected::{self, Protection};
+use strum::VariantArray;
+
 use super::rules::{self, BITMAP_HOLD, Claim};
-use crate::config::limits::{Per, Rule};
-use crate::config::units::Span;
 use crate::kube::key::{self, KeyMap, Resource};
-use crate::observation::{Mode, Operation};
+use crate::kube::policy::{self, Protection};
+use crate::model::{Mode, Operation, Rule, Span};
 use crate::wire::call::Call;
 
 pub(super) fn refusal(claim: &Claim, call: &Call) -> String {
@@ -22,7 +22,7 @@ pub(super) fn refusal(claim: &Claim, call: &Call) -> String {
 /// What the rule does, in one sentence.
 pub(crate) fn sentence(rule: &Rule, mode: Mode, keys: &KeyMap) -> String {
     let operations = rule.operations.as_ref().map_or("writes".into(), |operations| {
-        operations.iter().map(|operation| format!("{}s", operation.name())).collect::<Vec<_>>().join(" and ")
+        operations.iter().map(|operation| format!("{operation}s")).collect::<Vec<_>>().join(" and ")
     });
     let matchers = [
         rule.resource.clone(),
@@ -86,7 +86,7 @@ pub(crate) fn why_never(rule: &Rule, keys: &KeyMap) -> Option<String> {
         return Some("that resource has no namespaces".into());
     }
     let only_deletes =
-        Operation::ALL.iter().all(|operation| *operation == Operation::Delete || !rule.covers(*operation));
+        Operation::VARIANTS.iter().all(|operation| *operation == Operation::Delete || !rule.covers(*operation));
     if !rule.include_protected && (only_deletes || protection(rule, keys) > Protection::None) {
         return Some("all that it names is protected, and it lacks include_protected = true".into());
     }
@@ -128,10 +128,10 @@ fn misspelled_built_in(name: &str) -> Option<String> {
 
 /// The protection that every key of the rule has.
 fn protection(rule: &Rule, keys: &KeyMap) -> Protection {
-    let by_resource = rule.resource.as_deref().map(|name| protected::of_resource(Resource::named(name)));
-    let by_key = rule.key.as_deref().map(|key| protected::of_key(key.as_bytes(), &keys.parse(key.as_bytes())));
+    let by_resource = rule.resource.as_deref().map(|name| policy::of(Resource::named(name)).0);
+    let by_key = rule.key.as_deref().map(|key| policy::protection_of_key(key.as_bytes(), &keys.parse(key.as_bytes())));
     let by_prefix = rule.prefix.as_deref().map(|prefix| keys.parse(whole_segments(prefix).as_bytes()).resource);
-    by_resource.max(by_key).max(by_prefix.map(protected::of_resource)).unwrap_or(Protection::None)
+    by_resource.max(by_key).max(by_prefix.map(|resource| policy::of(resource).0)).unwrap_or(Protection::None)
 }
 
 fn whole_segments(prefix: &str) -> &str {
@@ -148,12 +148,7 @@ fn budget(rule: &Rule) -> String {
     let writes = writes.map(|rate| rule.burst.map_or(rate.clone(), |burst| format!("{rate} (burst {burst})")));
     let bytes = rule.bytes_per_second.map(|rate| format!("{rate}/s"));
     let bytes = bytes.map(|rate| rule.burst_bytes.map_or(rate.clone(), |burst| format!("{rate} (burst {burst})")));
-    let per = match rule.per {
-        Per::Key => "key",
-        Per::Namespace => "namespace",
-        Per::Resource => "resource",
-    };
-    format!("{} per {per}", writes.into_iter().chain(bytes).collect::<Vec<_>>().join(" and "))
+    format!("{} per {}", writes.into_iter().chain(bytes).collect::<Vec<_>>().join(" and "), rule.per)
 }
 
 #[cfg(test)]

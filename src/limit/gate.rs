@@ -14,7 +14,8 @@ use super::rules::{BucketId, Request, Rules};
 use super::{explain, table};
 use crate::config::limits::Limits;
 use crate::kube::key::KeyMap;
-use crate::observation::{Decision, Limited, Mode, Outcome};
+use crate::model::{Decision, Limited, Mode, Outcome};
+use crate::telemetry::metric;
 use crate::wire::call::Call;
 
 pub(crate) struct Gate {
@@ -56,7 +57,7 @@ impl Gate {
         let rules = Arc::new(Rules::new(&Limits::default(), &[]));
         let limiter = Mutex::new(Limiter::new(rules.clone()));
         let gate =
-            Self { keys, rules: rules.into(), limiter, stirred: Notify::new(), held: gauge!("levee_held_writes") };
+            Self { keys, rules: rules.into(), limiter, stirred: Notify::new(), held: gauge!(metric::HELD_WRITES) };
         gate.set_limits(limits);
         gate
     }
@@ -84,12 +85,12 @@ impl Gate {
         Some(Arrival { call, state: self.with(|limiter, now| limiter.arrive(claims, &rules, call, patience, now)) })
     }
 
-    /// Holds the request for as long as the rules say, or until `client_left`. Also gives the rule that mattered most.
+    /// Holds the request for as long as the rules say, or until `client_left`. Also says what each rule did.
     pub(crate) async fn admit(
         &self,
         arrival: Arrival<'_>,
         client_left: impl Future<Output = ()>,
-    ) -> (Admission, Option<Limited>) {
+    ) -> (Admission, Vec<Limited>) {
         let decided = match arrival.state {
             Ok(decided) => decided,
             Err(id) => tokio::select! {
@@ -149,16 +150,17 @@ impl Gate {
 }
 
 fn decisions(rule: &Arc<str>, decision: Decision, mode: Mode) -> metrics::Counter {
-    let decision = if decision == Decision::Refused { "refused" } else { "delayed" };
-    counter!("levee_limit_decisions_total", "rule" => rule.clone(), "decision" => decision, "mode" => mode.name())
+    let (decision, mode): (&str, &str) = (decision.into(), mode.into());
+    counter!(metric::LIMIT_DECISIONS_TOTAL, "rule" => rule.clone(), "decision" => decision, "mode" => mode)
 }
 
-fn count(all: Vec<Limited>) -> Option<Limited> {
+fn count(mut all: Vec<Limited>) -> Vec<Limited> {
     for Limited { rule, mode, decision, delay } in &all {
         decisions(rule, *decision, *mode).increment(1);
         if *mode == Mode::Enforce && !delay.is_zero() {
-            histogram!("levee_held_seconds", "rule" => rule.clone()).record(*delay);
+            histogram!(metric::HELD_SECONDS, "rule" => rule.clone()).record(*delay);
         }
     }
-    all.into_iter().max_by_key(|limited| (limited.mode == Mode::Enforce, limited.decision == Decision::Refused))
+    all.sort_by_key(|limited| (limited.mode != Mode::Enforce, limited.decision != Decision::Refused));
+    all
 }

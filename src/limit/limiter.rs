@@ -8,9 +8,9 @@ use bytes::Bytes;
 
 use super::bucket::Cost;
 use super::others::Version;
-use super::rules::{BucketId, Claim, Rule, Rules};
+use super::rules::{ActiveRule, BucketId, Claim, Rules};
 use super::table::Table;
-use crate::observation::{Decision, Limited, Mode, Outcome};
+use crate::model::{Decision, Limited, Mode, Outcome};
 use crate::wire::call::Call;
 
 /// What a request paid, to be settled when it ends.
@@ -44,7 +44,7 @@ struct Waiter {
     /// The key and the revision that it expects, if it is a single swap.
     swap: Option<(Bytes, i64)>,
     /// The rules that have kept it waiting.
-    held_by: Vec<Arc<Rule>>,
+    held_by: Vec<Arc<ActiveRule>>,
     /// When to look at it again if nothing else happens.
     due: Instant,
 }
@@ -268,7 +268,7 @@ impl Waiter {
     }
 }
 
-fn limited(rule: &Rule, decision: Decision, delay: Duration) -> Limited {
+fn limited(rule: &ActiveRule, decision: Decision, delay: Duration) -> Limited {
     Limited { rule: rule.name.clone(), mode: rule.mode, decision, delay }
 }
 

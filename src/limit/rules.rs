@@ -8,10 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::bucket::Cost;
-use super::protected::{self, Protection};
-use crate::config::limits::{self, Limits, Per};
+use super::marks::marks;
+use crate::config::limits::Limits;
 use crate::kube::key::{KeyMap, KeyParts, Resource};
-use crate::observation::{Mode, Operation};
+use crate::kube::policy::{self, Protection};
+use crate::model::{Mode, Operation, Per, Rule};
 use crate::wire::call::{Call, WriteOp};
 
 /// Creates queue unseen behind the allocator's mutex while its write is held.
@@ -21,15 +22,15 @@ pub(super) const BITMAP_HOLD: Duration = Duration::from_millis(50);
 const MAX_CHARGED_WRITES: usize = 256;
 
 #[derive(Debug)]
-pub(super) struct Rule {
+pub(super) struct ActiveRule {
     pub(super) name: Arc<str>,
     pub(super) mode: Mode,
-    pub(super) settings: limits::Rule,
+    pub(super) settings: Rule,
 }
 
 /// The rules in force, and the caps on holding.
 pub(super) struct Rules {
-    pub(super) all: Vec<Arc<Rule>>,
+    pub(super) all: Vec<Arc<ActiveRule>>,
     pub(super) max_waiters: usize,
     pub(super) max_waiters_per_bucket: usize,
     pub(super) max_held_bytes: usize,
@@ -46,7 +47,7 @@ pub(crate) struct Request<'a, 'b> {
 /// Names one budget. A rule that changes is a new rule, with new budgets.
 #[derive(Clone, Debug)]
 pub(super) struct BucketId {
-    pub(super) rule: Arc<Rule>,
+    pub(super) rule: Arc<ActiveRule>,
     /// A key, namespace or resource.
     pub(super) scope: Bytes,
     /// Objects being deleted have a budget of their own, so that a storm can always be ended by deleting.
@@ -81,12 +82,12 @@ pub(super) struct Claim {
 
 impl Rules {
     /// Unchanged rules keep their identity, and so their budgets.
-    pub(super) fn new(limits: &Limits, previous: &[Arc<Rule>]) -> Self {
-        let rule = |settings: &limits::Rule| {
+    pub(super) fn new(limits: &Limits, previous: &[Arc<ActiveRule>]) -> Self {
+        let rule = |settings: &Rule| {
             let mode = settings.mode.unwrap_or(limits.mode);
             let same = previous.iter().find(|rule| rule.mode == mode && rule.settings == *settings).cloned();
             same.unwrap_or_else(|| {
-                Arc::new(Rule { name: settings.name.as_str().into(), mode, settings: settings.clone() })
+                Arc::new(ActiveRule { name: settings.name.as_str().into(), mode, settings: settings.clone() })
             })
         };
         Self {
@@ -97,7 +98,7 @@ impl Rules {
         }
     }
 
-    pub(super) fn has(&self, rule: &Arc<Rule>) -> bool {
+    pub(super) fn has(&self, rule: &Arc<ActiveRule>) -> bool {
         self.all.iter().any(|own| Arc::ptr_eq(own, rule))
     }
 
@@ -109,10 +110,14 @@ impl Rules {
         let (mut max_delay, mut refusable) = (Duration::MAX, true);
         for (position, write) in writes.iter().enumerate() {
             let parts = keys.parse(&write.key);
-            let marks = LazyCell::new(|| protected::marks(parts.resource, write.value.as_deref().unwrap_or_default()));
+            let marks = LazyCell::new(|| marks(parts.resource, write.value.as_deref().unwrap_or_default()));
             let protection = LazyCell::new(|| {
                 let special = write.operation == Operation::Delete || marks.leader_lock;
-                protected::of_key(&write.key, &parts).max(if special { Protection::OptIn } else { Protection::None })
+                policy::protection_of_key(&write.key, &parts).max(if special {
+                    Protection::OptIn
+                } else {
+                    Protection::None
+                })
             });
             let mut claimed = false;
             for rule in self.all.iter().filter(|rule| applies(&rule.settings, write, &parts, request.quota_share)) {
@@ -142,7 +147,7 @@ impl Rules {
     }
 }
 
-fn applies(rule: &limits::Rule, write: &WriteOp, parts: &KeyParts<'_>, quota_share: Option<f64>) -> bool {
+fn applies(rule: &Rule, write: &WriteOp, parts: &KeyParts<'_>, quota_share: Option<f64>) -> bool {
     matches(rule, &write.key, parts)
         && rule.covers(write.operation)
         // A delete of a range may include keys that must never be refused.
@@ -150,7 +155,7 @@ fn applies(rule: &limits::Rule, write: &WriteOp, parts: &KeyParts<'_>, quota_sha
         && rule.above_quota.is_none_or(|least| quota_share.is_some_and(|share| share > least))
 }
 
-pub(super) fn matches(rule: &limits::Rule, key: &[u8], parts: &KeyParts<'_>) -> bool {
+pub(super) fn matches(rule: &Rule, key: &[u8], parts: &KeyParts<'_>) -> bool {
     rule.resource.as_ref().is_none_or(|resource| parts.resource.is(resource))
         && rule.namespace.as_deref().is_none_or(|namespace| parts.namespace == Some(namespace))
         && rule.prefix.as_ref().is_none_or(|prefix| key.starts_with(prefix.as_bytes()))
@@ -159,7 +164,7 @@ pub(super) fn matches(rule: &limits::Rule, key: &[u8], parts: &KeyParts<'_>) -> 
         && (parts.resource != Resource::OTHER || rule.names_its_keys())
 }
 
-fn scope(rule: &Rule, write: &WriteOp, parts: &KeyParts<'_>) -> Bytes {
+fn scope(rule: &ActiveRule, write: &WriteOp, parts: &KeyParts<'_>) -> Bytes {
     match rule.settings.per {
         Per::Key => write.key.clone(),
         Per::Namespace => parts.namespace.unwrap_or_default().to_owned().into(),

@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::observation::Cluster;
+use crate::model::EtcdStatus;
 
 /// The longest that a swap waits for a rival in flight.
 const WAIT_FOR_RIVAL: Duration = Duration::from_millis(100);
@@ -62,7 +62,7 @@ impl Default for Shield {
 
 impl Shield {
     /// Whether etcd would take this request, so that answering it with a read hides no error.
-    pub(crate) fn may_act(&self, request_bytes: usize, cluster: &Cluster) -> bool {
+    pub(crate) fn may_act(&self, request_bytes: usize, cluster: &EtcdStatus) -> bool {
         // etcd counts a little more than the request against its quota.
         let fits = cluster.quota_bytes.is_none_or(|quota| cluster.db_bytes + 2 * request_bytes as u64 + 4096 < quota);
         request_bytes <= self.largest_taken.load(Ordering::Relaxed)
@@ -174,13 +174,13 @@ mod tests {
 
     #[test]
     fn it_stands_down_where_a_read_could_hide_an_error() {
-        let (shield, calm) = (Shield::default(), Cluster::default());
+        let (shield, calm) = (Shield::default(), EtcdStatus::default());
         shield.etcd_took(1000);
         assert!(shield.may_act(1000, &calm));
         assert!(!shield.may_act(1001, &calm));
-        assert!(!shield.may_act(10, &Cluster { troubled: true, ..calm.clone() }));
-        assert!(!shield.may_act(10, &Cluster { auth_enabled: Some(true), ..calm.clone() }));
-        assert!(!shield.may_act(10, &Cluster { db_bytes: 99_999, quota_bytes: Some(100_000), ..calm.clone() }));
+        assert!(!shield.may_act(10, &EtcdStatus { troubled: true, ..calm.clone() }));
+        assert!(!shield.may_act(10, &EtcdStatus { auth_enabled: Some(true), ..calm.clone() }));
+        assert!(!shield.may_act(10, &EtcdStatus { db_bytes: 99_999, quota_bytes: Some(100_000), ..calm.clone() }));
         shield.doubt();
         assert!(!shield.may_act(10, &calm));
     }

@@ -8,8 +8,7 @@ use hashbrown::HashMap;
 use super::bucket::{Bucket, Cost};
 use super::others::{Ledger, Version};
 use super::rules::{BucketId, Claim, Rules};
-use crate::config::limits::Per;
-use crate::observation::Operation;
+use crate::model::{Operation, Per};
 use crate::telemetry;
 
 const MAX_BYTES: usize = 4 << 20;

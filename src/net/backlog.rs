@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use super::{BUFFER_BYTES, SPARE_BUFFERS};
 
 /// The limit on copied and shared bytes together. A shared piece keeps its whole request alive until it has gone.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 thread_local!(static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
 
@@ -25,7 +25,7 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub(super) fn is_full(&self) -> bool {
-        self.copied.len() >= BUFFER_BYTES || self.remaining >= MOST_BYTES
+        self.copied.len() >= BUFFER_BYTES || self.remaining >= MAX_BYTES
     }
 
     /// Says how much of `bytes` there was room for.

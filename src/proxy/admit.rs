@@ -11,7 +11,7 @@ use tower::ServiceExt;
 use super::exchange::{Delivery, Ended, Exchange, Next};
 use crate::kube::bitmap;
 use crate::limit::{Admission, Request};
-use crate::observation::{Mode, Outcome};
+use crate::model::{Mode, Outcome};
 use crate::wire::call::WriteOp;
 use crate::wire::grpc;
 
@@ -36,7 +36,7 @@ pub(super) async fn admit(mut exchange: Box<Exchange>, next: impl Next) -> Resul
     let only_allocates = |write: &WriteOp| link.last_bitmap.only_allocates(write);
     let arrival = parts.gate.arrive(&Request { call: &call, quota_share, only_allocates: &only_allocates }, patience);
 
-    let (mut ticket, mut limited) = (None, None);
+    let (mut ticket, mut limited) = (None, Vec::new());
     if let Some(arrival) = arrival {
         let admission;
         (admission, limited) = parts.gate.admit(arrival, exchange.client.left()).await;

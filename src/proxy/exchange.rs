@@ -15,8 +15,8 @@ use tonic::Status;
 use super::Proxy;
 use super::admit::LastBitmap;
 use super::request::{Share, Uploads};
+use crate::model::{Limited, Mode, Operation, Outcome};
 use crate::net::Lender;
-use crate::observation::{Limited, Mode, Operation, Outcome};
 use crate::wire::Method;
 use crate::wire::call::{Call, Fate, WriteOp};
 use crate::wire::grpc::Closing;
@@ -135,7 +135,7 @@ pub(super) struct Ended {
     pub(super) status: Option<Closing>,
     pub(super) answer: Option<Answer>,
     pub(super) reply_bytes: u64,
-    pub(super) limited: Option<Limited>,
+    pub(super) limited: Vec<Limited>,
     pub(super) shielded: Option<Mode>,
 }
 

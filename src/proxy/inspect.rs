@@ -11,7 +11,7 @@ use tower::ServiceExt;
 
 use super::exchange::{Delivery, Ended, Exchange, Next};
 use super::{Proxy, request};
-use crate::observation::{Event, Observation, Outcome, Read, Source, Write};
+use crate::model::{Event, Observation, Outcome, Read, Source, Write};
 use crate::telemetry;
 use crate::wire::Method;
 use crate::wire::call::{self, Call, Fate, ReadOp, WriteOp};

@@ -15,6 +15,7 @@ use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use super::{Proxy, Workers, connection};
 use crate::config::address::Address;
 use crate::net::{self, ReadAhead, Stream};
+use crate::telemetry::metric;
 
 const BACKLOG: i32 = 4096;
 
@@ -91,7 +92,7 @@ impl Listener {
                     continue;
                 }
             };
-            metrics::counter!("levee_connections_total").increment(1);
+            metrics::counter!(metric::CONNECTIONS_TOTAL).increment(1);
             let proxy = proxy.clone();
             workers.spawn(async move {
                 match register(socket, tcp) {

@@ -27,13 +27,18 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::listener::Listener;
 pub(crate) use self::workers::Workers;
+use strum::VariantArray;
+
+use strum::EnumCount;
+
 use crate::config::Live;
 use crate::etcd::members::Members;
 use crate::limit::Gate;
 use crate::limit::shield::Shield;
+use crate::model::EtcdStatus;
 use crate::net::tls::Rotating;
-use crate::observation::{Cluster, Observations};
-use crate::telemetry::Traffic;
+use crate::queue::ObservationQueue;
+use crate::telemetry::{TrafficCounters, metric};
 use crate::wire::Method;
 
 const TIME_FOR_CALLS: Duration = Duration::from_millis(2500);
@@ -44,10 +49,10 @@ pub(crate) struct Parts {
     pub(crate) config: Live,
     pub(crate) members: Arc<Members>,
     pub(crate) tls: Option<Arc<Rotating<ServerConfig>>>,
-    pub(crate) cluster: watch::Receiver<Cluster>,
+    pub(crate) cluster: watch::Receiver<EtcdStatus>,
     pub(crate) gate: Arc<Gate>,
-    pub(crate) traffic: Traffic,
-    pub(crate) observations: Observations,
+    pub(crate) traffic: TrafficCounters,
+    pub(crate) observations: ObservationQueue,
 }
 
 /// Shared by all connections.
@@ -63,7 +68,7 @@ pub(crate) struct Proxy {
     calls: Tally,
     endless_streams: Tally,
     /// By method.
-    durations: [Histogram; Method::ALL.len()],
+    durations: [Histogram; Method::COUNT],
 }
 
 impl Proxy {
@@ -74,11 +79,12 @@ impl Proxy {
             shield: Shield::default(),
             draining: CancellationToken::new(),
             ending: CancellationToken::new(),
-            connections: Tally::new(gauge!("levee_connections")),
-            calls: Tally::new(gauge!("levee_streams")),
-            endless_streams: Tally::new(gauge!("levee_streams")),
-            durations: Method::ALL
-                .map(|method| histogram!("levee_request_duration_seconds", "method" => method.name())),
+            connections: Tally::new(gauge!(metric::CONNECTIONS)),
+            calls: Tally::new(gauge!(metric::STREAMS)),
+            endless_streams: Tally::new(gauge!(metric::STREAMS)),
+            durations: std::array::from_fn(
+                |index| histogram!(metric::REQUEST_DURATION_SECONDS, "method" => <&str>::from(Method::VARIANTS[index])),
+            ),
         })
     }
 

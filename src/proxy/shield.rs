@@ -10,11 +10,11 @@ use tower::ServiceExt;
 
 use super::exchange::{Client, Delivery, Ended, Exchange, Next};
 use crate::limit::shield::{Plan, Shield};
-use crate::observation::{Mode, Outcome};
+use crate::model::{Mode, Outcome};
+use crate::wire::Method;
 use crate::wire::call::Call;
-use crate::wire::grpc::Closing;
+use crate::wire::grpc::{self, Closing};
 use crate::wire::reply::{Answer, ReplyReader};
-use crate::wire::{Method, grpc};
 
 /// A probe's reply holds one stored value.
 const MAX_REPLY_BYTES: usize = 16 << 20;

@@ -33,6 +33,11 @@ impl Workers {
         Ok(Self { threads, turn: 0, stop })
     }
 
+    /// Runs a future on each thread.
+    pub(crate) fn spawn_on_each<F: Future<Output = ()> + Send + 'static>(&self, future: impl Fn() -> F) {
+        self.threads.iter().for_each(|(handle, _)| _ = handle.spawn(future()));
+    }
+
     pub(super) fn spawn(&mut self, connection: impl Future<Output = ()> + Send + 'static) {
         self.turn = (self.turn + 1) % self.threads.len();
         if let Some((handle, _)) = self.threads.get(self.turn) {

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,6 +12,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
+
+use super::Pulse;
 
 /// One place in the code may log this many lines in a `WINDOW`.
 const LINES_PER_WINDOW: u32 = 10;
@@ -22,20 +25,12 @@ enum Message {
 }
 
 #[derive(Clone)]
-pub(crate) struct Log(SyncSender<Message>);
+pub(crate) struct Log(SyncSender<Message>, Arc<Mutex<Receiver<Message>>>);
 
 impl Log {
     pub(crate) fn install(level: LevelFilter) -> io::Result<Self> {
         let (sender, messages) = mpsc::sync_channel(256);
-        std::thread::Builder::new().name("log".into()).spawn(move || {
-            for message in messages {
-                match message {
-                    Message::Line(line) => _ = io::stderr().write_all(&line),
-                    Message::Flush(done) => _ = done.send(()),
-                }
-            }
-        })?;
-        let log = Self(sender);
+        let log = Self(sender, Arc::new(Mutex::new(messages)));
         let writer = log.clone();
         tracing_subscriber::registry()
             // Libraries stay silent: their debug lines quote headers, which hold tokens.
@@ -44,12 +39,19 @@ impl Log {
             .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(move || writer.clone()))
             .try_init()
             .map_err(io::Error::other)?;
-        // A panic's message may quote a stored value, so only its place is logged.
-        std::panic::set_hook(Box::new(|panic| match panic.location() {
-            Some(place) => tracing::error!("levee panicked at {place}; please report this"),
-            None => tracing::error!("levee panicked; please report this"),
-        }));
         Ok(log)
+    }
+
+    /// The task that writes the lines.
+    pub(crate) fn run(&self, pulse: &Pulse) {
+        let messages = self.1.lock();
+        while pulse.beat() {
+            match messages.recv_timeout(Pulse::INTERVAL) {
+                Ok(Message::Line(line)) => _ = io::stderr().write_all(&line),
+                Ok(Message::Flush(done)) => _ = done.send(()),
+                Err(_) => {}
+            }
+        }
     }
 
     pub(crate) fn flush(&self, patience: Duration) {

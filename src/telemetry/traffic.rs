@@ -8,16 +8,21 @@ use hashbrown::HashTable;
 use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::RwLock;
 
+use strum::VariantArray;
+
+use strum::EnumCount;
+
 use crate::kube::key::{KeyMap, Resource};
 use crate::kube::value::{self, Envelope};
-use crate::observation::{Operation, Outcome, Read, Write};
+use crate::model::{Operation, Outcome, Read, Write};
+use crate::telemetry::metric;
 
 /// Values of the `resource` label; later resources count as `other`. Built-in and custom resources
 /// each have this many, so that neither kind crowds out the other.
 const MAX_RESOURCES: usize = 512;
 
 #[derive(Clone)]
-pub(crate) struct Traffic(Arc<Shared>);
+pub(crate) struct TrafficCounters(Arc<Shared>);
 
 struct Shared {
     keys: KeyMap,
@@ -31,7 +36,7 @@ struct Shared {
 #[derive(Default)]
 struct Series {
     resource: Arc<str>,
-    writes: [[OnceLock<Counter>; Outcome::ALL.len()]; Operation::ALL.len()],
+    writes: [[OnceLock<Counter>; Outcome::COUNT]; Operation::COUNT],
     values: OnceLock<(Counter, Histogram)>,
     /// Gets, then lists.
     reads: [OnceLock<(Counter, Counter)>; 2],
@@ -39,11 +44,11 @@ struct Series {
     shield: [OnceLock<(Counter, Counter)>; 2],
 }
 
-impl Traffic {
+impl TrafficCounters {
     pub(crate) fn new(keys: KeyMap) -> Self {
         let (hasher, built_in, custom) = Default::default();
         let other = Series::new(Resource::OTHER);
-        Outcome::ALL.into_iter().for_each(|outcome| other.writes(Operation::Put, outcome).increment(0));
+        Outcome::VARIANTS.iter().for_each(|&outcome| other.writes(Operation::Put, outcome).increment(0));
         Self(Arc::new(Shared { keys, hasher, built_in, custom, other }))
     }
 
@@ -88,8 +93,8 @@ impl Series {
 
     fn writes(&self, operation: Operation, outcome: Outcome) -> &Counter {
         self.writes[operation as usize][outcome as usize].get_or_init(|| {
-            let (operation, outcome) = (operation.name(), outcome.name());
-            counter!("levee_writes_total", "resource" => self.resource.clone(), "operation" => operation, "outcome" => outcome)
+            let (operation, outcome) : (&str, &str) = (operation.into(), outcome.into());
+            counter!(metric::WRITES_TOTAL, "resource" => self.resource.clone(), "operation" => operation, "outcome" => outcome)
         })
     }
 
@@ -98,15 +103,15 @@ impl Series {
         if write.outcome == Outcome::Committed && write.operation != Operation::Delete {
             let (bytes, sizes) = self.values.get_or_init(|| {
                 let labels = [("resource", self.resource.clone())];
-                (counter!("levee_write_bytes_total", &labels), histogram!("levee_value_size_bytes", &labels))
+                (counter!(metric::WRITE_BYTES_TOTAL, &labels), histogram!(metric::VALUE_SIZE_BYTES, &labels))
             });
             bytes.increment(write.value_bytes as u64);
             sizes.record(write.value_bytes as f64);
         }
         if let Some(mode) = write.shielded {
             let (writes, bytes) = self.shield[mode as usize].get_or_init(|| {
-                let labels = [("resource", self.resource.clone()), ("mode", mode.name().into())];
-                (counter!("levee_shield_writes_total", &labels), counter!("levee_shield_bytes_total", &labels))
+                let labels = [("resource", self.resource.clone()), ("mode", <&str>::from(mode).into())];
+                (counter!(metric::SHIELD_WRITES_TOTAL, &labels), counter!(metric::SHIELD_BYTES_TOTAL, &labels))
             });
             writes.increment(1);
             bytes.increment(write.value_bytes as u64);
@@ -117,7 +122,7 @@ impl Series {
         let list = !read.range_end.is_empty();
         let (reads, bytes) = self.reads[usize::from(list)].get_or_init(|| {
             let labels = [("resource", self.resource.clone()), ("operation", if list { "list" } else { "get" }.into())];
-            (counter!("levee_reads_total", &labels), counter!("levee_read_bytes_total", &labels))
+            (counter!(metric::READS_TOTAL, &labels), counter!(metric::READ_BYTES_TOTAL, &labels))
         });
         reads.increment(1);
         bytes.increment(read.reply_bytes);

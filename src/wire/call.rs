@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use prost::Message;
 
+use super::grpc;
+use super::method::{Method, Operation};
 use super::proto::compare::{self, Operand, Target};
 use super::proto::request_op::Request;
 use super::proto::{Compare, DeleteRangeRequest, PutRequest, RangeRequest, RequestOp, TxnRequest};
 use super::reply::Answer;
-use super::{Method, Operation, grpc};
-use crate::kube::protobuf::{self, Value};
+use crate::wire::protobuf::{self, Value};
 
 /// Deeper than etcd's default of 128 operations a Txn allows.
 pub(crate) const MAX_DEPTH: usize = 128;

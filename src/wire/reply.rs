@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use flate2::write::MultiGzDecoder;
 
-use super::Method;
 use super::call::{MAX_DEPTH, MAX_PARTS};
 use super::grpc::Framing;
+use super::method::Method;
 
 /// What a reply says of a call, or of one operation in a Txn.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,7 +8,7 @@ use lab::{Etcd, wait_until};
 use crate::serve;
 
 const CONNECTIONS: usize = 8192;
-const MOST_KIB_EACH: f64 = 100.0;
+const MAX_KIB_EACH: f64 = 100.0;
 
 #[tokio::test]
 async fn levee_holds_8192_connections_with_a_watch_on_each() {
@@ -24,7 +24,7 @@ async fn levee_holds_8192_connections_with_a_watch_on_each() {
     }
     let each = (levee.process.peak_rss_mib() - base) * 1024.0 / CONNECTIONS as f64;
     eprintln!("{base:.1} MiB, and {each:.1} KiB for each of {CONNECTIONS} connections");
-    assert!(each < MOST_KIB_EACH);
+    assert!(each < MAX_KIB_EACH);
 
     drop(watches);
     wait_until("levee to close both sides of each", async || levee.process.open_files() < files + 20).await;

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 
-use crate::analysis::finding::NamedRange;
-use crate::analysis::ranges::{RangeAction, RangeChange, RangeView};
-use crate::analysis::snapshot::{Change, Database, Field, Group, Key, Rates, RuleEffect, Tally};
-use crate::analysis::{Finding, Kind, Snapshot};
 use crate::config::Config;
 use crate::kube::fields;
 use crate::kube::key::KeyMap;
-use crate::observation::{Operation, Source};
+use crate::model::{
+    Change, ChangedField, Database, FieldCount, Finding, GroupStats, KeyStats, Kind, NamedRange, Operation,
+    RangeAction, RangeChange, RangeView, Rates, RuleEffect, Snapshot, Source,
+};
 
 const LABEL: &str = r#"metadata.labels["example.io/skip"]"#;
 const FOUGHT_OVER: &str = "/registry/cluster.example.io/clusters/default/prod";
@@ -43,9 +42,9 @@ pub(crate) fn snapshot() -> Snapshot {
         fought_over(),
         key(BITMAP, 2.0, 699_000),
         key("/registry/configmaps/shop/it's $(here)", 0.1, 300),
-        Key { rates: missing, ..key("/registry/minions/10.0.0.11", 0.0, 0) },
+        KeyStats { rates: missing, ..key("/registry/minions/10.0.0.11", 0.0, 0) },
     ];
-    let group = |name: &str, key: &Key| Group {
+    let group = |name: &str, key: &KeyStats| GroupStats {
         name: name.into(),
         rates: key.rates,
         value_bytes: key.value_bytes,
@@ -85,10 +84,10 @@ fn ago(seconds: i64) -> Timestamp {
     "2026-03-01T03:00:00Z".parse::<Timestamp>().unwrap() - SignedDuration::from_secs(seconds)
 }
 
-fn key(key: &str, writes_per_second: f64, value_bytes: u64) -> Key {
+fn key(key: &str, writes_per_second: f64, value_bytes: u64) -> KeyStats {
     let parts = KeyMap::default().parse(key.as_bytes());
     let bytes_per_second = writes_per_second * value_bytes as f64;
-    Key {
+    KeyStats {
         key: key.into(),
         resource: parts.resource.to_string(),
         namespace: parts.namespace.map(Into::into),
@@ -98,24 +97,24 @@ fn key(key: &str, writes_per_second: f64, value_bytes: u64) -> Key {
         writes: (writes_per_second * 25.0) as u64,
         encoding: Some("json".into()),
         history: [0.0, 0.5, 1.0, 1.0].map(|share| share * writes_per_second as f32).into(),
-        ..Key::default()
+        ..KeyStats::default()
     }
 }
 
-fn fought_over() -> Key {
+fn fought_over() -> KeyStats {
     let change = |revision, change, writer: Option<&str>| Change {
         time: Some(ago(900 - revision)),
         revision,
         operation: Operation::Update,
         value_bytes: 620,
-        fields: vec![Field { path: LABEL.into(), change }],
+        fields: vec![ChangedField { path: LABEL.into(), change }],
         more_fields: 0,
         writer: writer.map(Into::into),
         note: None,
     };
     let mut key = key(FOUGHT_OVER, 6.0, 620);
     key.rates.conflicts_per_second = 0.3;
-    key.fields = vec![Tally { name: LABEL.into(), count: 2 }];
+    key.fields = vec![FieldCount { name: LABEL.into(), count: 2 }];
     key.writers = vec!["labeller".into()];
     key.changes = [change(900, fields::Kind::Added, Some("labeller")), change(899, fields::Kind::Removed, None)]
         .map(Arc::new)

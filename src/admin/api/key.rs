@@ -7,14 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::query::Query;
 use super::{Error, about};
-use crate::admin::names::{full_resource, names_key};
-use crate::analysis::ranges::RangeView;
-use crate::analysis::snapshot::{Change, Key, Rates, Status, Tally};
-use crate::analysis::{Finding, Snapshot};
 use crate::config::Config;
 use crate::kube::key::{KeyMap, Resource, from_printable, printable, storage_path};
+use crate::kube::names::{full_resource, names_key};
+use crate::model::{Change, FieldCount, Finding, KeyStats, RangeView, Rates, Snapshot, Status};
 
-const MOST_SIMILAR: usize = 5;
+const MAX_SIMILAR: usize = 5;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Explanation {
@@ -39,7 +37,7 @@ pub(crate) struct Explanation {
     pub(crate) status: Status,
 }
 
-/// As in [`Key`].
+/// As in [`KeyStats`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Activity {
     #[serde(flatten)]
@@ -50,7 +48,7 @@ pub(crate) struct Activity {
     pub(crate) encoding: Option<String>,
     pub(crate) followed: bool,
     pub(crate) history: Vec<f32>,
-    pub(crate) fields: Vec<Tally>,
+    pub(crate) fields: Vec<FieldCount>,
     pub(crate) writers: Vec<String>,
     pub(crate) changes: Vec<Arc<Change>>,
 }
@@ -113,13 +111,24 @@ fn resolve(typed: &str, snapshot: &Snapshot, map: &KeyMap) -> Result<String, Err
 fn similar(typed: &str, snapshot: &Snapshot) -> Vec<String> {
     let name = typed.trim_end_matches('/').rsplit('/').next().unwrap_or(typed);
     let keys = snapshot.keys_by(Default::default()).into_iter().filter(|key| key.key.contains(name));
-    keys.take(MOST_SIMILAR).map(|key| key.key.clone()).collect()
+    keys.take(MAX_SIMILAR).map(|key| key.key.clone()).collect()
 }
 
-impl From<Key> for Activity {
-    fn from(key: Key) -> Self {
-        let Key { rates, value_bytes, writes, revision, encoding, followed, history, fields, writers, changes, .. } =
-            key;
+impl From<KeyStats> for Activity {
+    fn from(key: KeyStats) -> Self {
+        let KeyStats {
+            rates,
+            value_bytes,
+            writes,
+            revision,
+            encoding,
+            followed,
+            history,
+            fields,
+            writers,
+            changes,
+            ..
+        } = key;
         Self { rates, value_bytes, writes, revision, encoding, followed, history, fields, writers, changes }
     }
 }
@@ -148,7 +157,7 @@ mod tests {
     #[test]
     fn a_name_that_fits_two_keys_is_refused_with_both() {
         let mut snapshot = fixture::snapshot();
-        snapshot.keys.push(Key { key: "/registry/other.io/clusters/default/prod".into(), ..Key::default() });
+        snapshot.keys.push(KeyStats { key: "/registry/other.io/clusters/default/prod".into(), ..KeyStats::default() });
         let error = resolve("clusters/default/prod", &snapshot, &KeyMap::default()).unwrap_err().error;
         assert!(error.contains("/registry/other.io/") && error.contains("/registry/cluster.example.io/"), "{error}");
     }

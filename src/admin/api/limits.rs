@@ -2,11 +2,8 @@
 
 use serde::Serialize;
 
-use crate::analysis::Snapshot;
-use crate::analysis::snapshot::{RuleEffect, ShieldEffect, Status};
 use crate::config::Config;
-use crate::config::limits::Rule;
-use crate::observation::Mode;
+use crate::model::{Mode, Rule, RuleEffect, ShieldEffect, Snapshot, Status};
 
 #[derive(Serialize)]
 pub(super) struct Limits<'a> {

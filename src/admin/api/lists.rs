@@ -6,16 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::query::Query;
-use crate::admin::names::names_resource;
-use crate::analysis::ranges::RangeView;
-use crate::analysis::snapshot::{self, Group, Key, Rates, Status};
-use crate::analysis::{Finding, Kind, Snapshot};
+use crate::kube::names::names_resource;
+use crate::model::{Finding, GroupStats, KeyStats, Kind, RangeView, Rates, Snapshot, Status, groups_by};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Overview {
     pub(crate) status: Status,
     pub(crate) version: String,
-    pub(crate) total: Group,
+    pub(crate) total: GroupStats,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,13 +37,13 @@ pub(crate) struct Keys {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Namespaces {
-    pub(crate) namespaces: Vec<Group>,
+    pub(crate) namespaces: Vec<GroupStats>,
     pub(crate) status: Status,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Resources {
-    pub(crate) resources: Vec<Group>,
+    pub(crate) resources: Vec<GroupStats>,
     pub(crate) status: Status,
 }
 
@@ -86,7 +84,7 @@ pub(super) fn keys(snapshot: &Snapshot, query: &Query) -> Result<Keys, Error> {
 
 /// The keys written most over their whole history, so that a storm that has ended still shows.
 pub(super) fn heat(snapshot: &Snapshot, query: &Query) -> Result<Keys, Error> {
-    let area = |key: &Key| key.history.iter().sum::<f32>();
+    let area = |key: &KeyStats| key.history.iter().sum::<f32>();
     let mut keys: Vec<_> = snapshot.keys.iter().filter(|key| area(key) > 0.0).collect();
     keys.sort_by(|a, b| area(b).total_cmp(&area(a)).then_with(|| a.key.cmp(&b.key)));
     Ok(rows(snapshot, keys, query.limit()?))
@@ -100,12 +98,12 @@ pub(super) fn resources(snapshot: &Snapshot, query: &Query) -> Result<Resources,
     Ok(Resources { resources: groups(&snapshot.resources, query)?, status: snapshot.status.clone() })
 }
 
-fn groups(groups: &[Group], query: &Query) -> Result<Vec<Group>, Error> {
-    Ok(snapshot::groups_by(groups, query.by()?).into_iter().take(query.limit()?).cloned().collect())
+fn groups(groups: &[GroupStats], query: &Query) -> Result<Vec<GroupStats>, Error> {
+    Ok(groups_by(groups, query.by()?).into_iter().take(query.limit()?).cloned().collect())
 }
 
-fn rows(snapshot: &Snapshot, keys: Vec<&Key>, limit: usize) -> Keys {
-    let row = |key: &Key| KeyRow {
+fn rows(snapshot: &Snapshot, keys: Vec<&KeyStats>, limit: usize) -> Keys {
+    let row = |key: &KeyStats| KeyRow {
         key: key.key.clone(),
         resource: key.resource.clone(),
         namespace: key.namespace.clone(),

@@ -11,8 +11,8 @@ pub(crate) mod query;
 use serde::{Deserialize, Serialize};
 
 use self::query::Query;
-use crate::analysis::Snapshot;
 use crate::config::Config;
+use crate::model::Snapshot;
 
 /// The body of a 400.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]

@@ -3,11 +3,11 @@
 use clap::ValueEnum;
 
 use super::Error;
-use crate::analysis::snapshot::By;
 use crate::kube::key::printable_cut;
+use crate::model::By;
 
 const DEFAULT_LIMIT: usize = 20;
-pub(crate) const MOST_ROWS: usize = 1000;
+pub(crate) const MAX_ROWS: usize = 1000;
 
 pub(crate) struct Query(Vec<(String, String)>);
 
@@ -44,8 +44,8 @@ impl Query {
 
     pub(super) fn limit(&self) -> Result<usize, Error> {
         let Some(text) = self.get("limit") else { return Ok(DEFAULT_LIMIT) };
-        let limit = text.parse().ok().filter(|limit| (1..=MOST_ROWS).contains(limit));
-        limit.ok_or_else(|| Error::new("limit", format!("must be a whole number from 1 to {MOST_ROWS}")))
+        let limit = text.parse().ok().filter(|limit| (1..=MAX_ROWS).contains(limit));
+        limit.ok_or_else(|| Error::new("limit", format!("must be a whole number from 1 to {MAX_ROWS}")))
     }
 }
 

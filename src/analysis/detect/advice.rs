@@ -5,10 +5,10 @@ use std::hash::BuildHasher;
 
 use super::words::Pace;
 use super::{is_allocator, is_heartbeat, is_lease};
-use crate::analysis::finding::{Finding, UNKNOWN};
 use crate::analysis::traffic::{Key, Names};
+use crate::model::{Finding, UNKNOWN};
 
-const MOST_NAME_CHARS: usize = 60;
+const MAX_NAME_CHARS: usize = 60;
 
 /// A `[[limits.rule]]` table.
 pub(super) struct Rule(String);
@@ -18,7 +18,7 @@ impl Rule {
     fn named(purpose: &str, subject: &str) -> Self {
         let words = subject.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let mut name = words.fold(purpose.to_owned(), |name, word| name + "-" + word);
-        name.truncate(MOST_NAME_CHARS);
+        name.truncate(MAX_NAME_CHARS);
         let hash = foldhash::quality::FixedState::default().hash_one(subject) as u16;
         Self("[[limits.rule]]\n".to_owned()).text("name", &format!("{name}-{hash:04x}"))
     }

@@ -4,24 +4,23 @@ use std::time::SystemTime;
 
 use super::Scene;
 use super::words::listed;
-use crate::analysis::finding::UNKNOWN;
-use crate::analysis::snapshot::{Change, Tally};
 use crate::analysis::traffic::{Key, Names};
-use crate::apiserver_log::{Action, Callers, Query};
+use crate::audit::apiserver::{Action, Callers, Query};
 use crate::kube::key::Resource;
+use crate::model::{Change, FieldCount, UNKNOWN};
 
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 /// The commonest first.
-pub(super) fn tally<'a>(names: impl Iterator<Item = &'a str>) -> Vec<Tally> {
+pub(super) fn tally<'a>(names: impl Iterator<Item = &'a str>) -> Vec<FieldCount> {
     let mut counts = hashbrown::HashMap::<_, u32>::new();
     names.for_each(|name| *counts.entry(name).or_default() += 1);
     let mut counts: Vec<_> = counts.into_iter().collect();
     counts.sort_unstable_by_key(|(name, count)| (std::cmp::Reverse(*count), *name));
-    counts.into_iter().take(MOST_NAMED).map(|(name, count)| Tally { name: name.to_owned(), count }).collect()
+    counts.into_iter().take(MAX_NAMED).map(|(name, count)| FieldCount { name: name.to_owned(), count }).collect()
 }
 
-pub(in crate::analysis) fn fields_of<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<Tally> {
+pub(in crate::analysis) fn fields_of<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<FieldCount> {
     tally(changes.flat_map(|change| &change.fields).map(|field| field.path.as_str()))
 }
 
@@ -56,7 +55,7 @@ pub(super) fn named<'a>(managers: impl Iterator<Item = Option<&'a str>>, users: 
 fn users(callers: &Callers, action: Action, names: &Names, time: SystemTime) -> Vec<String> {
     let (namespace, name) = (names.namespace.as_deref(), names.name.as_deref());
     let query = Query { action, resource: Resource::named(&names.resource), namespace, name };
-    callers.who(query, time).iter().take(MOST_NAMED).map(ToString::to_string).collect()
+    callers.who(query, time).iter().take(MAX_NAMED).map(ToString::to_string).collect()
 }
 
 pub(super) fn refused_service_creators(callers: &Callers, time: SystemTime) -> Vec<String> {

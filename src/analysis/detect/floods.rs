@@ -7,10 +7,10 @@ use super::blame::{by, main_fields, named, tally};
 use super::patterns::Crowds;
 use super::words::{Pace, listed, nothing_but, objects};
 use super::{Found, Scene, is_allocator, is_lease};
-use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Window};
 use crate::analysis::traffic::{Group, Key, Names, Origin, Resource};
-use crate::apiserver_log::Action;
+use crate::audit::apiserver::Action;
+use crate::model::{Finding, Kind};
 
 const WINDOW: Window = Window::FLOOD;
 /// A pod is bound, started and made ready by updates, and they belong to its creation, not to a storm.

@@ -16,14 +16,12 @@ pub(super) use self::blame::{fields_of, writers_of};
 pub(super) use self::quota::Forecast;
 use self::words::Pace;
 use super::book::Book;
-use super::finding::{Finding, Kind};
 use super::meter::{Meter, Window};
-use super::ranges::RangeView;
-use super::snapshot::RATE_SECONDS;
 use super::table::Id;
 use super::traffic::{Key, Names, Traffic};
-use crate::apiserver_log::Callers;
+use crate::audit::apiserver::Callers;
 use crate::config::findings::Findings;
+use crate::model::{Finding, Kind, RATE_SECONDS, RangeView};
 
 /// What the detectors look at.
 pub(super) struct Scene<'a> {

@@ -9,13 +9,11 @@ use super::blame::{by, main_fields};
 use super::rollout::{follows_pods, is_progress, is_scaling};
 use super::words::{listed, nothing_but, object};
 use super::{Found, Scene, about_key, is_allocator, is_heartbeat};
-use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Window};
-use crate::analysis::snapshot::Change;
 use crate::analysis::table::Id;
 use crate::analysis::traffic::{Key, Names};
-use crate::config::units::Size;
 use crate::kube::fields::{self, Unreadable};
+use crate::model::{Change, Finding, Kind, Size};
 
 struct Verdict {
     kind: Kind,

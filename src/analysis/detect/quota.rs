@@ -7,12 +7,10 @@ use super::advice::Rule;
 use super::blame::{by, named};
 use super::floods::{a_tenth, scopes};
 use super::words::{Pace, objects, roughly};
-use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::{Meter, Moment, Window};
 use crate::analysis::traffic::{Group, Resource};
-use crate::apiserver_log::Action;
-use crate::config::units::Size;
-use crate::observation::Cluster;
+use crate::audit::apiserver::Action;
+use crate::model::{EtcdStatus, Finding, Kind, Size};
 
 /// With this little time left, there is none to see whether the growth is only a rollout.
 const URGENT_SECONDS: f64 = 120.0;
@@ -24,7 +22,7 @@ const MEASURED_SECONDS: u32 = 30;
 /// Follows the part of the database that is in use. Free pages are filled before the file grows.
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct Forecast {
-    cluster: Cluster,
+    cluster: EtcdStatus,
     grown: Meter,
     shrunk: Meter,
     compacted: Option<u32>,
@@ -51,7 +49,7 @@ impl Split {
 }
 
 impl Forecast {
-    pub(in crate::analysis) fn sample(&mut self, at: Moment, cluster: &Cluster) {
+    pub(in crate::analysis) fn sample(&mut self, at: Moment, cluster: &EtcdStatus) {
         let (before, after) = (self.cluster.db_bytes_in_use, cluster.db_bytes_in_use);
         if cluster.id != self.cluster.id || before == 0 {
             *self = Self::default();
@@ -96,7 +94,7 @@ impl Forecast {
 
     /// Without a `rate` of growth, etcd is full already.
     fn describe(&self, scene: &Scene<'_>, quota: u64, rate: Option<u64>) -> Finding {
-        let Cluster { db_bytes, db_bytes_in_use: in_use, .. } = self.cluster;
+        let EtcdStatus { db_bytes, db_bytes_in_use: in_use, .. } = self.cluster;
         let seconds_left = rate.map_or(0, |rate| quota.saturating_sub(in_use) / rate);
         let split = Split::of(scene);
         let bytes = |resource: &Resource| scene.count(&resource.group.activity.bytes, MEASURED_SECONDS);

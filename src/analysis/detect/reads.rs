@@ -5,10 +5,10 @@ use std::iter;
 use super::blame::{by, named};
 use super::words::{object, objects};
 use super::{Found, Scene, about_key};
-use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::meter::Window;
 use crate::analysis::traffic::{Key, Listing};
-use crate::apiserver_log::Action;
+use crate::audit::apiserver::Action;
+use crate::model::{Finding, Kind};
 
 /// Fewer lists than this in the window are a cache being filled, however large they are.
 const REPEATED_LISTS: u64 = 4;

@@ -4,9 +4,8 @@ use super::advice::Rule;
 use super::blame::{by, main_fields};
 use super::words::{listed, object};
 use super::{Found, Scene, about_key, is_allocator};
-use crate::analysis::finding::{Finding, Kind};
 use crate::analysis::traffic::Key;
-use crate::config::units::Size;
+use crate::model::{Finding, Kind, Size};
 
 /// etcd's default `--max-request-bytes`.
 const ETCD_LIMIT: u64 = 3 << 19;

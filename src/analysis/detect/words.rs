@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use crate::analysis::finding::Finding;
 use crate::analysis::traffic::Key;
-use crate::config::units::Size;
 use crate::kube::fields::names_bookkeeping;
+use crate::model::{Finding, Size};
 
 /// How much of something there is. Displayed as how often it happens.
 #[derive(Clone, Copy, Debug)]

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Instant;
 
+use super::Moment;
 use super::objects::ServiceCidr;
 use super::pool::Pool;
 use super::services::Services;
-use super::{Moment, RangeSource};
 use crate::kube::bitmap::{Changes, Item, Range};
+use crate::model::RangeSource;
 
-pub(super) const MOST_ADDRESSES: usize = 100_000;
-const MOST_CIDRS: usize = 256;
+pub(super) const MAX_ADDRESSES: usize = 100_000;
+const MAX_CIDRS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Address {
@@ -61,7 +62,7 @@ impl Addresses {
         self.in_use_since = listed.iter().map(|cidr| cidr.created).min();
         let mut former = std::mem::take(&mut self.cidrs);
         let families = listed.iter().flat_map(|cidr| cidr.ranges.iter().map(move |range| (cidr, *range)));
-        for (cidr, range) in families.take(MOST_CIDRS) {
+        for (cidr, range) in families.take(MAX_CIDRS) {
             let kept = former.iter().position(|old| old.pool.key == cidr.key && old.pool.range == range);
             let new = || Pool::new(&cidr.name, &cidr.key, range, RangeSource::IpAddresses);
             let pool = kept.map_or_else(new, |index| former.swap_remove(index).pool);
@@ -113,8 +114,8 @@ impl Addresses {
     }
 
     fn check_room(&mut self) -> bool {
-        if self.all.len() > MOST_ADDRESSES && !std::mem::replace(&mut self.overflowed, true) {
-            tracing::warn!("there are more than {MOST_ADDRESSES} IPAddress objects, so ServiceCIDRs are not shown");
+        if self.all.len() > MAX_ADDRESSES && !std::mem::replace(&mut self.overflowed, true) {
+            tracing::warn!("there are more than {MAX_ADDRESSES} IPAddress objects, so ServiceCIDRs are not shown");
         }
         !self.overflowed
     }

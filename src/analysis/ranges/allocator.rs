@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use super::Moment;
 use super::chain::{Chain, Content, Step};
 use super::journal::Journal;
 use super::pool::Pool;
-use super::{Moment, RangeSource};
-use crate::kube::bitmap::{self, Bitmap, Changes, MOST_NAMED, Range};
+use crate::kube::bitmap::{self, Bitmap, Changes, MAX_NAMED, Range};
 use crate::kube::key::printable_cut;
+use crate::model::RangeSource;
 
 const NO_EARLIER_REVISION: &str = "the revision before this one is not known, so neither is what this write changed";
 const VALUE_SHED: &str = "levee was too busy to keep this value, so what the write changed is not known";
@@ -123,7 +124,7 @@ impl Allocator {
 
         let pool = self.pool_for(new.range, step.moment);
         pool.note(&changes, step.revision, step.moment);
-        if created || old.range != new.range || bits > MOST_NAMED as u64 {
+        if created || old.range != new.range || bits > MAX_NAMED as u64 {
             new.with_offsets(|offsets| pool.recount(offsets));
         }
         let range = new.range;

@@ -6,12 +6,12 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::Moment;
-use crate::audit::record;
+use crate::model::WriteRecord;
 
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 /// Past this, a write waits without its value, which etcd can give again.
-const MOST_WAITING_BYTES: usize = 3 << 20;
-const MOST_REMEMBERED: usize = 4096;
+const MAX_WAITING_BYTES: usize = 3 << 20;
+const MAX_REMEMBERED: usize = 4096;
 
 /// What is known to come before a write.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,7 @@ pub(super) struct Step {
     pub(super) revision: i64,
     pub(super) follows: Follows,
     pub(super) content: Content,
-    pub(super) record: record::Write,
+    pub(super) record: WriteRecord,
     pub(super) moment: Moment,
 }
 
@@ -66,7 +66,7 @@ impl Chain {
                 _ => Step { record: first.record, moment: first.moment, ..step },
             };
         }
-        if self.waiting_bytes + step.content.bytes() > MOST_WAITING_BYTES && !self.is_next(&step) {
+        if self.waiting_bytes + step.content.bytes() > MAX_WAITING_BYTES && !self.is_next(&step) {
             step.content = Content::Shed;
         }
         self.waiting_bytes += step.content.bytes();
@@ -78,7 +78,7 @@ impl Chain {
     pub(super) fn next(&mut self, give_up_on: Option<Instant>) -> Option<(Step, bool)> {
         let (&revision, step) = self.waiting.first_key_value()?;
         let consecutive = self.is_next(step);
-        let overdue = give_up_on.is_some_and(|limit| step.moment.at <= limit) || self.waiting.len() > MOST_WAITING;
+        let overdue = give_up_on.is_some_and(|limit| step.moment.at <= limit) || self.waiting.len() > MAX_WAITING;
         if !consecutive && !overdue {
             return None;
         }
@@ -121,7 +121,7 @@ impl Chain {
     }
 
     fn took(&mut self, step: Step) -> Step {
-        super::push_capped(&mut self.taken, step.revision, MOST_REMEMBERED);
+        super::push_capped(&mut self.taken, step.revision, MAX_REMEMBERED);
         step
     }
 }

@@ -14,7 +14,7 @@ pub(super) const WINDOW: Duration = Duration::from_secs(20);
 const LONGEST_HELD: Duration = Duration::from_secs(60);
 /// News of a Service may come later than news of its allocation.
 const SETTLE: Duration = Duration::from_secs(2);
-const MOST_TRACKED: usize = 4096;
+const MAX_TRACKED: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Churn {
@@ -27,7 +27,7 @@ pub(super) struct Churn {
 
 impl Churn {
     pub(super) fn taken(&mut self, item: Item, revision: i64, at: Instant) {
-        if self.taken.len() >= MOST_TRACKED {
+        if self.taken.len() >= MAX_TRACKED {
             self.taken.clear();
         }
         self.taken.insert(item, (revision, at));
@@ -35,7 +35,7 @@ impl Churn {
 
     pub(super) fn given_back(&mut self, item: Item, revision: i64, at: Instant) {
         if let Some((since, _)) = self.taken.remove(&item)
-            && self.given_back.len() < MOST_TRACKED
+            && self.given_back.len() < MAX_TRACKED
         {
             self.given_back.push_back((item, (since, revision), at));
         }
@@ -51,7 +51,7 @@ impl Churn {
             }
         }
         if let Some(wasted) = wasted {
-            push_capped(&mut self.wasted, wasted, MOST_TRACKED);
+            push_capped(&mut self.wasted, wasted, MAX_TRACKED);
         }
         self.wasted.retain(|(at, _)| age(at) < SETTLE + WINDOW);
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::Moment;
 use super::addresses::Addresses;
 use super::allocator::Allocator;
 use super::chain::{Content, Follows, Step};
@@ -11,14 +12,12 @@ use super::journal::{AddressWrite, Journal};
 use super::objects::Inconsistency;
 use super::pool::Pool;
 use super::services::Services;
-use super::{Moment, RangeView};
-use crate::audit::record;
 use crate::kube::bitmap::{Bitmap, Item, Range};
 use crate::kube::key::Resource;
-use crate::observation::{Operation, Write};
+use crate::model::{Operation, RangeView, Write, WriteRecord};
 
 /// Kubernetes has three and OpenShift one.
-const MOST_BITMAPS: usize = 8;
+const MAX_BITMAPS: usize = 8;
 
 pub(super) struct Cluster {
     pub(super) allocators: BTreeMap<Vec<u8>, Allocator>,
@@ -38,10 +37,10 @@ impl Cluster {
     /// Absent if there is no room for another.
     pub(super) fn allocator(&mut self, key: &[u8]) -> Option<(&mut Allocator, &mut Journal)> {
         if !self.allocators.contains_key(key) {
-            if self.allocators.len() >= MOST_BITMAPS {
+            if self.allocators.len() >= MAX_BITMAPS {
                 self.allocators.retain(|_, other| other.chain.revision > 0 || other.chain.first_waiting().is_some());
             }
-            (self.allocators.len() < MOST_BITMAPS).then_some(())?;
+            (self.allocators.len() < MAX_BITMAPS).then_some(())?;
             self.allocators.insert(key.to_vec(), Allocator::new(key));
         }
         Some((self.allocators.get_mut(key)?, &mut self.journal))
@@ -61,7 +60,7 @@ impl Cluster {
             Some(value) => Content::Value(value.clone()),
             None => Content::Shed,
         };
-        let step = Step { revision, follows, content, record: record::Write::new(write, resource), moment };
+        let step = Step { revision, follows, content, record: WriteRecord::new(write, resource), moment };
         self.allocator(&write.key).map(|(allocator, journal)| allocator.offer(step, journal)).is_some()
     }
 
@@ -71,7 +70,7 @@ impl Cluster {
             revision: write.revision.unwrap_or_default(),
             allocated: write.operation != Operation::Delete,
             range: self.addresses.range_of(ip),
-            record: record::Write::new(write, Resource::named("ipaddresses")),
+            record: WriteRecord::new(write, Resource::named("ipaddresses")),
             moment,
         };
         if from_own_watch { self.journal.address_unless_proxied(write) } else { self.journal.address(write) }

@@ -8,15 +8,14 @@ use std::time::Instant;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::addresses::{Address, MOST_ADDRESSES};
+use super::addresses::{Address, MAX_ADDRESSES};
 use super::chain::Follows;
 use super::cluster::Cluster;
 use super::objects::{self, Inconsistency, ServiceCidr};
-use super::services::{Holdings, MOST_SERVICES};
+use super::services::{Holdings, MAX_SERVICES};
 use super::{Moment, State};
-use crate::audit::Record;
 use crate::kube::key::{printable, printable_cut};
-use crate::observation::{Operation, Write};
+use crate::model::{Operation, Record, Write};
 
 /// The kinds of object that are listed once and then watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +93,7 @@ impl Listing {
 
     /// It holds too many to keep, so there is no use in reading on.
     pub(crate) fn is_overfull(&self) -> bool {
-        self.services.len() > MOST_SERVICES || self.addresses.len() > MOST_ADDRESSES
+        self.services.len() > MAX_SERVICES || self.addresses.len() > MAX_ADDRESSES
     }
 }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::{Moment, RangeSource, push_capped};
-use crate::audit::{Audit, Record, record};
+use super::{Moment, push_capped};
+use crate::audit::Audit;
 use crate::config::{AuditLevel, Live};
 use crate::kube::bitmap::{Changes, Item, Named, Range};
+use crate::model::{RangeSource, Record, WriteRecord};
 
-const MOST_REMEMBERED: usize = 8192;
-const MOST_HELD: usize = 1024;
+const MAX_REMEMBERED: usize = 8192;
+const MAX_HELD: usize = 1024;
 /// How long a write that a watch brought waits for the proxy's fuller account of it.
 const HOLD: Duration = Duration::from_millis(700);
 /// How far apart the two halves of a dual write may be seen.
@@ -22,7 +23,7 @@ pub(super) struct AddressWrite {
     pub(super) revision: i64,
     pub(super) allocated: bool,
     pub(super) range: Option<Range>,
-    pub(super) record: record::Write,
+    pub(super) record: WriteRecord,
     pub(super) moment: Moment,
 }
 
@@ -44,7 +45,7 @@ impl Journal {
 
     pub(super) fn changed(
         &mut self,
-        mut record: record::Write,
+        mut record: WriteRecord,
         moment: Moment,
         range: Option<Range>,
         mut changes: Changes,
@@ -57,8 +58,8 @@ impl Journal {
         self.write(Record::write(moment.time, with_changes(record, range, changes)));
     }
 
-    pub(super) fn uncompared(&mut self, record: record::Write, moment: Moment, cause: &str) {
-        self.write(Record::write(moment.time, record::Write { note: Some(cause.to_owned()), ..record }));
+    pub(super) fn uncompared(&mut self, record: WriteRecord, moment: Moment, cause: &str) {
+        self.write(Record::write(moment.time, WriteRecord { note: Some(cause.to_owned()), ..record }));
     }
 
     pub(super) fn gap(&self, key: String, reason: String) {
@@ -75,7 +76,7 @@ impl Journal {
     }
 
     pub(super) fn address_unless_proxied(&mut self, write: AddressWrite) {
-        push_capped(&mut self.held, write, MOST_HELD).into_iter().for_each(|oldest| self.once(oldest));
+        push_capped(&mut self.held, write, MAX_HELD).into_iter().for_each(|oldest| self.once(oldest));
     }
 
     /// Writes what has been held long enough by `now`; without a time, all of it.
@@ -89,7 +90,7 @@ impl Journal {
         if !self.audited.insert((write.revision, write.ip)) {
             return;
         }
-        if self.audited.len() > MOST_REMEMBERED {
+        if self.audited.len() > MAX_REMEMBERED {
             self.audited.pop_first();
         }
         let changes = Changes::one(Item::Ip(write.ip), write.allocated);
@@ -108,7 +109,7 @@ impl Journal {
         let first = other.iter().position(|half| (half.0, half.1) == (item, allocated));
         match first {
             Some(index) => _ = other.remove(index),
-            None => _ = push_capped(own, (item, allocated, at), MOST_HELD),
+            None => _ = push_capped(own, (item, allocated, at), MAX_HELD),
         }
         first.is_some()
     }
@@ -120,9 +121,9 @@ impl Journal {
     }
 }
 
-pub(super) fn with_changes(record: record::Write, range: Option<Range>, changes: Changes) -> record::Write {
+pub(super) fn with_changes(record: WriteRecord, range: Option<Range>, changes: Changes) -> WriteRecord {
     let texts = |named: Named| named.items.into_iter().map(|item| item.to_string());
     let (taken, given_back) = (changes.allocated.total, changes.released.total);
-    let record = record::Write { range: range.map(|range| range.to_string()), ..record };
+    let record = WriteRecord { range: range.map(|range| range.to_string()), ..record };
     record.allocated(texts(changes.allocated), taken).released(texts(changes.released), given_back)
 }

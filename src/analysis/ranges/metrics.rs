@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::RangeView;
+use crate::model::RangeView;
 
 type Figure = fn(&RangeView) -> u64;
 

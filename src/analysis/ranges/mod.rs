@@ -18,7 +18,6 @@ mod replay;
 mod services;
 #[cfg(test)]
 mod tests;
-mod view;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
@@ -33,12 +32,10 @@ pub(crate) use self::feed::{Collection, Feed, Listing, Object, Position};
 use self::journal::Journal;
 pub(crate) use self::metrics::metrics;
 use self::replay::Replay;
-pub(crate) use self::view::{RangeAction, RangeChange, RangeMap, RangeSource, RangeView};
-use super::Finding;
-use crate::audit::{Audit, Record};
+use crate::audit::Audit;
 use crate::config::{AuditLevel, Live};
 use crate::kube::key::KeyParts;
-use crate::observation::{Observation, Operation, Outcome, Source, Write};
+use crate::model::{Finding, Observation, Operation, Outcome, RangeView, Record, Source, Write};
 
 /// Where bitmaps are stored below a prefix: by Kubernetes, by OpenShift, and by OpenShift as custom resources.
 pub(crate) const BITMAP_PATHS: [&str; 3] =

@@ -6,8 +6,8 @@ use super::Object;
 use super::services::Holdings;
 use crate::kube::bitmap::{Item, Range};
 use crate::kube::key::printable_cut;
-use crate::kube::protobuf::{self, Value};
 use crate::kube::value::{self, Envelope};
+use crate::wire::protobuf::{self, Value};
 
 /// A field by its protobuf number and its JSON name.
 type Field = (u32, &'static str);

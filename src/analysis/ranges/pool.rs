@@ -8,12 +8,13 @@ use jiff::Timestamp;
 
 use super::churn::Churn;
 use super::services::Services;
-use super::{Moment, RangeAction, RangeChange, RangeMap, RangeSource, RangeView, push_capped};
+use super::{Moment, push_capped};
 use crate::kube::bitmap::{Changes, Item, Range};
+use crate::model::{RangeAction, RangeChange, RangeMap, RangeSource, RangeView};
 
 const CELLS: u64 = 256;
-const MOST_RECENT: usize = 64;
-pub(super) const MOST_SUSPECTS: usize = 1024;
+const MAX_RECENT: usize = 64;
+pub(super) const MAX_SUSPECTS: usize = 1024;
 /// The forecast goes by the growth over this long, sampled this often.
 const GROWTH_WINDOW: Duration = Duration::from_secs(30 * 60);
 const GROWTH_STEP: Duration = Duration::from_secs(10);
@@ -100,7 +101,7 @@ impl Pool {
                 taken.revision
             });
             let (action, lasted) = (RangeAction::Released, (since, revision));
-            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MOST_RECENT);
+            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MAX_RECENT);
             if single {
                 self.churn.given_back(item, revision, moment.at);
             }
@@ -108,7 +109,7 @@ impl Pool {
         for &item in &changes.allocated.items {
             self.count(self.cell(self.range.offset(item)), 1);
             let (action, lasted) = (RangeAction::Allocated, (revision, i64::MAX));
-            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MOST_RECENT);
+            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MAX_RECENT);
             if single {
                 self.churn.taken(item, revision, moment.at);
             }
@@ -136,7 +137,7 @@ impl Pool {
 
     /// Looks for leaks among the items that are allocated to Services.
     pub(super) fn search(&mut self, allocated: impl Iterator<Item = Item>, services: &Services, now: Instant) {
-        let unowned = allocated.filter(|item| !services.holds(*item)).take(MOST_SUSPECTS);
+        let unowned = allocated.filter(|item| !services.holds(*item)).take(MAX_SUSPECTS);
         self.suspects = unowned.map(|item| (item, self.suspects.get(&item).copied().unwrap_or(now))).collect();
         self.searched = Some(services.version());
     }

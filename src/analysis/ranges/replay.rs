@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Tracked;
-use crate::audit::record;
 use crate::kube::bitmap::{Bitmap, Changes, Item};
 use crate::kube::key::KeyParts;
-use crate::observation::{Operation, Write};
+use crate::model::{Operation, Write, WriteRecord};
 
-const MOST_BITMAPS: usize = 16;
+const MAX_BITMAPS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Replay {
@@ -18,7 +17,7 @@ pub(super) struct Replay {
 
 impl Replay {
     /// Takes every write, in order. Gives the record of one whose allocations are known.
-    pub(super) fn take(&mut self, write: &Write, parts: &KeyParts<'_>) -> Option<record::Write> {
+    pub(super) fn take(&mut self, write: &Write, parts: &KeyParts<'_>) -> Option<WriteRecord> {
         let revision = write.revision?;
         if revision > std::mem::replace(&mut self.revision, revision) + 1 {
             self.latest.clear();
@@ -28,7 +27,7 @@ impl Replay {
             Tracked::Address(ip) => (None, Changes::one(Item::Ip(ip), write.operation != Operation::Delete)),
             Tracked::Service => return None,
         };
-        Some(super::journal::with_changes(record::Write::new(write, parts.resource), range, changes))
+        Some(super::journal::with_changes(WriteRecord::new(write, parts.resource), range, changes))
     }
 
     fn bitmap(&mut self, write: &Write) -> Option<(Bitmap, Changes)> {
@@ -40,7 +39,7 @@ impl Replay {
         let known = old.is_some() || write.operation == Operation::Create;
         let old = old.or_else(|| Bitmap::read(value).ok().map(|first| Bitmap::empty(first.range)))?;
         let (new, changes) = old.followed_by(value, Changes::add).ok()?;
-        if self.latest.len() < MOST_BITMAPS {
+        if self.latest.len() < MAX_BITMAPS {
             self.latest.insert(write.key.to_vec(), new.clone());
         }
         known.then_some((new, changes))

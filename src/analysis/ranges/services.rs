@@ -9,9 +9,9 @@ use super::push_capped;
 use crate::kube::bitmap::Item;
 
 /// Five times what Kubernetes is tested with. Past this, owners are unknown.
-pub(super) const MOST_SERVICES: usize = 50_000;
-const MOST_CLAIMS: usize = 100_000;
-const MOST_REMEMBERED: usize = 4096;
+pub(super) const MAX_SERVICES: usize = 50_000;
+const MAX_CLAIMS: usize = 100_000;
+const MAX_REMEMBERED: usize = 4096;
 
 /// What a Service holds; absent if it is encrypted or unreadable.
 pub(super) type Holdings = Option<Box<[Item]>>;
@@ -66,7 +66,7 @@ impl Services {
         let readable = holdings.is_some();
         self.set(name, holdings, revision, revision);
         if !readable || self.overflowed {
-            push_capped(&mut self.opaque_writes, revision, MOST_REMEMBERED);
+            push_capped(&mut self.opaque_writes, revision, MAX_REMEMBERED);
         }
     }
 
@@ -78,7 +78,7 @@ impl Services {
     }
 
     pub(super) fn passed_by(&mut self, revision: i64) {
-        push_capped(&mut self.passing_writes, revision, MOST_REMEMBERED);
+        push_capped(&mut self.passing_writes, revision, MAX_REMEMBERED);
     }
 
     pub(super) fn holds(&self, item: Item) -> bool {
@@ -111,7 +111,7 @@ impl Services {
             return;
         }
         let claims = self.claims.len() + holdings.as_ref().map_or(0, |items| items.len());
-        if (before.is_none() && self.all.len() >= MOST_SERVICES) || claims > MOST_CLAIMS {
+        if (before.is_none() && self.all.len() >= MAX_SERVICES) || claims > MAX_CLAIMS {
             self.overflowed = true;
             return;
         }
@@ -135,7 +135,7 @@ impl Services {
             return;
         }
         self.ended.extend(self.claims.remove(&item).map(|claim| ((item, revision), claim)));
-        if let Some(oldest) = push_capped(&mut self.ended_in_order, (item, revision), MOST_REMEMBERED) {
+        if let Some(oldest) = push_capped(&mut self.ended_in_order, (item, revision), MAX_REMEMBERED) {
             self.ended.remove(&oldest);
         }
     }

@@ -13,12 +13,14 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::Notice;
 use super::analyst::Analyst;
-use super::{Finding, Kind, Notice, Snapshot};
-use crate::apiserver_log::Callers;
-use crate::audit::{Audit, Record};
+use crate::audit::Audit;
+use crate::audit::apiserver::Callers;
 use crate::config::{self, Config};
-use crate::observation::{Cluster, Event, Observation, Operation, Outcome, Read, Source, Write};
+use crate::model::{
+    EtcdStatus, Event, Finding, Kind, Observation, Operation, Outcome, Read, Record, Snapshot, Source, Write,
+};
 
 const STEP_MS: u64 = 10;
 const KEY: &str = "/registry/example.io/widgets/default/w";
@@ -30,7 +32,7 @@ struct Sim {
     ms: u64,
     revision: i64,
     revisions: HashMap<String, i64>,
-    cluster: Cluster,
+    cluster: EtcdStatus,
     snapshot: Snapshot,
     /// Each finding as it opened, with the second.
     opened: Vec<(u64, Finding)>,
@@ -56,7 +58,7 @@ impl Sim {
             ms: 0,
             revision: 1,
             revisions: HashMap::new(),
-            cluster: Cluster::default(),
+            cluster: EtcdStatus::default(),
             snapshot: Snapshot::empty(source, Default::default()),
             opened: Vec::new(),
             take_records: Box::new(take_records),

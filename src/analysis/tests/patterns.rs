@@ -1,7 +1,7 @@
 //! Findings about one key's writes and reads.
 
 use super::*;
-use crate::observation::{Decision, Limited, Mode};
+use crate::model::{Decision, Limited, Mode};
 
 #[test]
 fn each_loop_gets_its_most_specific_finding_in_time_whatever_its_rate() {
@@ -141,7 +141,7 @@ fn no_second_rule_is_suggested_for_what_a_rule_already_holds() {
         let held =
             Limited { rule: "r".into(), mode: Mode::Enforce, decision: Decision::Delayed, delay: Duration::ZERO };
         let write = sim.commit(KEY, Some(flipped(n).into()));
-        sim.observe(Event::Write(Write { limited: Some(held), ..write }));
+        sim.observe(Event::Write(Write { limited: vec![held], ..write }));
     });
     let finding = sim.only(Kind::Fight, 15);
     assert!(finding.rule.is_none() && finding.advice.contains("already applies"), "{}", finding.advice);

@@ -2,12 +2,11 @@
 
 use super::*;
 use crate::analysis::metrics;
-use crate::analysis::snapshot::By;
-use crate::observation::{Decision, Limited, Mode};
+use crate::model::{By, Decision, Limited, Mode};
 
 fn limited(sim: &Sim, key: &str) -> Event {
     let limited = Limited { rule: "r".into(), mode: Mode::Enforce, decision: Decision::Refused, delay: Duration::ZERO };
-    Event::Write(Write { limited: Some(limited), ..sim.uncommitted(key, Outcome::Refused) })
+    Event::Write(Write { limited: vec![limited], ..sim.uncommitted(key, Outcome::Refused) })
 }
 
 #[test]

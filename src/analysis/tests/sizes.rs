@@ -31,7 +31,7 @@ fn a_value_is_large_from_512_kib_and_that_stands_beside_hot_key() {
 fn with_quota(quota: u64) -> Sim {
     let mut sim = Sim::new();
     sim.cluster =
-        Cluster { id: 1, db_bytes: MIB, db_bytes_in_use: MIB, quota_bytes: Some(quota), ..Cluster::default() };
+        EtcdStatus { id: 1, db_bytes: MIB, db_bytes_in_use: MIB, quota_bytes: Some(quota), ..EtcdStatus::default() };
     sim
 }
 
@@ -65,7 +65,7 @@ fn the_forecast_does_not_wait_when_there_is_no_time_and_stays_while_etcd_is_full
     let mut sim = with_quota(64 * MIB);
     sim.run(15, 20.0, |sim, _| fill(sim, KEY, 100_000));
     assert_eq!(forecast(&sim).unwrap().evidence["history_percent"], 100);
-    sim.cluster = Cluster { db_bytes: 64 * MIB, troubled: true, ..sim.cluster };
+    sim.cluster = EtcdStatus { db_bytes: 64 * MIB, troubled: true, ..sim.cluster };
     sim.rest(120);
     assert!(forecast(&sim).unwrap().summary.starts_with("etcd is full"));
 }

@@ -1,8 +1,7 @@
 //! The counts that a key, a namespace and a resource all have.
 
 use crate::analysis::meter::{Meter, Moment};
-use crate::analysis::snapshot::Rates;
-use crate::observation::{Mode, Operation, Outcome, Read, Write};
+use crate::model::{Mode, Operation, Outcome, Rates, Read, Write};
 
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct Activity {
@@ -47,7 +46,7 @@ impl Activity {
             Outcome::Refused => self.attempts.add(at, 1),
             Outcome::Committed | Outcome::Failed | Outcome::Unknown => {}
         }
-        if let Some(limited) = &write.limited {
+        if let Some(limited) = write.limited.first() {
             self.limited.add(at, 1);
             if limited.mode == Mode::Enforce {
                 self.enforced.add(at, 1);

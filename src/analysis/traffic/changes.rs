@@ -7,10 +7,9 @@ use jiff::Timestamp;
 
 use super::ration::{KEPT_BYTES, Ration, Share};
 use crate::analysis::meter::{Meter, Moment};
-use crate::analysis::snapshot::{Change, Field};
 use crate::kube::fields::{self, Diff, Fingerprint, Kind, Unreadable};
 use crate::kube::value::{self, Envelope};
-use crate::observation::{Operation, Write};
+use crate::model::{Change, ChangedField, Operation, Write};
 
 const RECENT_CHANGES: usize = 16;
 /// Long paths make the list of recent changes shorter.
@@ -187,7 +186,7 @@ impl Changes {
         self.recent.truncate(RECENT_CHANGES - 1);
         let mut bytes = 0;
         self.recent.retain(|(_, change)| {
-            bytes += change.fields.iter().map(|field| size_of::<Field>() + field.path.len()).sum::<usize>();
+            bytes += change.fields.iter().map(|field| size_of::<ChangedField>() + field.path.len()).sum::<usize>();
             bytes <= RECENT_BYTES
         });
         self.recent.push_front((at.second(), change.clone()));
@@ -197,7 +196,7 @@ impl Changes {
 
 #[derive(Default)]
 struct Found {
-    fields: Vec<Field>,
+    fields: Vec<ChangedField>,
     more_fields: usize,
     writer: Option<String>,
     note: Option<String>,
@@ -210,9 +209,13 @@ impl Found {
 }
 
 /// Timestamps go last, as they tend to follow the real change.
-fn shown(mut changes: Vec<fields::Change>) -> Vec<Field> {
+fn shown(mut changes: Vec<fields::Change>) -> Vec<ChangedField> {
     changes.sort_by_key(|change| change.timestamp);
-    changes.iter().take(FIELDS_SHOWN).map(|change| Field { path: change.path.clone(), change: change.kind }).collect()
+    changes
+        .iter()
+        .take(FIELDS_SHOWN)
+        .map(|change| ChangedField { path: change.path.clone(), change: change.kind })
+        .collect()
 }
 
 fn creator(value: &[u8]) -> Option<String> {

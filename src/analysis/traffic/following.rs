@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::key::Key;
 use crate::analysis::meter::{Meter, Moment};
 
-const MOST_KEYS: usize = 16;
-const MOST_BYTES_PER_SECOND: u64 = 4 << 20;
+const MAX_KEYS: usize = 16;
+const MAX_BYTES_PER_SECOND: u64 = 4 << 20;
 const EVIDENCE_SECONDS: u32 = 20;
 /// How long a key that cost too much is left alone.
 const REST_SECONDS: u32 = 10;
@@ -99,7 +99,7 @@ pub(super) fn choose<'a>(keys: impl Iterator<Item = &'a mut Key>, now: u32) -> V
         // A key that is dear to watch still gets a second or two between rests, which is enough to show a pattern.
         let cost = if key.following.is_live() { key.activity.bytes.sum(now, 1) } else { 0 };
         match &key.exact {
-            Some(exact) if chosen.len() < MOST_KEYS && spent + cost <= MOST_BYTES_PER_SECOND => {
+            Some(exact) if chosen.len() < MAX_KEYS && spent + cost <= MAX_BYTES_PER_SECOND => {
                 spent += cost;
                 chosen.push(exact.clone());
                 if !key.following.is_live() {
@@ -107,7 +107,7 @@ pub(super) fn choose<'a>(keys: impl Iterator<Item = &'a mut Key>, now: u32) -> V
                 }
             }
             _ => {
-                let rest = REST_SECONDS * (cost / MOST_BYTES_PER_SECOND).clamp(1, 6) as u32;
+                let rest = REST_SECONDS * (cost / MAX_BYTES_PER_SECOND).clamp(1, 6) as u32;
                 key.following.state = State::Resting { until: now + rest };
             }
         }

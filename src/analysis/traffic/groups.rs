@@ -9,10 +9,10 @@ use super::{Names, Subject};
 use crate::analysis::meter::{History, Meter, Moment, Peak};
 use crate::kube::fields;
 use crate::kube::key::printable_cut;
-use crate::observation::{Operation, Outcome, Read, Write};
+use crate::model::{Operation, Outcome, Read, Write};
 
 const ORIGINS: usize = 24;
-const MOST_STEM_BYTES: usize = 128;
+const MAX_STEM_BYTES: usize = 128;
 
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct Group {
@@ -91,7 +91,7 @@ impl Resource {
 fn stem(name: &[u8]) -> Option<String> {
     let end = name.iter().rposition(|byte| b"-./".contains(byte));
     let end = end.or_else(|| name.iter().rposition(|byte| !byte.is_ascii_digit()))?;
-    Some(printable_cut(name.get(..=end)?, MOST_STEM_BYTES).into_owned())
+    Some(printable_cut(name.get(..=end)?, MAX_STEM_BYTES).into_owned())
 }
 
 /// How writes have changed the amount of live data. All other bytes written turn into history.

@@ -11,13 +11,12 @@ use super::ration::Ration;
 use super::{Names, Subject};
 use crate::analysis::auditing::Quota;
 use crate::analysis::meter::{History, Meter, Moment};
-use crate::analysis::snapshot::Change;
 use crate::analysis::table::Id;
 use crate::kube::key::printable_cut;
-use crate::observation::{Mode, Operation, Outcome, Source, Write};
+use crate::model::{Change, Mode, Operation, Outcome, Source, Write};
 
 /// Kubernetes' own keys are shorter; etcd takes a megabyte.
-pub(in crate::analysis) const MOST_KEY_BYTES: usize = 1024;
+pub(in crate::analysis) const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Debug)]
 pub(in crate::analysis) struct Key {
@@ -65,8 +64,8 @@ impl Key {
     pub(super) fn new(subject: &Subject<'_>) -> Self {
         Self {
             id: subject.id,
-            exact: (subject.key.len() <= MOST_KEY_BYTES).then(|| Bytes::copy_from_slice(subject.key)),
-            shown: printable_cut(subject.key, MOST_KEY_BYTES).into_owned(),
+            exact: (subject.key.len() <= MAX_KEY_BYTES).then(|| Bytes::copy_from_slice(subject.key)),
+            shown: printable_cut(subject.key, MAX_KEY_BYTES).into_owned(),
             names: Names::new(subject),
             activity: Activity::default(),
             history: History::default(),

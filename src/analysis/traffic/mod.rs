@@ -14,20 +14,19 @@ use bytes::Bytes;
 
 pub(super) use self::groups::{Group, Listing, LiveData, Origin, Resource};
 pub(super) use self::key::Key;
-use self::key::MOST_KEY_BYTES;
+use self::key::MAX_KEY_BYTES;
 use self::ration::{KEPT_BYTES, Ration};
 use super::meter::Moment;
-use super::snapshot::Change;
 use super::table::{Id, Table};
 use crate::config::findings::Findings;
 use crate::kube::key::{self as kube, KeyMap, KeyParts, printable_cut};
-use crate::observation::{Operation, Outcome, Read, Write};
+use crate::model::{Change, Operation, Outcome, Read, Write};
 
 const KEYS: usize = 512;
 const RESOURCES: usize = 256;
 const SCOPES: usize = 512;
 const LISTINGS: usize = 128;
-const MOST_NAME_BYTES: usize = 253;
+const MAX_NAME_BYTES: usize = 253;
 /// A resource's objects may be written in turn, so a sampled key keeps its row until it can have come round.
 const SAMPLE_SECONDS: u32 = 180;
 const SAMPLE_INTERVAL_SECONDS: u32 = 5;
@@ -43,7 +42,7 @@ pub(super) struct Names {
 
 impl Names {
     fn new(subject: &Subject<'_>) -> Self {
-        let shown = |part: &str| printable_cut(part.as_bytes(), MOST_NAME_BYTES).into_owned();
+        let shown = |part: &str| printable_cut(part.as_bytes(), MAX_NAME_BYTES).into_owned();
         Self {
             resource: subject.parts.resource.to_string(),
             resource_id: subject.resource_id,
@@ -189,7 +188,7 @@ impl Traffic {
             resource.group.activity.read(at, read);
         }
         if is_list {
-            let prefix = || printable_cut(subject.key, MOST_KEY_BYTES).into_owned();
+            let prefix = || printable_cut(subject.key, MAX_KEY_BYTES).into_owned();
             let new = || Listing { prefix: prefix(), names: Names::new(subject), ..Listing::default() };
             if let Some(listing) = self.listings.hit(subject.id, now, read.reply_bytes >= 1 << 20, new) {
                 listing.read(at, read);

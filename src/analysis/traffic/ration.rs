@@ -8,8 +8,8 @@ use crate::analysis::meter::Moment;
 const SHARED_RATE: f64 = (2 << 20) as f64;
 const KEY_RATE: f64 = (1 << 20) as f64;
 /// A diff of a tiny value still costs something.
-const LEAST_COST: usize = 4 << 10;
-const LEAST_INTERVAL: f64 = 1.0 / 32.0;
+const MIN_COST: usize = 4 << 10;
+const MIN_INTERVAL: f64 = 1.0 / 32.0;
 /// How far ahead of its rate a spender may be.
 const BURST: Duration = Duration::from_secs(1);
 /// Of values kept to compare with their successors.
@@ -50,9 +50,9 @@ impl Ration {
         if self.paid_until.max(share.paid_until) > at.elapsed + BURST {
             return false;
         }
-        let cost = bytes.max(LEAST_COST) as f64;
+        let cost = bytes.max(MIN_COST) as f64;
         let later = |paid: Duration, seconds: f64| paid.max(at.elapsed) + Duration::from_secs_f64(seconds.min(10.0));
-        share.paid_until = later(share.paid_until, (cost / share.rate).max(LEAST_INTERVAL));
+        share.paid_until = later(share.paid_until, (cost / share.rate).max(MIN_INTERVAL));
         self.paid_until = later(self.paid_until, cost / (2.0 * SHARED_RATE));
         true
     }

@@ -3,11 +3,13 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::admin::names::{names_key, names_resource};
+use strum::VariantArray;
+
 use crate::audit::reader::Entry;
 use crate::cli::Failure;
 use crate::kube::key::{Resource, storage_path};
-use crate::observation::Outcome;
+use crate::kube::names::{names_key, names_resource};
+use crate::model::Outcome;
 
 #[derive(clap::Args)]
 pub(super) struct Filter {
@@ -24,7 +26,7 @@ pub(super) struct Filter {
     #[arg(long, value_delimiter = ',')]
     resource: Vec<String>,
     /// Writes that ended so
-    #[arg(long, value_delimiter = ',', value_parser = Outcome::ALL.map(Outcome::name))]
+    #[arg(long, value_delimiter = ',', value_parser = Outcome::VARIANTS.iter().map(<&str>::from).collect::<Vec<_>>())]
     outcome: Vec<String>,
     /// Records of these types
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]

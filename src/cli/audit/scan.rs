@@ -13,7 +13,7 @@ use crate::cli::Failure;
 use crate::cli::render::{format, safe};
 
 /// Past this many, bad lines are only counted.
-const MOST_COMPLAINTS: u64 = 10;
+const MAX_COMPLAINTS: u64 = 10;
 const LINES_BETWEEN_CLOCK_READS: u64 = 4096;
 
 pub(super) struct Scan {
@@ -58,7 +58,7 @@ impl Scan {
                 };
                 if let Some(flaw) = line.flaw {
                     self.bad_lines += 1;
-                    if self.bad_lines <= MOST_COMPLAINTS {
+                    if self.bad_lines <= MAX_COMPLAINTS {
                         self.progress.say(&format!("{name}:{number}: skipped: {flaw}"));
                     }
                 }
@@ -71,7 +71,7 @@ impl Scan {
                 }
             }
         }
-        if self.bad_lines > MOST_COMPLAINTS {
+        if self.bad_lines > MAX_COMPLAINTS {
             self.progress.say(&format!("skipped {} in all", format::counted(self.bad_lines, "bad line")));
         }
         self.point_out_rotated_files();

@@ -10,12 +10,12 @@ use serde::Serialize;
 
 use crate::audit::reader::Entry;
 
-const MOST_ROWS: usize = 8192;
-const MOST_FINDINGS: usize = 1000;
-const MOST_OUTCOMES: usize = 16;
-const MOST_NAMES_PER_ROW: usize = 4;
+const MAX_ROWS: usize = 8192;
+const MAX_FINDINGS: usize = 1000;
+const MAX_OUTCOMES: usize = 16;
+const MAX_NAMES_PER_ROW: usize = 4;
 /// levee writes nothing this long; another program might.
-const MOST_TEXT_BYTES: usize = 4200;
+const MAX_TEXT_BYTES: usize = 4200;
 
 #[derive(Default, Serialize)]
 pub(super) struct Summary {
@@ -120,7 +120,7 @@ impl Tally {
         let outcomes = &mut self.summary.outcomes;
         if let Some(total) = outcomes.get_mut(&*entry.outcome) {
             *total = total.saturating_add(writes);
-        } else if outcomes.len() < MOST_OUTCOMES {
+        } else if outcomes.len() < MAX_OUTCOMES {
             outcomes.insert(cut(&entry.outcome).into(), writes);
         }
 
@@ -152,7 +152,7 @@ impl Tally {
         let identity = (finding.kind.clone(), finding.resource.clone(), finding.key.clone());
         self.findings.shift_remove(&identity);
         self.findings.insert(identity, finding);
-        if self.findings.len() > MOST_FINDINGS {
+        if self.findings.len() > MAX_FINDINGS {
             self.findings.shift_remove_index(0);
             self.summary.findings_not_listed += 1;
         }
@@ -194,10 +194,10 @@ struct Busiest {
 
 impl Busiest {
     fn row(&mut self, name: &str, new: impl FnOnce() -> Row) -> &mut Row {
-        if self.rows.len() >= MOST_ROWS && !self.rows.contains_key(name) {
+        if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(name) {
             let at_most = |(row, missed): &(Row, u64)| row.counts.writes.saturating_add(*missed);
             let mut bounds: Vec<_> = self.rows.values().map(at_most).collect();
-            let median = *bounds.select_nth_unstable(MOST_ROWS / 2).1;
+            let median = *bounds.select_nth_unstable(MAX_ROWS / 2).1;
             self.rows.retain(|_, row| at_most(row) > median);
             self.undercount = median;
         }
@@ -221,7 +221,7 @@ impl Frequent {
         let name = &name[..name.floor_char_boundary(256)];
         if let Some((_, count)) = self.0.iter_mut().find(|(known, _)| known == name) {
             *count += 1;
-        } else if self.0.len() < MOST_NAMES_PER_ROW {
+        } else if self.0.len() < MAX_NAMES_PER_ROW {
             self.0.push((name.into(), 1));
         } else if let Some(rarest) = self.0.iter_mut().min_by_key(|(_, count)| *count) {
             *rarest = (name.into(), rarest.1 + 1);
@@ -237,7 +237,7 @@ impl From<Frequent> for Vec<String> {
 }
 
 fn cut(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MOST_TEXT_BYTES)]
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
 
 #[cfg(test)]
@@ -255,7 +255,7 @@ mod tests {
                 write("storm");
             }
         }
-        assert!(table.rows.len() <= MOST_ROWS);
+        assert!(table.rows.len() <= MAX_ROWS);
         let undercount = table.undercount;
         let top = table.top(1).remove(0);
         assert_eq!(top.key.as_deref(), Some("storm"));

@@ -17,7 +17,7 @@ use crate::config::address::HostPort;
 use crate::config::{SERVE_ADMIN_PORT, WATCH_ADMIN_PORT};
 
 const PATIENCE: Duration = Duration::from_secs(5);
-const MOST_REPLY_BYTES: usize = 64 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// The flags of every command that asks a running levee.
 #[derive(clap::Args)]
@@ -136,7 +136,7 @@ async fn exchange(address: &HostPort, path: &str) -> io::Result<(StatusCode, Byt
     let request = Request::get(format!("/api/v1/{path}")).header(header::HOST, address.to_string());
     let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
     let (head, body) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
-    Ok((head.status, Limited::new(body, MOST_REPLY_BYTES).collect().await.map_err(io::Error::other)?.to_bytes()))
+    Ok((head.status, Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(io::Error::other)?.to_bytes()))
 }
 
 impl From<Error> for Failure {

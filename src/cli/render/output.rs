@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::text::{Document, is_unsafe};
 
 /// Longer lines of prose are hard to read.
-const MOST_WIDTH: usize = 110;
+const MAX_WIDTH: usize = 110;
 
 pub(crate) struct Output {
     stdout: BufWriter<StdoutLock<'static>>,
@@ -31,7 +31,7 @@ impl Output {
     pub(crate) fn print(build: impl FnOnce(&mut Document)) -> io::Result<()> {
         let terminal = io::stdout().is_terminal().then(ratatui::crossterm::terminal::size).and_then(Result::ok);
         let columns = terminal.map(|(columns, _)| usize::from(columns)).filter(|&columns| columns > 0);
-        let mut document = Document::new(columns.unwrap_or(MOST_WIDTH).min(MOST_WIDTH));
+        let mut document = Document::new(columns.unwrap_or(MAX_WIDTH).min(MAX_WIDTH));
         build(&mut document);
         let mut output = Self::new();
         document.lines.iter().try_for_each(|line| output.line(line))?;

@@ -2,7 +2,7 @@
 
 use super::format::{count, counted};
 use super::text::{Document, warning};
-use crate::analysis::snapshot::Status;
+use crate::model::Status;
 
 pub(crate) fn caveats(page: &mut Document, status: &Status) {
     let replay = status.replay.filter(|replay| !replay.done).map(|replay| {

@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use super::text::{dim, plain};
 
 /// A longer cell pushes the rest of its own row aside instead of widening every row.
-const MOST_PADDED: usize = 60;
+const MAX_PADDED: usize = 60;
 
 pub(crate) struct Table {
     right_aligned: Vec<bool>,
@@ -28,7 +28,7 @@ impl Table {
     /// The titles, then a line for each row.
     pub(crate) fn lines(self, indent: usize) -> Vec<Line<'static>> {
         let width = |column| self.rows.iter().filter_map(|row| row.get(column)).map(Span::width).max().unwrap_or(0);
-        let widths: Vec<_> = (0..self.right_aligned.len()).map(|column| width(column).min(MOST_PADDED)).collect();
+        let widths: Vec<_> = (0..self.right_aligned.len()).map(|column| width(column).min(MAX_PADDED)).collect();
         let line = |row: Vec<Span<'static>>| {
             let mut line = Line::default();
             let mut spaces = indent;

@@ -2,10 +2,8 @@
 
 use super::Document;
 use crate::admin::api::fixture::{self, get, get_from};
-use crate::analysis::Kind;
-use crate::analysis::snapshot::{Replay, Unavailable};
 use crate::cli::{explain, findings, ranges};
-use crate::observation::Source;
+use crate::model::{Kind, ReplayProgress, Source, Unavailable};
 
 pub(crate) fn printed(build: impl FnOnce(&mut Document)) -> String {
     let mut page = Document::new(100);
@@ -23,7 +21,8 @@ fn a_quiet_watch_says_what_it_cannot_see() {
     let mut snapshot = fixture::empty(Source::Watch);
     let blind = |kind| Unavailable { kind, reason: "a watch sees no reads".into() };
     snapshot.status.unavailable = vec![blind(Kind::MissStorm), blind(Kind::ListStorm)];
-    snapshot.status.replay = Some(Replay { first_revision: 1, last_revision: 9000, revision: 1200, done: false });
+    snapshot.status.replay =
+        Some(ReplayProgress { first_revision: 1, last_revision: 9000, revision: 1200, done: false });
     insta::assert_snapshot!(printed(|page| findings::write(page, &get_from(&snapshot, "findings"), false)));
 }
 

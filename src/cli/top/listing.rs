@@ -5,13 +5,11 @@ use ratatui::text::Line;
 
 use crate::admin::api::lists::{KeyRow, Keys, Namespaces, Resources};
 use crate::admin::api::spelled;
-use crate::analysis::Kind;
-use crate::analysis::snapshot::{By, Group, Rates, Status};
 use crate::cli::Failure;
 use crate::cli::client::{self, Ask};
 use crate::cli::render::format::{self, rate};
 use crate::cli::render::{Document, Table, alarm, caveats, dim, plain};
-use crate::observation::Source;
+use crate::model::{By, GroupStats, Kind, Rates, Source, Status};
 
 const TREND_STEPS: usize = 12;
 
@@ -164,8 +162,8 @@ impl From<KeyRow> for Row {
     }
 }
 
-impl From<Group> for Row {
-    fn from(Group { name, rates, value_bytes, writes, history, .. }: Group) -> Self {
+impl From<GroupStats> for Row {
+    fn from(GroupStats { name, rates, value_bytes, writes, history, .. }: GroupStats) -> Self {
         Self { name, rates, value_bytes, writes, history, findings: Vec::new() }
     }
 }

@@ -12,7 +12,7 @@ use self::listing::Selection;
 use super::client::Ask;
 use super::render::{Output, print_json};
 use super::{Failure, client};
-use crate::admin::api::query::MOST_ROWS;
+use crate::admin::api::query::MAX_ROWS;
 
 const EXAMPLES: &str = "\
 In a terminal the view is live:
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
     /// How many rows [default: 20, or 200 in the live view]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_ROWS as i64))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_ROWS as i64))]
     limit: Option<u16>,
     /// Print one table and exit, even in a terminal
     #[arg(long)]

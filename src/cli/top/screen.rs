@@ -12,13 +12,12 @@ use super::listing::{Grouping, Listing, Selection};
 use crate::admin::api::key::Explanation;
 use crate::admin::api::lists::{Findings, Overview};
 use crate::admin::api::spelled;
-use crate::analysis::snapshot::By;
 use crate::cli::client::{self, Ask};
 use crate::cli::render::{Document, alarm, bold, caveats, dim, format, plain, warning};
 use crate::cli::{explain, findings};
-use crate::observation::Source;
+use crate::model::{By, Source};
 
-const MOST_FINDINGS_ON_TOP: usize = 4;
+const MAX_FINDINGS_ON_TOP: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum View {
@@ -198,14 +197,14 @@ impl Screen {
         );
         if let View::List(selection) = &self.view {
             let open = &self.data.findings.findings;
-            lines.extend(open.iter().take(MOST_FINDINGS_ON_TOP).map(|finding| {
+            lines.extend(open.iter().take(MAX_FINDINGS_ON_TOP).map(|finding| {
                 let subject = format!(" {}", findings::subject(finding));
                 Line::from(vec![alarm(finding.kind.name()), plain(subject), dim(format!("  {}", finding.summary))])
             }));
             match open.len() {
                 0 => lines.push(dim("No open findings.").into()),
-                count if count > MOST_FINDINGS_ON_TOP => {
-                    lines.push(dim(format!("and {} more: press f", count - MOST_FINDINGS_ON_TOP)).into())
+                count if count > MAX_FINDINGS_ON_TOP => {
+                    lines.push(dim(format!("and {} more: press f", count - MAX_FINDINGS_ON_TOP)).into())
                 }
                 _ => {}
             }

@@ -5,10 +5,9 @@ use ratatui::crossterm::event::KeyCode::{self, Char, Down, End, Enter, Esc, Left
 use super::listing::Selection;
 use super::screen::{Screen, View};
 use crate::admin::api::fixture;
-use crate::analysis::Snapshot;
 use crate::cli::client::{self, Ask};
 use crate::cli::render::tests::printed;
-use crate::observation::Source;
+use crate::model::{Snapshot, Source};
 
 impl Ask for Snapshot {
     fn get<T: serde::de::DeserializeOwned>(&mut self, path: &str) -> Result<T, client::Error> {

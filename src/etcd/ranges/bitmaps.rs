@@ -12,7 +12,7 @@ use super::{Session, is_gone, object};
 use crate::analysis::ranges::{Feed, Position};
 
 /// More than this is not asked of etcd at once, since it gathers a watch's backlog in memory.
-const MOST_FETCHED_BYTES: u64 = 128 << 20;
+const MAX_FETCHED_BYTES: u64 = 128 << 20;
 const SILENCE: Duration = Duration::from_secs(10);
 
 const COMPACTED: &str = "etcd has compacted them";
@@ -95,7 +95,7 @@ impl Poll<'_> {
             return Ok(Err(REWRITTEN));
         }
         let missed = target.found.map_or(0, KeyValue::version) - base.as_ref().map_or(0, KeyValue::version);
-        if missed.unsigned_abs().saturating_mul(position.value_bytes) > MOST_FETCHED_BYTES {
+        if missed.unsigned_abs().saturating_mul(position.value_bytes) > MAX_FETCHED_BYTES {
             return Ok(Err("there were too many to fetch"));
         }
 

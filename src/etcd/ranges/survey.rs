@@ -8,7 +8,7 @@ use super::{Session, has_code};
 use crate::analysis::ranges::BITMAP_PATHS;
 
 /// etcd takes 128 operations in a Txn unless told otherwise.
-const MOST_OPERATIONS: usize = 60;
+const MAX_OPERATIONS: usize = 60;
 
 #[derive(Clone, Copy)]
 pub(super) enum Group {
@@ -109,7 +109,7 @@ impl Surveyor {
             .enumerate()
             .flat_map(|(index, prefix)| Group::all().map(move |group| (index, group, group.request(prefix))));
         let groups: Vec<_> = groups.filter(|(.., (key, _))| !self.forbidden.contains(key)).collect();
-        for groups in groups.chunks(MOST_OPERATIONS) {
+        for groups in groups.chunks(MAX_OPERATIONS) {
             let gets = groups.iter().map(|(.., (key, options))| {
                 TxnOp::get(key.clone(), Some(options.clone().with_keys_only().with_revision(survey.revision)))
             });

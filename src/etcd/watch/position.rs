@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use crate::observation::Write;
+use crate::model::Write;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Position {
@@ -66,7 +66,7 @@ impl Position {
 mod tests {
     use super::Arrival::{New, Repeated, Rewritten};
     use super::*;
-    use crate::observation::Operation;
+    use crate::model::Operation;
 
     fn arrive<const N: usize>(position: &mut Position, events: [(&'static str, i64); N]) -> [Arrival; N] {
         events.map(|(key, revision)| position.arrive(&Write::committed(key.into(), Operation::Delete, None, revision)))

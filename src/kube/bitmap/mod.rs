@@ -12,11 +12,11 @@ use bytes::Bytes;
 
 use self::bits::Bits;
 pub(crate) use self::range::{Item, Range};
-use super::protobuf;
+use crate::wire::protobuf;
 
 pub(crate) const KIND: &str = "RangeAllocation";
 /// How many items of each direction [`Changes`] names.
-pub(crate) const MOST_NAMED: usize = 256;
+pub(crate) const MAX_NAMED: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
@@ -52,7 +52,7 @@ pub(crate) struct Changes {
     pub(crate) released: Named,
 }
 
-/// The first [`MOST_NAMED`] of `total` items.
+/// The first [`MAX_NAMED`] of `total` items.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Named {
     pub(crate) items: Vec<Item>,
@@ -69,7 +69,7 @@ impl Changes {
     pub(crate) fn add(&mut self, item: Item, allocated: bool) {
         let named = if allocated { &mut self.allocated } else { &mut self.released };
         named.total += 1;
-        if named.items.len() < MOST_NAMED {
+        if named.items.len() < MAX_NAMED {
             named.items.push(item);
         }
     }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::bits::Bits;
 use super::{Error, KIND, Range};
-use crate::kube::protobuf;
 use crate::kube::value::{self, Envelope};
+use crate::wire::protobuf;
 
 /// How far into JSON the data may start and still be found without reading the rest.
 const HEAD_BYTES: usize = 1024;

@@ -68,7 +68,7 @@ fn a_new_range_is_compared_by_address() {
 #[test]
 fn a_repair_is_counted_whole_and_named_in_part() {
     let Changes { allocated, .. } = changes(&protobuf(TEN, []), &protobuf(TEN, 0..5000)).unwrap();
-    assert_eq!((allocated.items.len(), allocated.total), (MOST_NAMED, 5000));
+    assert_eq!((allocated.items.len(), allocated.total), (MAX_NAMED, 5000));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::node::{Members, Node, Object};
 use super::path::Step;
 use super::schema::Type;
 use crate::kube::key::printable;
-use crate::kube::protobuf::{self, Value};
+use crate::wire::protobuf::{self, Value};
 
 /// With more entries than this, no writer is named.
 const MAX_MANAGERS: usize = 64;

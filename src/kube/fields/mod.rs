@@ -16,7 +16,7 @@ pub(crate) use self::meta::{Meta, meta};
 pub(crate) use self::outline::outline;
 pub(crate) use self::path::names_bookkeeping;
 pub(crate) use self::walk::diff;
-use super::protobuf;
+use crate::wire::protobuf;
 
 /// Why a value has no fields to show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

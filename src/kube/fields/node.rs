@@ -6,8 +6,8 @@ use std::hash::{Hash, Hasher};
 
 use super::schema::{Message, Shape, Type};
 use super::{Unreadable, json};
-use crate::kube::protobuf::{self, Value};
 use crate::kube::value::{self, Envelope};
+use crate::wire::protobuf::{self, Value};
 
 /// Anything with more is not opened: its nodes would take fifty times the memory of its bytes.
 pub(super) const MAX_CHILDREN: usize = 8192;

@@ -16,7 +16,7 @@ struct Bench {
     patience: Duration,
 }
 
-fn rules(text: &str, previous: &[Arc<Rule>]) -> Arc<Rules> {
+fn rules(text: &str, previous: &[Arc<ActiveRule>]) -> Arc<Rules> {
     let limits: Limits = toml::from_str(&format!("mode = 'enforce'\n[[rule]]\nname = 'r'\n{text}")).unwrap();
     Arc::new(Rules::new(&limits, previous))
 }

@@ -8,9 +8,8 @@ use std::time::Instant;
 
 use super::cluster::Cluster;
 use super::pool::Pool;
-use crate::analysis::finding::NamedRange;
-use crate::analysis::{Finding, Kind};
 use crate::config::ranges::Ranges as Settings;
+use crate::model::{Finding, Kind, NamedRange};
 
 pub(super) fn find(cluster: &Cluster, settings: &Settings, now: Instant) -> Vec<Finding> {
     let all = (usage::churn(cluster, settings, now).into_iter())

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 use super::super::cluster::Cluster;
 use super::super::pool::Pool;
 use super::{Settings, about, list, names, texts};
-use crate::analysis::finding::NamedRange;
-use crate::analysis::{Finding, Kind};
 use crate::kube::bitmap::Range;
+use crate::model::{Finding, Kind, NamedRange};
 
 /// How long a change that leaves no Service outside is still news.
 const NEWS: Duration = Duration::from_secs(600);

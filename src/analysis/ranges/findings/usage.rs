@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
+use super::super::churn;
 use super::super::cluster::Cluster;
-use super::super::pool::{MOST_SUSPECTS, Pool};
-use super::super::{RangeSource, churn};
+use super::super::pool::{MAX_SUSPECTS, Pool};
 use super::{Settings, about, list, names, texts};
-use crate::analysis::{Finding, Kind};
 use crate::kube::bitmap::Range;
+use crate::model::{Finding, Kind, RangeSource};
 
 /// One refused create takes from several ranges, so this is one finding.
 pub(super) fn churn(cluster: &Cluster, settings: &Settings, now: Instant) -> Option<Finding> {
@@ -35,7 +35,7 @@ pub(super) fn leaks(cluster: &Cluster, settings: &Settings, now: Instant) -> imp
         let summary = match leaked.len() {
             1 => format!("{items} is allocated in {place}, but no Service has held it for {grace} or more."),
             count => {
-                let (more, unit) = (if count >= MOST_SUSPECTS { " or more" } else { "" }, pool.range.unit());
+                let (more, unit) = (if count >= MAX_SUSPECTS { " or more" } else { "" }, pool.range.unit());
                 format!("{count}{more} {unit} are allocated in {place}, but no Service has held them for {grace} or more: {items}.")
             }
         };

@@ -5,11 +5,10 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::analysis::Kind;
 use crate::config::Config;
 use crate::kube::bitmap::samples::protobuf;
 use crate::kube::key::KeyMap;
-use crate::observation::Event;
+use crate::model::{Event, Kind, RangeAction};
 
 mod findings;
 mod ordering;

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::finding::{Finding, Kind};
-use super::ranges::RangeView;
+use super::finding::Finding;
+use super::kind::Kind;
+use super::observation::{Mode, Operation, Source};
+use super::range::RangeView;
 use crate::kube::fields;
-use crate::observation::{Mode, Operation, Source};
 
 pub(crate) const RATE_SECONDS: u32 = 10;
 /// A `history` has this many steps of [`HISTORY_STEP_SECONDS`]: 15 minutes.
@@ -21,12 +22,12 @@ pub(crate) const HISTORY_STEP_SECONDS: u32 = 10;
 pub(crate) struct Snapshot {
     pub(crate) status: Status,
     /// All traffic together.
-    pub(crate) total: Group,
+    pub(crate) total: GroupStats,
     /// The busiest few hundred keys, in no order.
-    pub(crate) keys: Vec<Key>,
+    pub(crate) keys: Vec<KeyStats>,
     /// In no order. These count every key, not only those in `keys`.
-    pub(crate) namespaces: Vec<Group>,
-    pub(crate) resources: Vec<Group>,
+    pub(crate) namespaces: Vec<GroupStats>,
+    pub(crate) resources: Vec<GroupStats>,
     /// Open, the gravest first.
     pub(crate) findings: Vec<Finding>,
     /// Closed, or found in replayed history; the latest first.
@@ -46,11 +47,23 @@ pub(crate) struct Status {
     /// Findings that cannot be made in this mode or with these settings.
     pub(crate) unavailable: Vec<Unavailable>,
     /// Present once `--history` has begun.
-    pub(crate) replay: Option<Replay>,
+    pub(crate) replay: Option<ReplayProgress>,
     /// Reads and writes that the analysis had to skip.
     pub(crate) skipped: u64,
     /// Absent until etcd has answered.
     pub(crate) database: Option<Database>,
+    /// While this is not empty, the absence of a finding proves nothing.
+    #[serde(default)]
+    pub(crate) blind: Vec<BlindSpot>,
+}
+
+/// Something that levee cannot see or do at the moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BlindSpot {
+    /// `etcd`, `watch`, `config`, or a `part` of `levee_degraded`.
+    pub(crate) part: String,
+    pub(crate) reason: String,
+    pub(crate) since: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,7 +73,7 @@ pub(crate) struct Unavailable {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Replay {
+pub(crate) struct ReplayProgress {
     pub(crate) first_revision: i64,
     pub(crate) last_revision: i64,
     /// How far the replay has come.
@@ -91,7 +104,7 @@ pub(crate) struct Rates {
 
 /// A namespace, a resource or everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Group {
+pub(crate) struct GroupStats {
     pub(crate) name: String,
     #[serde(flatten)]
     pub(crate) rates: Rates,
@@ -99,12 +112,12 @@ pub(crate) struct Group {
     pub(crate) value_bytes: u64,
     /// Committed writes since levee began to count this group, replayed ones included.
     pub(crate) writes: u64,
-    /// As [`Key::history`]. Empty for a namespace.
+    /// As [`KeyStats::history`]. Empty for a namespace.
     pub(crate) history: Vec<f32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Key {
+pub(crate) struct KeyStats {
     pub(crate) key: String,
     pub(crate) resource: String,
     pub(crate) namespace: Option<String>,
@@ -124,7 +137,7 @@ pub(crate) struct Key {
     /// Writes a second, oldest first, ending now. Shorter than [`HISTORY_STEPS`] if the key was not counted earlier.
     pub(crate) history: Vec<f32>,
     /// The fields in `changes`, most often changed first.
-    pub(crate) fields: Vec<Tally>,
+    pub(crate) fields: Vec<FieldCount>,
     /// The writers of `changes`, busiest first, then the users that the apiserver's audit log names.
     pub(crate) writers: Vec<String>,
     /// The latest first. On a fast or large key, a sample.
@@ -132,7 +145,7 @@ pub(crate) struct Key {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct FieldCount {
     pub(crate) name: String,
     pub(crate) count: u32,
 }
@@ -144,7 +157,7 @@ pub(crate) struct Change {
     pub(crate) revision: i64,
     pub(crate) operation: Operation,
     pub(crate) value_bytes: u64,
-    pub(crate) fields: Vec<Field>,
+    pub(crate) fields: Vec<ChangedField>,
     /// How many more fields changed.
     pub(crate) more_fields: usize,
     pub(crate) writer: Option<String>,
@@ -153,7 +166,7 @@ pub(crate) struct Change {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Field {
+pub(crate) struct ChangedField {
     pub(crate) path: String,
     pub(crate) change: fields::Kind,
 }
@@ -229,8 +242,9 @@ impl Snapshot {
                 replay: None,
                 skipped: 0,
                 database: None,
+                blind: Vec::new(),
             },
-            total: Group::default(),
+            total: GroupStats::default(),
             keys: Vec::new(),
             namespaces: Vec::new(),
             resources: Vec::new(),
@@ -242,18 +256,18 @@ impl Snapshot {
         }
     }
 
-    pub(crate) fn key(&self, key: &str) -> Option<&Key> {
+    pub(crate) fn key(&self, key: &str) -> Option<&KeyStats> {
         self.keys.iter().find(|known| known.key == key)
     }
 
     /// Every key, highest first. Ties go to the key with more writes so far, which ranks keys that have gone quiet.
-    pub(crate) fn keys_by(&self, by: By) -> Vec<&Key> {
+    pub(crate) fn keys_by(&self, by: By) -> Vec<&KeyStats> {
         ranked(&self.keys, |key| (by.measure(&key.rates, key.value_bytes), key.writes, &key.key))
     }
 }
 
 /// As [`Snapshot::keys_by`], for namespaces or resources.
-pub(crate) fn groups_by(groups: &[Group], by: By) -> Vec<&Group> {
+pub(crate) fn groups_by(groups: &[GroupStats], by: By) -> Vec<&GroupStats> {
     ranked(groups, |group| (by.measure(&group.rates, group.value_bytes), group.writes, &group.name))
 }
 

@@ -36,7 +36,7 @@ pub(crate) fn names_resource(typed: &str, resource: &str) -> bool {
 }
 
 /// The resource that `typed` most likely means: one of those `seen`, or else what it spells.
-pub(super) fn full_resource<'a>(typed: &str, seen: impl Iterator<Item = &'a str>) -> String {
+pub(crate) fn full_resource<'a>(typed: &str, seen: impl Iterator<Item = &'a str>) -> String {
     let usual = SHORT.iter().map(|(_, plural)| *plural).chain(["secrets", "leases", "jobs"]);
     let fitting = seen.chain(usual).filter(|resource| names_resource(typed, resource));
     fitting.min_by_key(|resource| *resource != typed).unwrap_or(typed).to_owned()

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::address::Address;
 use super::flags::Flags;
 use super::{AuditLevel, Config, Invalid, file};
-use crate::observation::Source as Role;
+use crate::model::Source;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -18,12 +18,12 @@ pub(crate) enum Error {
 /// The file's text, or why it could not be read.
 pub(crate) type Contents = Result<String, file::Error>;
 
-pub(crate) struct Source {
+pub(crate) struct Loader {
     pub(crate) flags: Flags,
-    pub(crate) role: Role,
+    pub(crate) role: Source,
 }
 
-impl Source {
+impl Loader {
     pub(crate) fn read(&self) -> Contents {
         self.flags.config.as_deref().map_or(Ok(String::new()), file::read)
     }
@@ -87,7 +87,7 @@ mod tests {
     fn salvaged(fail_open: Option<bool>, text: &str) -> Option<Config> {
         let mut flags = Flags::default();
         flags.fail_open = fail_open;
-        Source { flags, role: Role::Proxy }.salvage(&Ok(text.into()))
+        Loader { flags, role: Source::Proxy }.salvage(&Ok(text.into()))
     }
 
     #[test]
@@ -117,7 +117,7 @@ mod tests {
         let mut flags = Flags::default();
         (flags.fail_open, flags.etcd) = (Some(true), vec!["http://a:1".parse().unwrap()]);
         flags.proxy.listen = "unix:///run/levee/etcd.sock".parse().ok();
-        let source = Source { flags, role: Role::Proxy };
+        let source = Loader { flags, role: Source::Proxy };
         for text in ["etcd = 5\nlisten = 6\ncert_file = 7", "etcd_credential_file = 'x'", "cert_file = 'alone'"] {
             assert!(source.salvage(&Ok(text.into())).is_some(), "{text}");
         }

@@ -7,14 +7,15 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::finding::NamedRange;
+use super::observation::{Decision, Mode, Operation, Outcome, Source, Write};
 use crate::kube::key::{Resource, printable_cut};
-use crate::observation::{self, Decision, Mode, Operation, Outcome, Source};
 
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const AUDIT_FORMAT: u32 = 1;
 /// The most addresses or ports that one record lists in each direction.
-const MOST_LISTED: usize = 256;
+const MAX_LISTED: usize = 256;
 /// Kubernetes' own keys are under 900 bytes; etcd takes a megabyte.
-const MOST_KEY_BYTES: usize = 1024;
+const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -23,21 +24,21 @@ pub(crate) struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) time: Option<Timestamp>,
     #[serde(flatten)]
-    pub(crate) body: Body,
+    pub(crate) body: RecordBody,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-pub(crate) enum Body {
-    Write(Box<Write>),
-    Finding(Box<Finding>),
-    Config(Config),
-    Summary(Summary),
-    Gap(Gap),
+pub(crate) enum RecordBody {
+    Write(Box<WriteRecord>),
+    Finding(Box<FindingRecord>),
+    Config(ConfigRecord),
+    Summary(SummaryRecord),
+    Gap(GapRecord),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Write {
+pub(crate) struct WriteRecord {
     pub(crate) key: String,
     /// For a delete of `key..range_end`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,7 +89,7 @@ pub(crate) enum FindingState {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Finding {
+pub(crate) struct FindingRecord {
     pub(crate) state: FindingState,
     pub(crate) kind: String,
     pub(crate) resource: String,
@@ -106,12 +107,6 @@ pub(crate) struct Finding {
     pub(crate) since: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct NamedRange {
-    pub(crate) name: String,
-    pub(crate) range: String,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ConfigEvent {
@@ -122,7 +117,7 @@ pub(crate) enum ConfigEvent {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Config {
+pub(crate) struct ConfigRecord {
     pub(crate) event: ConfigEvent,
     /// The mode, rule names and shield in force after the event.
     pub(crate) mode: Mode,
@@ -134,7 +129,7 @@ pub(crate) struct Config {
 
 /// Stands for `count` writes to one key, all with one outcome, that have no record of their own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Summary {
+pub(crate) struct SummaryRecord {
     pub(crate) key: String,
     pub(crate) resource: String,
     pub(crate) outcome: Outcome,
@@ -146,7 +141,7 @@ pub(crate) struct Summary {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Gap {
+pub(crate) struct GapRecord {
     /// Zero where the number is not known, as after a restore of etcd.
     pub(crate) count: u64,
     pub(crate) reason: String,
@@ -156,46 +151,46 @@ pub(crate) struct Gap {
 }
 
 impl Record {
-    pub(crate) fn write(time: impl Into<Option<SystemTime>>, write: Write) -> Self {
-        Self::new(time, Body::Write(Box::new(write)))
+    pub(crate) fn write(time: impl Into<Option<SystemTime>>, write: WriteRecord) -> Self {
+        Self::new(time, RecordBody::Write(Box::new(write)))
     }
 
-    pub(crate) fn finding(time: impl Into<Option<SystemTime>>, finding: Finding) -> Self {
-        Self::new(time, Body::Finding(Box::new(finding)))
+    pub(crate) fn finding(time: impl Into<Option<SystemTime>>, finding: FindingRecord) -> Self {
+        Self::new(time, RecordBody::Finding(Box::new(finding)))
     }
 
-    pub(crate) fn config(time: impl Into<Option<SystemTime>>, config: Config) -> Self {
-        Self::new(time, Body::Config(config))
+    pub(crate) fn config(time: impl Into<Option<SystemTime>>, config: ConfigRecord) -> Self {
+        Self::new(time, RecordBody::Config(config))
     }
 
-    pub(crate) fn summary(time: impl Into<Option<SystemTime>>, summary: Summary) -> Self {
-        Self::new(time, Body::Summary(summary))
+    pub(crate) fn summary(time: impl Into<Option<SystemTime>>, summary: SummaryRecord) -> Self {
+        Self::new(time, RecordBody::Summary(summary))
     }
 
     pub(crate) fn gap(time: impl Into<Option<SystemTime>>, count: u64, reason: impl Into<String>) -> Self {
-        Self::new(time, Body::Gap(Gap { count, reason: reason.into(), key: None }))
+        Self::new(time, RecordBody::Gap(GapRecord { count, reason: reason.into(), key: None }))
     }
 
     pub(crate) fn gap_in(key: String, time: SystemTime, count: u64, reason: impl Into<String>) -> Self {
-        Self::new(time, Body::Gap(Gap { count, reason: reason.into(), key: Some(key) }))
+        Self::new(time, RecordBody::Gap(GapRecord { count, reason: reason.into(), key: Some(key) }))
     }
 
-    fn new(time: impl Into<Option<SystemTime>>, body: Body) -> Self {
-        Self { v: FORMAT, time: time.into().and_then(|time| time.try_into().ok()), body }
+    fn new(time: impl Into<Option<SystemTime>>, body: RecordBody) -> Self {
+        Self { v: AUDIT_FORMAT, time: time.into().and_then(|time| time.try_into().ok()), body }
     }
 
-    pub(super) fn append_to(&self, lines: &mut Vec<u8>) {
+    pub(crate) fn append_to(&self, lines: &mut Vec<u8>) {
         // Neither these types nor a Vec can make this fail.
         _ = serde_json::to_writer(&mut *lines, self);
         lines.push(b'\n');
     }
 }
 
-impl Write {
+impl WriteRecord {
     /// All that the observation says. The analysis adds what the write changed.
-    pub(crate) fn new(write: &observation::Write, resource: Resource<'_>) -> Self {
-        let text = |key: &[u8]| printable_cut(key, MOST_KEY_BYTES).into_owned();
-        let limited = write.limited.as_ref();
+    pub(crate) fn new(write: &Write, resource: Resource<'_>) -> Self {
+        let text = |key: &[u8]| printable_cut(key, MAX_KEY_BYTES).into_owned();
+        let limited = write.limited.first();
         Self {
             key: text(&write.key),
             range_end: (!write.range_end.is_empty()).then(|| text(&write.range_end)),
@@ -225,13 +220,13 @@ impl Write {
 
     /// Lists the first 256 of `total`; the rest of `addresses` is never made.
     pub(crate) fn allocated(self, addresses: impl IntoIterator<Item = String>, total: u64) -> Self {
-        let allocated = Some(addresses.into_iter().take(MOST_LISTED).collect());
+        let allocated = Some(addresses.into_iter().take(MAX_LISTED).collect());
         Self { allocated, allocated_total: Some(total), ..self }
     }
 
     /// As [`Self::allocated`].
     pub(crate) fn released(self, addresses: impl IntoIterator<Item = String>, total: u64) -> Self {
-        let released = Some(addresses.into_iter().take(MOST_LISTED).collect());
+        let released = Some(addresses.into_iter().take(MAX_LISTED).collect());
         Self { released, released_total: Some(total), ..self }
     }
 }
@@ -242,7 +237,7 @@ mod tests {
 
     #[test]
     fn the_kept_sample_of_format_1_reads_and_writes_back_unchanged() {
-        let sample = include_str!("format-1.jsonl");
+        let sample = include_str!("../audit/format-1.jsonl");
         let mut written = Vec::new();
         for line in sample.lines() {
             serde_json::from_str::<Record>(line).unwrap().append_to(&mut written);
@@ -252,8 +247,8 @@ mod tests {
 
     #[test]
     fn a_write_has_the_size_of_its_value_and_the_first_256_addresses() {
-        let write = observation::Write::committed("k\x1b".into(), Operation::Put, Some("hunter2".into()), 7);
-        let write = Write::new(&write, Resource::OTHER).allocated((0..).map(|port| port.to_string()), 1000);
+        let write = Write::committed("k\x1b".into(), Operation::Put, Some("hunter2".into()), 7);
+        let write = WriteRecord::new(&write, Resource::OTHER).allocated((0..).map(|port| port.to_string()), 1000);
         let json = serde_json::to_value(Record::write(SystemTime::UNIX_EPOCH, write)).unwrap();
         assert_eq!(json["key"], r"k\x1b");
         assert_eq!(json["value_bytes"], 7);

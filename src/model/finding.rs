@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use crate::config::findings::Kind;
+use super::kind::Kind;
 
 /// Stands in `writers` for those that nothing names.
 pub(crate) const UNKNOWN: &str = "unknown";

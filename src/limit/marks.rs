@@ -1,4 +1,4 @@
-//! The writes that a cluster cannot do without, and what a rule may do to them.
+//! What an object's own metadata says that bears on limits.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -6,51 +6,12 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::kube::key::{KeyParts, Resource};
-use crate::kube::protobuf::{self, Value};
+use crate::kube::key::Resource;
+use crate::kube::policy::{self, LEADER_ANNOTATION};
 use crate::kube::value::{self, Envelope};
+use crate::wire::protobuf::{self, Value};
 
-const COMPACTION_KEY: &[u8] = b"compact_rev_key";
-const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
-
-/// From the weakest to the strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Protection {
-    None,
-    /// Only a rule with `include_protected` applies.
-    OptIn,
-    /// Such a rule may hold it, but then forwards it.
-    NeverRefused,
-    /// As `NeverRefused`, and held only briefly, because the allocator writes it under a mutex.
-    Bitmap,
-}
-
-pub(super) fn of_resource(resource: Resource<'_>) -> Protection {
-    match (resource.plural, resource.group) {
-        // A refused write leaks the address.
-        ("ranges", None) => Protection::Bitmap,
-        ("rangeallocations", None | Some("security.internal.openshift.io")) => Protection::Bitmap,
-        // Some allocators answer a refusal by trying every other address. One missed renewal of
-        // a master lease takes an apiserver out of the `kubernetes` Service.
-        ("ipaddresses" | "masterleases" | "peerserverleases", None) => Protection::NeverRefused,
-        // Leaders and heartbeats; what admission and allocation write inside other requests; the operator's own tools.
-        ("leases" | "leasecandidates" | "nodes" | "servicecidrs" | "resourcequotas", None) => Protection::OptIn,
-        ("flowschemas" | "prioritylevelconfigurations" | "health", None) => Protection::OptIn,
-        _ => Protection::None,
-    }
-}
-
-pub(super) fn of_key(key: &[u8], parts: &KeyParts<'_>) -> Protection {
-    let finds_apiserver = (parts.resource.is("endpoints") || parts.resource.is("endpointslices"))
-        && (parts.namespace, parts.name) == (Some("default"), Some("kubernetes"));
-    match key {
-        COMPACTION_KEY => Protection::NeverRefused,
-        _ if finds_apiserver => Protection::OptIn,
-        _ => of_resource(parts.resource),
-    }
-}
-
-/// What an object's metadata says that bears on limits. An encrypted object says nothing.
+/// An encrypted object says nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Marks {
     /// It has a deletionTimestamp: this write is a step of its deletion.
@@ -60,7 +21,7 @@ pub(super) struct Marks {
 }
 
 pub(super) fn marks(resource: Resource<'_>, value: &[u8]) -> Marks {
-    let may_lock = resource.is("configmaps") || resource.is("endpoints");
+    let may_lock = policy::may_be_a_lock(resource);
     let marks = match value::open(value) {
         Ok(Envelope::Protobuf { object, .. }) => protobuf_marks(object, may_lock),
         Ok(Envelope::Json(json)) => json_marks(json, may_lock),

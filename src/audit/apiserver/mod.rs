@@ -4,8 +4,8 @@ mod event;
 mod tail;
 mod tally;
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, thread};
 
@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use self::tail::Tail;
 use self::tally::Tally;
 use crate::kube::key::Resource;
+use crate::telemetry::Pulse;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -70,20 +71,11 @@ impl Callers {
     }
 }
 
-/// Reads on a thread of its own until the last clone is dropped. The file need not exist yet.
-pub(crate) fn follow(path: PathBuf) -> Callers {
-    let callers = Callers::default();
-    let tally = Arc::downgrade(&callers.0);
-    if let Err(error) = thread::Builder::new().name("apiserver-log".into()).spawn(move || read(&path, &tally)) {
-        tracing::warn!("cannot follow the apiserver's audit log: {error}");
-    }
-    callers
-}
-
-fn read(path: &Path, tally: &Weak<Mutex<Tally>>) {
+/// The task that reads the log. The file need not exist yet.
+pub(crate) fn follow(path: &Path, callers: &Callers, pulse: &Pulse) {
     let mut tail = Tail::new(path.to_owned());
     let (mut last_error, mut warned_of_format) = (None, false);
-    while let Some(callers) = tally.upgrade().map(Callers) {
+    while pulse.beat() {
         let result = tail.read(&mut |line| {
             if !callers.add_line(line, Timestamp::now()) && !std::mem::replace(&mut warned_of_format, true) {
                 tracing::warn!("skipping lines of {} that are not JSON audit events", path.display());
@@ -123,12 +115,15 @@ mod tests {
     #[test]
     fn a_log_that_appears_late_names_its_callers() {
         let directory = tempfile::tempdir().unwrap();
-        let callers = follow(directory.path().join("audit.log"));
+        let (path, callers, pulse) = (directory.path().join("audit.log"), Callers::default(), Pulse::default());
+        let task = (callers.clone(), pulse.clone());
+        thread::spawn(move || follow(&path, &task.0, &task.1));
         std::fs::write(directory.path().join("audit.log"), format!("not json\n{}", line())).unwrap();
         let found = (0..600).find_map(|_| {
             thread::sleep(Duration::from_millis(50));
             callers.who(misses(), SystemTime::now()).pop()
         });
+        pulse.replace();
         assert_eq!(found.unwrap().to_string(), "system:node:n (kubelet/v1.34.3)");
     }
 

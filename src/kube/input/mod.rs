@@ -9,11 +9,11 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use bytes::Bytes;
 
 use crate::kube::key::printable_cut;
-use crate::kube::protobuf::{self, Value};
 use crate::kube::value::{self, Envelope, PROTOBUF_MAGIC};
+use crate::wire::protobuf::{self, Value};
 
 /// Enough for base64 of etcdctl's JSON, which holds base64.
-const MOST_LAYERS: usize = 5;
+const MAX_LAYERS: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
@@ -73,7 +73,7 @@ enum Peeled {
 
 pub(crate) fn read(input: &[u8]) -> Result<Stored, Error> {
     let (mut key, mut rest, mut was_base64) = (None, input.to_vec(), false);
-    for _ in 0..MOST_LAYERS {
+    for _ in 0..MAX_LAYERS {
         rest = match peel(&rest) {
             Ok(Peeled::Value(value)) => return Ok(Stored { key, value: value.into() }),
             Ok(Peeled::Layer { key: named, rest }) => {

@@ -1,0 +1,76 @@
+//! What Kubernetes uses each resource for, and so how levee treats it. Limits, findings and labels all ask here.
+
+use super::key::{KeyParts, Resource};
+
+pub(crate) const COMPACTION_KEY: &str = "compact_rev_key";
+/// Marks a ConfigMap or Endpoints as a leader's lock, of the kind used before Leases.
+pub(crate) const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
+
+/// What a rule may do to a write, from the most to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Protection {
+    None,
+    /// Only a rule with `include_protected` applies.
+    OptIn,
+    /// Such a rule may hold it, but then forwards it.
+    NeverRefused,
+    /// As `NeverRefused`, and held only briefly, because the allocator writes it under a mutex.
+    Bitmap,
+}
+
+/// Why a healthy cluster writes a resource often.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    #[default]
+    None,
+    /// Renewed on a timer.
+    Heartbeat,
+    /// Written once for each Service or namespace that comes or goes.
+    Allocator,
+    /// Its status is written whenever a pod comes, goes or gets ready.
+    CountsPods,
+    /// As `CountsPods`, and it grows with the number of pods.
+    ListsPods,
+}
+
+/// The one table.
+pub(crate) fn of(resource: Resource<'_>) -> (Protection, Role) {
+    match (resource.plural, resource.group) {
+        // A refused write leaks the address.
+        ("ranges", None) | ("rangeallocations", None | Some("security.internal.openshift.io")) => {
+            (Protection::Bitmap, Role::Allocator)
+        }
+        // Some allocators answer a refusal by trying every other address.
+        ("ipaddresses", None) => (Protection::NeverRefused, Role::Allocator),
+        // One missed renewal takes an apiserver out of the `kubernetes` Service.
+        ("masterleases" | "peerserverleases", None) => (Protection::NeverRefused, Role::Heartbeat),
+        ("leases" | "leasecandidates", None) => (Protection::OptIn, Role::Heartbeat),
+        // Admission writes it inside the create of another object.
+        ("resourcequotas", None) => (Protection::OptIn, Role::CountsPods),
+        // Node health, address allocation, and the operator's own tools against overload.
+        ("nodes" | "servicecidrs" | "flowschemas" | "prioritylevelconfigurations" | "health", None) => {
+            (Protection::OptIn, Role::None)
+        }
+        ("deployments" | "replicasets" | "replicationcontrollers" | "statefulsets" | "daemonsets", None)
+        | ("jobs" | "poddisruptionbudgets", None) => (Protection::None, Role::CountsPods),
+        ("endpoints" | "endpointslices", None) => (Protection::None, Role::ListsPods),
+        _ => (Protection::None, Role::None),
+    }
+}
+
+/// A few keys are more protected than their resource.
+pub(crate) fn protection_of_key(key: &[u8], parts: &KeyParts<'_>) -> Protection {
+    match of(parts.resource) {
+        _ if key == COMPACTION_KEY.as_bytes() => Protection::NeverRefused,
+        // Pods find the apiserver through these.
+        (_, Role::ListsPods) if (parts.namespace, parts.name) == (Some("default"), Some("kubernetes")) => {
+            Protection::OptIn
+        }
+        (protection, _) => protection,
+    }
+}
+
+/// Whether its objects may carry [`LEADER_ANNOTATION`].
+pub(crate) fn may_be_a_lock(resource: Resource<'_>) -> bool {
+    resource.is("configmaps") || resource.is("endpoints")
+}

@@ -1,0 +1,166 @@
+//! What the proxy or a watch saw, and what etcd says of itself.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
+
+pub(crate) use crate::wire::Operation;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumCount, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Outcome {
+    Committed,
+    /// etcd took the Txn's other branch.
+    Conflict,
+    /// levee did not forward it.
+    Refused,
+    /// etcd answered with an error that rules out a commit.
+    Failed,
+    /// No answer, or one (a timeout, say) that leaves the commit open.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Source {
+    Proxy,
+    Watch,
+}
+
+/// Whether a decision is carried out or only reported.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumCount,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Mode {
+    #[default]
+    Observe,
+    Enforce,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumCount, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Decision {
+    Delayed,
+    Refused,
+}
+
+/// What a rule did to a write, or in observe mode would have done.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Limited {
+    pub(crate) rule: Arc<str>,
+    pub(crate) mode: Mode,
+    pub(crate) decision: Decision,
+    pub(crate) delay: Duration,
+}
+
+/// One key's part in a write request, or one watch event.
+#[derive(Clone, Debug)]
+pub(crate) struct Write {
+    /// A slice of the request: copy it to keep it.
+    pub(crate) key: Bytes,
+    /// Not empty for a delete of `key..range_end`.
+    pub(crate) range_end: Bytes,
+    pub(crate) operation: Operation,
+    pub(crate) outcome: Outcome,
+    pub(crate) source: Source,
+    /// The new value of a committed put, unless the queue shed it. A slice of the request, like `key`.
+    pub(crate) value: Option<Bytes>,
+    pub(crate) value_bytes: usize,
+    /// The revision at which it committed.
+    pub(crate) revision: Option<i64>,
+    /// The revision that the writer expected the key to have (0: absent), and so, if committed, the one it replaced.
+    pub(crate) previous_revision: Option<i64>,
+    /// What each rule did to it. The gravest decision that was carried out comes first.
+    pub(crate) limited: Vec<Limited>,
+    /// The shield kept this conflict out of Raft (enforce), or would have (observe).
+    pub(crate) shielded: Option<Mode>,
+}
+
+impl Write {
+    /// A committed write with nothing else known about it.
+    pub(crate) fn committed(key: Bytes, operation: Operation, value: Option<Bytes>, revision: i64) -> Self {
+        Self {
+            key,
+            range_end: Bytes::new(),
+            operation,
+            outcome: Outcome::Committed,
+            source: Source::Watch,
+            value_bytes: value.as_ref().map_or(0, Bytes::len),
+            value,
+            revision: Some(revision),
+            previous_revision: None,
+            limited: Vec::new(),
+            shielded: None,
+        }
+    }
+}
+
+/// A Range that etcd answered, wholly or in part.
+#[derive(Clone, Debug)]
+pub(crate) struct Read {
+    pub(crate) key: Bytes,
+    /// Not empty for a list of `key..range_end`.
+    pub(crate) range_end: Bytes,
+    /// A get of a key that does not exist.
+    pub(crate) missed: bool,
+    pub(crate) reply_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Event {
+    Write(Write),
+    Read(Read),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Observation {
+    pub(crate) at: Instant,
+    pub(crate) time: SystemTime,
+    pub(crate) event: Event,
+}
+
+impl Observation {
+    pub(crate) fn now(event: Event) -> Self {
+        Self { at: Instant::now(), time: SystemTime::now(), event }
+    }
+}
+
+/// What etcd last said of itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct EtcdStatus {
+    /// Zero until etcd has answered, like the figures below.
+    pub(crate) id: u64,
+    pub(crate) revision: i64,
+    /// The size of the file, which is what the quota limits.
+    pub(crate) db_bytes: u64,
+    /// The part of the file that is not free pages: live data and history.
+    pub(crate) db_bytes_in_use: u64,
+    pub(crate) quota_bytes: Option<u64>,
+    /// A member reports an alarm (NOSPACE, CORRUPT) or has no leader.
+    pub(crate) troubled: bool,
+    /// Checked only while the shield is enabled.
+    pub(crate) auth_enabled: Option<bool>,
+}

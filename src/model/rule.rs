@@ -1,0 +1,58 @@
+//! A rule, as the configuration file holds it and as a finding suggests it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::observation::{Mode, Operation};
+use super::units::{Size, Span};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Per {
+    #[default]
+    Key,
+    Namespace,
+    Resource,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rule {
+    pub(crate) name: String,
+    pub(crate) resource: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) prefix: Option<String>,
+    pub(crate) key: Option<String>,
+    /// Absent means all of them.
+    pub(crate) operations: Option<Vec<Operation>>,
+    /// Apply only while etcd's database is above this share of its quota.
+    pub(crate) above_quota: Option<f64>,
+    #[serde(default)]
+    pub(crate) per: Per,
+    pub(crate) writes_per_second: Option<f64>,
+    pub(crate) burst: Option<f64>,
+    pub(crate) bytes_per_second: Option<Size>,
+    pub(crate) burst_bytes: Option<Size>,
+    #[serde(default = "one_second")]
+    pub(crate) max_delay: Span,
+    pub(crate) mode: Option<Mode>,
+    #[serde(default)]
+    pub(crate) include_protected: bool,
+}
+
+fn one_second() -> Span {
+    Span(Duration::from_secs(1))
+}
+
+impl Rule {
+    /// Only such a rule may touch protected keys, or keys outside the known prefixes.
+    pub(crate) fn names_its_keys(&self) -> bool {
+        self.resource.is_some() || self.prefix.is_some() || self.key.is_some()
+    }
+
+    pub(crate) fn covers(&self, operation: Operation) -> bool {
+        self.operations.as_ref().is_none_or(|operations| operations.contains(&operation))
+    }
+}

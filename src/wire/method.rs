@@ -1,0 +1,46 @@
+//! etcd's methods, and the operations that a write can be.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
+
+/// The calls that levee looks into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumString, IntoStaticStr, VariantArray)]
+pub(crate) enum Method {
+    Range,
+    RangeStream,
+    Put,
+    DeleteRange,
+    Txn,
+}
+
+impl Method {
+    pub(crate) fn from_path(path: &str) -> Option<Self> {
+        path.strip_prefix("/etcdserverpb.KV/")?.parse().ok()
+    }
+}
+
+/// Streams that stay open until someone ends them.
+pub(crate) fn is_endless(path: &str) -> bool {
+    matches!(
+        path,
+        "/etcdserverpb.Watch/Watch"
+            | "/etcdserverpb.Lease/LeaseKeepAlive"
+            | "/v3electionpb.Election/Observe"
+            | "/grpc.health.v1.Health/Watch"
+    )
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumCount, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Operation {
+    /// A put on condition that the key is absent.
+    Create,
+    /// A put on any other condition about the key.
+    Update,
+    Delete,
+    /// A put with no condition about the key.
+    Put,
+}

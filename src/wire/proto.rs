@@ -1,0 +1,3 @@
+//! The few fields of etcd's requests that levee reads, generated from `proto/kv.proto`.
+
+include!(concat!(env!("OUT_DIR"), "/kv.rs"));
