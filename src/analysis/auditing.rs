@@ -10,7 +10,7 @@ use super::detect::is_heartbeat;
 use super::meter::Moment;
 use super::traffic::Key;
 use crate::audit::Audit;
-use crate::config::findings::Findings;
+use crate::config::findings::FindingSettings;
 use crate::config::{AuditLevel, Config};
 use crate::kube::key::Resource;
 use crate::model::{
@@ -74,7 +74,7 @@ impl Auditor {
         Self { audit, level: config.audit_level }
     }
 
-    pub(super) fn write(&self, analysed: Analysed<'_>, key: Option<&mut Key>, settings: &Findings) {
+    pub(super) fn write(&self, analysed: Analysed<'_>, key: Option<&mut Key>, settings: &FindingSettings) {
         let Analysed { at, replayed, write, resource, change } = analysed;
         let wanted = match self.level {
             AuditLevel::None => false,
@@ -140,7 +140,7 @@ impl Auditor {
     }
 }
 
-fn is_notable(at: Moment, write: &Write, key: Option<&Key>, settings: &Findings) -> bool {
+fn is_notable(at: Moment, write: &Write, key: Option<&Key>, settings: &FindingSettings) -> bool {
     let hot = |key: &Key| {
         if at.untimed {
             return key.activity.writes.untimed >= REPLAYED_WRITES && !is_heartbeat(key);

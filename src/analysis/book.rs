@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::auditing::Auditor;
 use super::meter::Moment;
-use crate::config::findings::Findings;
+use crate::config::findings::FindingSettings;
 use crate::model::{Finding, Kind};
 
 /// Each open finding is a metric series, so there is a cap; being for each kind, it lets no kind crowd out another.
@@ -47,7 +47,7 @@ impl Finding {
         }
     }
 
-    fn is_silenced(&self, settings: &Findings) -> bool {
+    fn is_silenced(&self, settings: &FindingSettings) -> bool {
         let main_namespace = || self.evidence.get("main_namespace")?.as_str();
         let namespace = self.namespace.as_deref().or_else(main_namespace);
         settings.silences(self.kind, &self.resource, namespace, self.key.as_deref())
@@ -60,7 +60,13 @@ impl Book {
     }
 
     /// Takes all that is true now.
-    pub(super) fn update(&mut self, at: Moment, mut found: Vec<Finding>, settings: &Findings, auditor: &Auditor) {
+    pub(super) fn update(
+        &mut self,
+        at: Moment,
+        mut found: Vec<Finding>,
+        settings: &FindingSettings,
+        auditor: &Auditor,
+    ) {
         for entry in std::mem::take(&mut self.open) {
             let Entry { finding, last_true } = &entry;
             let still = found.iter().position(|new| new.is_same(finding));
@@ -100,7 +106,13 @@ impl Book {
     }
 
     /// What replayed history shows was never open here, and has no times.
-    pub(super) fn add_replayed(&mut self, at: Moment, mut found: Vec<Finding>, settings: &Findings, auditor: &Auditor) {
+    pub(super) fn add_replayed(
+        &mut self,
+        at: Moment,
+        mut found: Vec<Finding>,
+        settings: &FindingSettings,
+        auditor: &Auditor,
+    ) {
         found.retain(|finding| !finding.is_silenced(settings));
         found.sort_by(|a, b| a.kind.cmp(&b.kind).then(weight(b).total_cmp(&weight(a))));
         for of_a_kind in found.chunk_by(|a, b| a.kind == b.kind).rev() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::meter::{Meter, Moment};
-use crate::config::limits::Limits;
+use crate::config::limits::LimitSettings;
 use crate::kube::key::{printable, printable_cut};
 use crate::model::{Decision, Mode, RuleEffect, Savings, ShieldEffect, Write};
 
@@ -54,7 +54,7 @@ impl Effects {
     }
 
     /// Forgets the rules that a reload has taken away, which keeps the table as small as the configuration.
-    pub(super) fn keep_only(&mut self, limits: &Limits) {
+    pub(super) fn keep_only(&mut self, limits: &LimitSettings) {
         self.rules.retain(|name, _| limits.rule.iter().any(|rule| *rule.name == **name));
     }
 

@@ -10,14 +10,14 @@ use crate::config;
 
 pub(super) struct Sink {
     path: PathBuf,
-    limits: config::audit::Audit,
+    limits: config::audit::AuditSettings,
     file: Option<File>,
     /// The last line was cut short, so the next must not be joined to it.
     torn: bool,
 }
 
 impl Sink {
-    pub(super) fn new(path: &Path, limits: &config::audit::Audit) -> Self {
+    pub(super) fn new(path: &Path, limits: &config::audit::AuditSettings) -> Self {
         Self { path: path.into(), limits: limits.clone(), file: None, torn: false }
     }
 

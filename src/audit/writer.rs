@@ -29,7 +29,7 @@ pub(crate) struct Error {
 /// With `keep_trying`, a path that cannot be opened yet is no error.
 pub(crate) fn open(
     path: &Path,
-    limits: &config::audit::Audit,
+    limits: &config::audit::AuditSettings,
     keep_trying: bool,
 ) -> Result<(Audit, impl Fn(&Pulse) + Send + Sync + use<>), Error> {
     metrics::gauge!(metric::AUDIT_LOG_UP).set(1);
@@ -117,7 +117,7 @@ mod tests {
 
     const PATIENCE: Duration = Duration::from_secs(30);
 
-    fn start(path: &Path, limits: &config::audit::Audit, keep_trying: bool) -> Result<Audit, Error> {
+    fn start(path: &Path, limits: &config::audit::AuditSettings, keep_trying: bool) -> Result<Audit, Error> {
         let (audit, writer) = open(path, limits, keep_trying)?;
         std::thread::spawn(move || writer(&Pulse::default()));
         Ok(audit)
@@ -150,7 +150,7 @@ mod tests {
     #[test]
     fn rotation_keeps_the_newest_records_in_order_within_the_limits() {
         let dir = tempfile::tempdir().unwrap();
-        let limits = config::audit::Audit { max_size: Size(4096), max_backups: 2 };
+        let limits = config::audit::AuditSettings { max_size: Size(4096), max_backups: 2 };
         let audit = start(&dir.path().join("audit.log"), &limits, false).unwrap();
         (0..1000).for_each(|number| audit.record(numbered(number)));
         audit.close(PATIENCE);

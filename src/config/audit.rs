@@ -7,7 +7,7 @@ use crate::model::Size;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Audit {
+pub(crate) struct AuditSettings {
     /// The log is rotated before it would pass this size.
     #[serde(deserialize_with = "file_size")]
     pub(crate) max_size: Size,
@@ -16,7 +16,7 @@ pub(crate) struct Audit {
     pub(crate) max_backups: u32,
 }
 
-impl Default for Audit {
+impl Default for AuditSettings {
     fn default() -> Self {
         Self { max_size: Size(100 << 20), max_backups: 4 }
     }

@@ -9,7 +9,7 @@ use crate::model::{Kind, Size, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Findings {
+pub(crate) struct FindingSettings {
     /// A loop that sleeps 200 ms between writes stays just under 5 a second, so the default leaves room.
     #[serde(deserialize_with = "rate")]
     pub(crate) hot_writes_per_second: f64,
@@ -40,7 +40,7 @@ pub(crate) struct Findings {
     pub(crate) silence: Vec<Silence>,
 }
 
-impl Default for Findings {
+impl Default for FindingSettings {
     fn default() -> Self {
         Self {
             hot_writes_per_second: 4.0,
@@ -61,7 +61,7 @@ impl Default for Findings {
     }
 }
 
-impl Findings {
+impl FindingSettings {
     pub(crate) fn silences(&self, kind: Kind, resource: &str, namespace: Option<&str>, key: Option<&str>) -> bool {
         let agrees = |wanted: &Option<String>, is: Option<&str>| wanted.is_none() || wanted.as_deref() == is;
         self.silence.iter().any(|silence| {
@@ -138,7 +138,7 @@ mod tests {
             ("[[silence]]\nkinds = [\"hotkey\"]", "`hot_key`"),
             ("[[silence]]\nname = \"x\"", "unknown field `name`"),
         ] {
-            let error = toml::from_str::<Findings>(text).unwrap_err().to_string();
+            let error = toml::from_str::<FindingSettings>(text).unwrap_err().to_string();
             assert!(error.contains(expected) && error.contains("line "), "{text}: {error}");
         }
     }

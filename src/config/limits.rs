@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Invalid;
+use super::invalid::Invalid;
 use crate::model::{Mode, Rule, Size};
 
 /// kube-apiserver gives up on a write after 34 s, and a held write keeps one of its seats until then.
@@ -14,7 +14,7 @@ const MAX_HELD_BYTES: Size = Size(8 << 20);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Limits {
+pub(crate) struct LimitSettings {
     pub(crate) mode: Mode,
     pub(crate) max_waiters: usize,
     pub(crate) max_waiters_per_bucket: usize,
@@ -22,7 +22,7 @@ pub(crate) struct Limits {
     pub(crate) rule: Vec<Rule>,
 }
 
-impl Default for Limits {
+impl Default for LimitSettings {
     fn default() -> Self {
         Self {
             mode: Mode::Observe,
@@ -40,7 +40,7 @@ pub(crate) struct ShieldSettings {
     pub(crate) enabled: bool,
 }
 
-impl Limits {
+impl LimitSettings {
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         if self.max_waiters > 1024 {
             return Err(Invalid::new("limits.max_waiters", "expected at most 1024"));

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::address::Address;
 use super::flags::Flags;
-use super::{AuditLevel, Config, Invalid, file};
+use super::invalid::Invalid;
+use super::{AuditLevel, Config, file};
 use crate::model::Source;
 
 #[derive(Debug, thiserror::Error)]

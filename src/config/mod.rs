@@ -5,6 +5,7 @@ pub(crate) mod audit;
 pub(crate) mod file;
 pub(crate) mod findings;
 pub(crate) mod flags;
+mod invalid;
 pub(crate) mod limits;
 pub(crate) mod loader;
 pub(crate) mod ranges;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use self::address::{Address, Endpoint, HostPort};
+use self::invalid::Invalid;
 use crate::kube::key::KeyMap;
 use crate::model::{Size, Source};
 
@@ -84,11 +86,11 @@ pub(crate) struct Config {
     pub(crate) prefixes: Vec<String>,
     /// One a core, at most 8, if absent.
     pub(crate) threads: Option<NonZeroU8>,
-    pub(crate) limits: limits::Limits,
+    pub(crate) limits: limits::LimitSettings,
     pub(crate) shield: limits::ShieldSettings,
-    pub(crate) audit: audit::Audit,
-    pub(crate) findings: findings::Findings,
-    pub(crate) ranges: ranges::Ranges,
+    pub(crate) audit: audit::AuditSettings,
+    pub(crate) findings: findings::FindingSettings,
+    pub(crate) ranges: ranges::RangeSettings,
 }
 
 impl Default for Config {
@@ -125,20 +127,6 @@ impl Default for Config {
             findings: Default::default(),
             ranges: Default::default(),
         }
-    }
-}
-
-/// A setting that is well-formed but cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("{setting}: {expected}")]
-pub(crate) struct Invalid {
-    setting: String,
-    expected: String,
-}
-
-impl Invalid {
-    fn new(setting: impl Into<String>, expected: impl Into<String>) -> Self {
-        Self { setting: setting.into(), expected: expected.into() }
     }
 }
 

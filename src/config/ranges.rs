@@ -10,10 +10,10 @@ use crate::model::Span;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Ranges {
+pub(crate) struct RangeSettings {
     /// Unless empty, `range_mismatch` opens when the cluster's Service ranges are not exactly these.
-    pub(crate) expected_service_cidrs: Vec<Cidr>,
-    pub(crate) expected_node_ports: Option<Ports>,
+    pub(crate) expected_service_cidrs: Vec<ExpectedCidr>,
+    pub(crate) expected_node_ports: Option<ExpectedPorts>,
     /// How full a range is when `range_filling` opens.
     #[serde(deserialize_with = "percent")]
     pub(crate) filling_percent: u8,
@@ -28,7 +28,7 @@ pub(crate) struct Ranges {
     pub(crate) poll_interval: Span,
 }
 
-impl Default for Ranges {
+impl Default for RangeSettings {
     fn default() -> Self {
         Self {
             expected_service_cidrs: Vec::new(),
@@ -43,10 +43,10 @@ impl Default for Ranges {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Cidr(#[serde(serialize_with = "text", deserialize_with = "cidr")] pub(crate) Range);
+pub(crate) struct ExpectedCidr(#[serde(serialize_with = "text", deserialize_with = "cidr")] pub(crate) Range);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Ports(#[serde(serialize_with = "text", deserialize_with = "ports")] pub(crate) Range);
+pub(crate) struct ExpectedPorts(#[serde(serialize_with = "text", deserialize_with = "ports")] pub(crate) Range);
 
 fn text<S: Serializer>(range: &Range, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(range)
@@ -100,7 +100,7 @@ mod tests {
             (r#"leak_grace = "10ms""#, "at least 1s"),
             (r#"poll_interval = "1m""#, "at most 10s"),
         ] {
-            let error = toml::from_str::<Ranges>(text).unwrap_err().to_string();
+            let error = toml::from_str::<RangeSettings>(text).unwrap_err().to_string();
             assert!(error.contains(expected) && error.contains("line 1"), "{error}");
         }
     }

@@ -12,7 +12,7 @@ use super::limiter::{Decided, Limiter, Ticket, Verdict, WaiterId};
 use super::others::Version;
 use super::rules::{BucketId, Request, Rules};
 use super::{explain, table};
-use crate::config::limits::Limits;
+use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
 use crate::model::{Decision, Limited, Mode, Outcome};
 use crate::telemetry::metric;
@@ -53,8 +53,8 @@ impl Gate {
     /// How often to call [`Gate::questions`].
     pub(crate) const POLL: Duration = table::SHORTEST_POLL;
 
-    pub(crate) fn new(keys: KeyMap, limits: &Limits) -> Self {
-        let rules = Arc::new(Rules::new(&Limits::default(), &[]));
+    pub(crate) fn new(keys: KeyMap, limits: &LimitSettings) -> Self {
+        let rules = Arc::new(Rules::new(&LimitSettings::default(), &[]));
         let limiter = Mutex::new(Limiter::new(rules.clone()));
         let gate =
             Self { keys, rules: rules.into(), limiter, stirred: Notify::new(), held: gauge!(metric::HELD_WRITES) };
@@ -62,7 +62,7 @@ impl Gate {
         gate
     }
 
-    pub(crate) fn set_limits(&self, limits: &Limits) {
+    pub(crate) fn set_limits(&self, limits: &LimitSettings) {
         let rules = Arc::new(Rules::new(limits, &self.rules.load().all));
         for rule in &rules.all {
             for decision in [Decision::Delayed, Decision::Refused] {

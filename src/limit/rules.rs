@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::bucket::Cost;
 use super::marks::marks;
-use crate::config::limits::Limits;
+use crate::config::limits::LimitSettings;
 use crate::kube::key::{KeyMap, KeyParts, Resource};
 use crate::kube::policy::{self, Protection};
 use crate::model::{Mode, Operation, Per, Rule};
@@ -82,7 +82,7 @@ pub(super) struct Claim {
 
 impl Rules {
     /// Unchanged rules keep their identity, and so their budgets.
-    pub(super) fn new(limits: &Limits, previous: &[Arc<ActiveRule>]) -> Self {
+    pub(super) fn new(limits: &LimitSettings, previous: &[Arc<ActiveRule>]) -> Self {
         let rule = |settings: &Rule| {
             let mode = settings.mode.unwrap_or(limits.mode);
             let same = previous.iter().find(|rule| rule.mode == mode && rule.settings == *settings).cloned();

@@ -20,7 +20,7 @@ use super::meter::{Meter, Window};
 use super::table::Id;
 use super::traffic::{Key, Names, Traffic};
 use crate::audit::apiserver::Callers;
-use crate::config::findings::Findings;
+use crate::config::findings::FindingSettings;
 use crate::model::{Finding, Kind, RATE_SECONDS, RangeView};
 
 /// What the detectors look at.
@@ -30,7 +30,7 @@ pub(super) struct Scene<'a> {
     /// Judge the replayed writes, by their number, and not the live ones, by their rate.
     pub(super) replayed: bool,
     pub(super) traffic: &'a Traffic,
-    pub(super) settings: &'a Findings,
+    pub(super) settings: &'a FindingSettings,
     pub(super) callers: &'a Callers,
     pub(super) book: &'a Book,
     pub(super) ranges: &'a [RangeView],

@@ -18,7 +18,7 @@ use self::key::MAX_KEY_BYTES;
 use self::ration::{KEPT_BYTES, Ration};
 use super::meter::Moment;
 use super::table::{Id, Table};
-use crate::config::findings::Findings;
+use crate::config::findings::FindingSettings;
 use crate::kube::key::{self as kube, KeyMap, KeyParts, printable_cut};
 use crate::model::{Change, Operation, Outcome, Read, Write};
 
@@ -116,7 +116,7 @@ impl Traffic {
         at: Moment,
         subject: &Subject<'_>,
         write: &Write,
-        settings: &Findings,
+        settings: &FindingSettings,
     ) -> Option<Arc<Change>> {
         let now = at.second();
         let committed = write.outcome == Outcome::Committed;
@@ -269,7 +269,7 @@ mod tests {
 
     #[test]
     fn kept_values_stay_within_their_budget_and_the_busiest_key_keeps_its_own() {
-        let (mut traffic, map, settings) = (Traffic::new(), KeyMap::default(), Findings::default());
+        let (mut traffic, map, settings) = (Traffic::new(), KeyMap::default(), FindingSettings::default());
         // Taken for JSON, and so kept, but given up on at once by a diff.
         let value = Bytes::from(vec![b'{'; 100_000]);
         let kept = |traffic: &Traffic| traffic.keys.values().map(|key| key.changes.kept_bytes()).sum::<usize>();

@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::limits::Limits;
+use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
 use crate::limit::Request;
 use crate::wire::call::examples::*;
@@ -17,7 +17,7 @@ struct Bench {
 }
 
 fn rules(text: &str, previous: &[Arc<ActiveRule>]) -> Arc<Rules> {
-    let limits: Limits = toml::from_str(&format!("mode = 'enforce'\n[[rule]]\nname = 'r'\n{text}")).unwrap();
+    let limits: LimitSettings = toml::from_str(&format!("mode = 'enforce'\n[[rule]]\nname = 'r'\n{text}")).unwrap();
     Arc::new(Rules::new(&limits, previous))
 }
 

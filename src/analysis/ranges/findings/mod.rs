@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use super::cluster::Cluster;
 use super::pool::Pool;
-use crate::config::ranges::Ranges as Settings;
+use crate::config::ranges::RangeSettings;
 use crate::model::{Finding, Kind, NamedRange};
 
-pub(super) fn find(cluster: &Cluster, settings: &Settings, now: Instant) -> Vec<Finding> {
+pub(super) fn find(cluster: &Cluster, settings: &RangeSettings, now: Instant) -> Vec<Finding> {
     let all = (usage::churn(cluster, settings, now).into_iter())
         .chain(usage::leaks(cluster, settings, now))
         .chain(usage::filling(cluster, settings, now))

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::super::cluster::Cluster;
 use super::super::pool::Pool;
-use super::{Settings, about, list, names, texts};
+use super::{RangeSettings, about, list, names, texts};
 use crate::kube::bitmap::Range;
 use crate::model::{Finding, Kind, NamedRange};
 
@@ -80,7 +80,7 @@ pub(super) fn flag_mismatch(cluster: &Cluster) -> Option<Finding> {
     Some(finding.with("flag", texts(&report.flag)))
 }
 
-pub(super) fn unexpected(cluster: &Cluster, settings: &Settings) -> impl Iterator<Item = Finding> {
+pub(super) fn unexpected(cluster: &Cluster, settings: &RangeSettings) -> impl Iterator<Item = Finding> {
     let cidrs = cluster.addresses.cidrs().iter().map(|cidr| &cidr.pool);
     let pools = cluster.bitmaps_in_force().map(|(_, pool)| pool).chain(cidrs).filter(|pool| pool.is_for_services());
     let (addresses, ports): (Vec<_>, Vec<_>) = pools.partition(|pool| matches!(pool.range, Range::Cidr(_)));

@@ -5,12 +5,12 @@ use std::time::Instant;
 use super::super::churn;
 use super::super::cluster::Cluster;
 use super::super::pool::{MAX_SUSPECTS, Pool};
-use super::{Settings, about, list, names, texts};
+use super::{RangeSettings, about, list, names, texts};
 use crate::kube::bitmap::Range;
 use crate::model::{Finding, Kind, RangeSource};
 
 /// One refused create takes from several ranges, so this is one finding.
-pub(super) fn churn(cluster: &Cluster, settings: &Settings, now: Instant) -> Option<Finding> {
+pub(super) fn churn(cluster: &Cluster, settings: &RangeSettings, now: Instant) -> Option<Finding> {
     let enough = (u64::from(settings.churn_per_minute) * churn::WINDOW.as_secs()).div_ceil(60);
     let mut pools: Vec<_> = cluster.pools_in_force().filter(|pool| pool.churn.count() * 2 >= enough).collect();
     pools.sort_by_key(|pool| !matches!(pool.range, Range::Ports { .. }));
@@ -28,7 +28,7 @@ pub(super) fn churn(cluster: &Cluster, settings: &Settings, now: Instant) -> Opt
     Some(finding.with("wasted_per_second", rate).with("wasted", worst.churn.count()))
 }
 
-pub(super) fn leaks(cluster: &Cluster, settings: &Settings, now: Instant) -> impl Iterator<Item = Finding> {
+pub(super) fn leaks(cluster: &Cluster, settings: &RangeSettings, now: Instant) -> impl Iterator<Item = Finding> {
     cluster.pools_in_force().filter_map(move |pool| {
         let leaked = pool.leaks(&cluster.services, settings.leak_grace.0, now).filter(|leaked| !leaked.is_empty())?;
         let (items, place, grace) = (list(&leaked), names(&[pool]), settings.leak_grace);
@@ -55,7 +55,7 @@ pub(super) fn leaks(cluster: &Cluster, settings: &Settings, now: Instant) -> imp
     })
 }
 
-pub(super) fn filling(cluster: &Cluster, settings: &Settings, now: Instant) -> impl Iterator<Item = Finding> {
+pub(super) fn filling(cluster: &Cluster, settings: &RangeSettings, now: Instant) -> impl Iterator<Item = Finding> {
     // When one ServiceCIDR is full the apiserver takes from another of the family, so they fill up together.
     let family = |v4: bool| {
         let open = cluster.addresses.cidrs().iter().filter(|cidr| cidr.within.is_none() && !cidr.terminating);
@@ -66,7 +66,7 @@ pub(super) fn filling(cluster: &Cluster, settings: &Settings, now: Instant) -> i
     groups.filter_map(move |pools| filling_together(&pools, settings, now))
 }
 
-fn filling_together(pools: &[&Pool], settings: &Settings, now: Instant) -> Option<Finding> {
+fn filling_together(pools: &[&Pool], settings: &RangeSettings, now: Instant) -> Option<Finding> {
     let first = pools.first()?;
     let used: u64 = pools.iter().map(|pool| pool.used).sum();
     let capacity = pools.iter().fold(0, |sum: u64, pool| sum.saturating_add(pool.capacity));

@@ -1,0 +1,14 @@
+//! The error for a setting that is well-formed but cannot be used.
+
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: {expected}")]
+pub(crate) struct Invalid {
+    pub(super) setting: String,
+    pub(super) expected: String,
+}
+
+impl Invalid {
+    pub(super) fn new(setting: impl Into<String>, expected: impl Into<String>) -> Self {
+        Self { setting: setting.into(), expected: expected.into() }
+    }
+}
