@@ -20,6 +20,20 @@ const RENAMED: [(&str, &str); 11] = [
     ("useridentities", "identities"),
 ];
 
+/// Storage paths under which an object's name is itself a credential: OpenShift's OAuth tokens, and Dex's codes.
+const CREDENTIALS: [&str; 6] = [
+    "/oauth/accesstokens/",
+    "/oauth/authorizetokens/",
+    "/oauthaccesstokens/",
+    "/oauthauthorizetokens/",
+    "/dex.coreos.com/authcodes/",
+    "/dex.coreos.com/devicetokens/",
+];
+/// Stands for a name that may not be shown.
+pub(crate) const REDACTED: &str = "<redacted>";
+/// Kubernetes' own keys are under 900 bytes; etcd takes a megabyte.
+pub(crate) const MAX_KEY_BYTES: usize = 1024;
+
 /// A resource, displayed as kubectl spells it: `nodes`, `clusters.cluster.example.io`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Resource<'a> {
@@ -140,6 +154,16 @@ fn segment(path: &str) -> Option<(&str, &str)> {
     let (first, rest) = path.split_once('/').unwrap_or((path, ""));
     let plain = first.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.'));
     (plain && (1..=253).contains(&first.len())).then_some((first, rest))
+}
+
+/// A key as every output gives it: [`printable`], cut if it is long, and without a name that is a credential.
+pub(crate) fn shown(key: &[u8]) -> String {
+    let text = printable_cut(key, MAX_KEY_BYTES);
+    // By path and not by resource, so that it also holds under a prefix that levee does not know.
+    match CREDENTIALS.iter().find_map(|path| Some((path, text.split_once(path)?))) {
+        Some((path, (prefix, name))) if !name.is_empty() => format!("{prefix}{path}{REDACTED}"),
+        _ => text.into_owned(),
+    }
 }
 
 /// Text that is safe in a terminal, a label or JSON. Backslashes are doubled; control and

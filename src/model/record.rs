@@ -9,13 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::NamedRange;
 use super::observation::{Decision, Mode, Operation, Outcome, Source, Write};
-use crate::kube::key::{Resource, printable_cut};
+use crate::kube::key::{Resource, shown};
 
 pub(crate) const AUDIT_FORMAT: u32 = 1;
 /// The most addresses or ports that one record lists in each direction.
 const MAX_LISTED: usize = 256;
-/// Kubernetes' own keys are under 900 bytes; etcd takes a megabyte.
-const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -189,11 +187,10 @@ impl Record {
 impl WriteRecord {
     /// All that the observation says. The analysis adds what the write changed.
     pub(crate) fn new(write: &Write, resource: Resource<'_>) -> Self {
-        let text = |key: &[u8]| printable_cut(key, MAX_KEY_BYTES).into_owned();
         let limited = write.limited.first();
         Self {
-            key: text(&write.key),
-            range_end: (!write.range_end.is_empty()).then(|| text(&write.range_end)),
+            key: shown(&write.key),
+            range_end: (!write.range_end.is_empty()).then(|| shown(&write.range_end)),
             resource: resource.to_string(),
             operation: write.operation,
             outcome: write.outcome,
