@@ -194,14 +194,14 @@ mod tests {
 
     type Target = fn(&[u8]);
 
-    /// Each file of `fuzz/seeds`, which also holds what the fuzzer has found, with its target.
+    /// Each file of `tests/fuzz/seeds`, which also holds what the fuzzer has found, with its target.
     fn seeds() -> Vec<(Target, Vec<u8>)> {
         macro_rules! named {
             ($($name:ident)*) => { [$((stringify!($name), $name as Target)),*] };
         }
         let targets =
             named!(frames request reply key value bitmap fields input config audit apiserver_log query manifest);
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(".fuzz/seeds");
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz/seeds");
         assert_eq!(fs::read_dir(&root).unwrap().count(), targets.len());
         let files = |(name, target)| {
             let paths: BTreeSet<_> = fs::read_dir(root.join(name)).unwrap().map(|file| file.unwrap().path()).collect();

@@ -28,9 +28,10 @@ fn write(path: &Path, contents: impl AsRef<[u8]>) {
     std::fs::write(path, contents).unwrap();
 }
 
-/// Every file at or below `path`.
+/// Every file at or below `path`, apart from the page's lint tools.
 fn files(path: &Path) -> Vec<PathBuf> {
     match std::fs::read_dir(path) {
+        Ok(_) if path.ends_with("node_modules") => Vec::new(),
         Ok(entries) => entries.flat_map(|entry| files(&entry.unwrap().path())).collect(),
         Err(_) => path.exists().then(|| path.to_owned()).into_iter().collect(),
     }
