@@ -9,7 +9,7 @@ use super::Failure;
 use super::decode::{Loaded, as_text, as_texts, failure, load, row, usage};
 use super::render::print_json;
 use crate::kube::bitmap::{Bitmap, Item, Range};
-use crate::kube::fields::{self, Kind};
+use crate::kube::fields::{self, ChangeKind};
 use crate::kube::input::file;
 
 /// Show what changed between two stored values: addresses and ports for bitmaps, field paths for anything else
@@ -57,7 +57,7 @@ struct ObjectDiff<'a> {
 #[derive(Serialize)]
 struct Change<'a> {
     path: &'a str,
-    change: Kind,
+    change: ChangeKind,
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
@@ -123,10 +123,10 @@ fn objects(args: &Args, old: &Loaded, new: &Loaded) -> Result<(), Failure> {
     row(out, "Kind", [&new.identity])?;
     for change in &diff.changes {
         let label = match change.kind {
-            Kind::Added => "Added",
-            Kind::Removed => "Removed",
-            Kind::Changed => "Changed",
-            Kind::Reordered => "Reordered",
+            ChangeKind::Added => "Added",
+            ChangeKind::Removed => "Removed",
+            ChangeKind::Changed => "Changed",
+            ChangeKind::Reordered => "Reordered",
         };
         row(out, label, [&change.path])?;
     }

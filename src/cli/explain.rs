@@ -6,7 +6,7 @@ use super::render::format::{self, count, counted, rate};
 use super::render::{Document, Table, bold, caveats, dim, plain};
 use super::{Failure, client, findings, ranges};
 use crate::admin::api::key::{Activity, Explanation};
-use crate::kube::fields::Kind;
+use crate::kube::fields::ChangeKind;
 use crate::model::{Change, HISTORY_STEP_SECONDS, HISTORY_STEPS, UNKNOWN};
 
 const EXAMPLES: &str = "\
@@ -149,11 +149,11 @@ fn recent_changes<'a>(page: &mut Document, changes: impl ExactSizeIterator<Item 
     page.lines.extend(table.lines(2));
 }
 
-fn verb(kind: Kind) -> &'static str {
+fn verb(kind: ChangeKind) -> &'static str {
     match kind {
-        Kind::Added => "added",
-        Kind::Removed => "removed",
-        Kind::Changed => "changed",
-        Kind::Reordered => "reordered",
+        ChangeKind::Added => "added",
+        ChangeKind::Removed => "removed",
+        ChangeKind::Changed => "changed",
+        ChangeKind::Reordered => "reordered",
     }
 }

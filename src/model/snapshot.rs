@@ -168,7 +168,7 @@ pub(crate) struct Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ChangedField {
     pub(crate) path: String,
-    pub(crate) change: fields::Kind,
+    pub(crate) change: fields::ChangeKind,
 }
 
 /// What a rule has done since the start or, in observe mode, would have.

@@ -116,9 +116,10 @@ fn fought_over() -> KeyStats {
     key.rates.conflicts_per_second = 0.3;
     key.fields = vec![FieldCount { name: LABEL.into(), count: 2 }];
     key.writers = vec!["labeller".into()];
-    key.changes = [change(900, fields::Kind::Added, Some("labeller")), change(899, fields::Kind::Removed, None)]
-        .map(Arc::new)
-        .into();
+    key.changes =
+        [change(900, fields::ChangeKind::Added, Some("labeller")), change(899, fields::ChangeKind::Removed, None)]
+            .map(Arc::new)
+            .into();
     key
 }
 

@@ -95,7 +95,7 @@ fn judge(scene: &Scene<'_>, key: &Key) -> Option<Verdict> {
     let idle = reorders + count(&key.changes.only_timestamps);
     let (kind, fields) = if diffs >= 4 && idle * 10 >= diffs * 9 {
         let reordered =
-            changes.clone().flat_map(|change| &change.fields).filter(|f| f.change == fields::Kind::Reordered);
+            changes.clone().flat_map(|change| &change.fields).filter(|f| f.change == fields::ChangeKind::Reordered);
         match super::blame::tally(reordered.map(|field| field.path.as_str())) {
             lists if reorders * 4 >= diffs => (Kind::OrderOnly, lists.into_iter().map(|list| list.name).collect()),
             _ => (Kind::TimestampOnly, main_fields(changes)),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::ration::{KEPT_BYTES, Ration, Share};
 use crate::analysis::meter::{Meter, Moment};
-use crate::kube::fields::{self, Diff, Fingerprint, Kind, Unreadable};
+use crate::kube::fields::{self, ChangeKind, Diff, Fingerprint, Unreadable};
 use crate::kube::value::{self, Envelope};
 use crate::model::{Change, ChangedField, Operation, Write};
 
@@ -138,7 +138,7 @@ impl Changes {
             self.only_timestamps.add(at, 1);
         }
         let watched =
-            |change: &&fields::Change| !change.timestamp && !change.bookkeeping && change.kind != Kind::Reordered;
+            |change: &&fields::Change| !change.timestamp && !change.bookkeeping && change.kind != ChangeKind::Reordered;
         changes.iter().filter(watched).take(PLACES).for_each(|change| self.watch(at, change));
         Found {
             note: changes.is_empty().then(|| "no field changed".to_owned()),

@@ -39,7 +39,7 @@ pub(crate) enum Unreadable {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Kind {
+pub(crate) enum ChangeKind {
     Added,
     Removed,
     Changed,
@@ -57,7 +57,7 @@ pub(crate) struct Change {
     pub(crate) path: String,
     /// Tells apart changes that have one path.
     pub(crate) place: Fingerprint,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ChangeKind,
     pub(crate) timestamp: bool,
     pub(crate) bookkeeping: bool,
     /// An absent field has a fingerprint too, always the same one.

@@ -8,7 +8,7 @@ use super::meta::Managers;
 use super::node::{Members, Node, Object, Opened};
 use super::path::{self, Step};
 use super::timestamp::is_timestamp;
-use super::{Change, Diff, Fingerprint, Kind, Unreadable};
+use super::{Change, ChangeKind, Diff, Fingerprint, Unreadable};
 
 pub(super) const MAX_CHANGES: usize = 32;
 const MAX_DEPTH: usize = 24;
@@ -133,7 +133,7 @@ impl<'a> Walk<'a> {
             return Ok(());
         };
         if leftovers.reordered() {
-            self.report(old, new, Kind::Reordered);
+            self.report(old, new, ChangeKind::Reordered);
         }
         for pair in pairs {
             self.steps.push(pair.step);
@@ -151,7 +151,7 @@ impl<'a> Walk<'a> {
         self.work_left > 0
     }
 
-    fn report(&mut self, old: Option<&Node<'a>>, new: Option<&Node<'a>>, kind: Kind) {
+    fn report(&mut self, old: Option<&Node<'a>>, new: Option<&Node<'a>>, kind: ChangeKind) {
         let bookkeeping = path::is_bookkeeping(&self.steps);
         // Even whether a Secret's value looks like a time is nobody's business.
         let timestamp = !matches!(self.steps.last(), Some(Step::SecretKey(_)))
@@ -159,11 +159,11 @@ impl<'a> Walk<'a> {
         if !bookkeeping {
             self.total += 1;
             self.timestamps += usize::from(timestamp);
-            self.reorders += usize::from(kind == Kind::Reordered);
+            self.reorders += usize::from(kind == ChangeKind::Reordered);
             if self.changes.len() == MAX_CHANGES {
                 return;
             }
-            if kind != Kind::Removed {
+            if kind != ChangeKind::Removed {
                 self.written.push(self.steps.clone());
             }
         }
@@ -181,11 +181,11 @@ fn is_secret(kind: &str) -> bool {
     kind.ends_with("Secret")
 }
 
-fn kind_of<T>(old: Option<T>, new: Option<T>) -> Kind {
+fn kind_of<T>(old: Option<T>, new: Option<T>) -> ChangeKind {
     match (old, new) {
-        (None, _) => Kind::Added,
-        (_, None) => Kind::Removed,
-        _ => Kind::Changed,
+        (None, _) => ChangeKind::Added,
+        (_, None) => ChangeKind::Removed,
+        _ => ChangeKind::Changed,
     }
 }
 
