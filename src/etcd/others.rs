@@ -7,7 +7,7 @@ use std::time::Duration;
 use etcd_client::{GetOptions, Txn, TxnOp, TxnOpResponse};
 
 use super::Etcd;
-use crate::limit::{Gate, Version};
+use crate::limit::{Gate, KeyVersion};
 
 /// While etcd does not answer, each instance limits only its own writes.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -15,22 +15,21 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) async fn run(etcd: Etcd, gate: Arc<Gate>) {
     loop {
         tokio::time::sleep(Gate::POLL).await;
-        let questions = gate.questions();
-        if questions.is_empty() {
+        let busy_keys = gate.busy_keys();
+        if busy_keys.is_empty() {
             continue;
         }
-        let gets =
-            questions.iter().map(|question| TxnOp::get(question.key(), Some(GetOptions::new().with_keys_only())));
+        let gets = busy_keys.iter().map(|busy| TxnOp::get(busy.key(), Some(GetOptions::new().with_keys_only())));
         let txn = Txn::new().and_then(gets.collect::<Vec<_>>());
         let mut session = etcd.session().await;
         match tokio::time::timeout(TIMEOUT, session.kv.txn(txn)).await {
             Ok(Ok(reply)) => {
-                for (question, response) in questions.iter().zip(reply.op_responses()) {
+                for (busy, response) in busy_keys.iter().zip(reply.op_responses()) {
                     let TxnOpResponse::Get(get) = response else { continue };
                     let found = get.kvs().first();
                     let version =
-                        found.map(|kv| Version { create_revision: kv.create_revision(), version: kv.version() });
-                    gate.answer(question, version.unwrap_or_default());
+                        found.map(|kv| KeyVersion { create_revision: kv.create_revision(), version: kv.version() });
+                    gate.learn_version(busy, version.unwrap_or_default());
                 }
             }
             Ok(Err(error)) => etcd.failed(&session, &error).await,

@@ -16,7 +16,7 @@ pub(super) struct Cost {
 }
 
 #[derive(Debug)]
-struct Meter {
+struct Tokens {
     rate: f64,
     burst: f64,
     /// Negative when in debt.
@@ -27,7 +27,7 @@ struct Meter {
 
 #[derive(Debug)]
 pub(super) struct Bucket {
-    meters: [Option<Meter>; 2],
+    meters: [Option<Tokens>; 2],
     refilled: Instant,
     /// Other writers' commits are charged to it, so the own share applies.
     shared: bool,
@@ -37,7 +37,7 @@ impl Bucket {
     pub(super) fn full(rule: &Rule, now: Instant) -> Self {
         let meter = |rate: f64, burst: Option<f64>| {
             let burst = burst.unwrap_or(rate.max(1.0));
-            Meter { rate, burst, level: burst, own_debt: 0.0 }
+            Tokens { rate, burst, level: burst, own_debt: 0.0 }
         };
         let writes = rule.writes_per_second.map(|rate| meter(rate, rule.burst));
         let bytes = rule.bytes_per_second.map(|rate| meter(rate.0 as f64, rule.burst_bytes.map(|size| size.0 as f64)));
@@ -101,13 +101,13 @@ impl Bucket {
         self.meters.iter().flatten().map(|meter| meter.level / meter.burst).fold(1.0, f64::min)
     }
 
-    fn longest(&self, cost: Cost, seconds: impl Fn(&Meter, f64) -> f64) -> Duration {
+    fn longest(&self, cost: Cost, seconds: impl Fn(&Tokens, f64) -> f64) -> Duration {
         let costs = self.meters.iter().zip([cost.writes, cost.bytes]).filter(|(_, cost)| *cost > 0.0);
         let longest = costs.filter_map(|(meter, cost)| Some(seconds(meter.as_ref()?, cost))).fold(0.0, f64::max);
         Duration::from_secs_f64(longest.min(1e8))
     }
 
-    fn each(&mut self, cost: Cost, change: impl Fn(&mut Meter, f64)) {
+    fn each(&mut self, cost: Cost, change: impl Fn(&mut Tokens, f64)) {
         for (meter, cost) in self.meters.iter_mut().zip([cost.writes, cost.bytes]) {
             if let Some(meter) = meter.as_mut().filter(|_| cost > 0.0) {
                 change(meter, cost);

@@ -2,13 +2,13 @@
 
 use strum::VariantArray;
 
-use super::rules::{self, BITMAP_HOLD, Claim};
+use super::rules::{self, BITMAP_HOLD, BudgetClaim};
 use crate::kube::key::{self, KeyMap, Resource};
 use crate::kube::policy::{self, Protection};
 use crate::model::{Mode, Operation, Rule, Span};
 use crate::wire::call::Call;
 
-pub(super) fn refusal(claim: &Claim, call: &Call) -> String {
+pub(super) fn refusal(claim: &BudgetClaim, call: &Call) -> String {
     let write = claim.writes.first().and_then(|position| call.writes.get(*position));
     let key = key::printable_cut(write.map_or(&[], |write| &write.key), 512);
     let rule = &claim.bucket.rule.settings;

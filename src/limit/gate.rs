@@ -8,9 +8,9 @@ use metrics::{Gauge, counter, gauge, histogram};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::limiter::{Decided, Limiter, Ticket, Verdict, WaiterId};
-use super::others::Version;
-use super::rules::{BucketId, Request, Rules};
+use super::limiter::{Decided, LimitVerdict, Limiter, Ticket, WaiterId};
+use super::others::KeyVersion;
+use super::rules::{BucketId, LimitRequest, Rules};
 use super::{explain, table};
 use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
@@ -22,7 +22,7 @@ pub(crate) struct Gate {
     keys: KeyMap,
     rules: ArcSwap<Rules>,
     limiter: Mutex<Limiter>,
-    stirred: Notify,
+    wake: Notify,
     held: Gauge,
 }
 
@@ -35,29 +35,28 @@ pub(crate) enum Admission {
 }
 
 /// A request that some rule applies to.
-pub(crate) struct Arrival<'a> {
+pub(crate) struct PendingAdmission<'a> {
     call: &'a Call,
     state: Result<Decided, WaiterId>,
 }
 
 /// A busy key whose other writers the limiter wants counted.
-pub(crate) struct Question(BucketId);
+pub(crate) struct BusyKey(BucketId);
 
-impl Question {
+impl BusyKey {
     pub(crate) fn key(&self) -> &[u8] {
         &self.0.scope
     }
 }
 
 impl Gate {
-    /// How often to call [`Gate::questions`].
+    /// How often to call [`Gate::busy_keys`].
     pub(crate) const POLL: Duration = table::SHORTEST_POLL;
 
     pub(crate) fn new(keys: KeyMap, limits: &LimitSettings) -> Self {
         let rules = Arc::new(Rules::new(&LimitSettings::default(), &[]));
         let limiter = Mutex::new(Limiter::new(rules.clone()));
-        let gate =
-            Self { keys, rules: rules.into(), limiter, stirred: Notify::new(), held: gauge!(metric::HELD_WRITES) };
+        let gate = Self { keys, rules: rules.into(), limiter, wake: Notify::new(), held: gauge!(metric::HELD_WRITES) };
         gate.set_limits(limits);
         gate
     }
@@ -77,18 +76,25 @@ impl Gate {
         !self.rules.load().all.is_empty()
     }
 
-    /// `None` if no rule applies. `patience` says how long the caller's deadline lets it be held.
-    pub(crate) fn arrive<'a>(&self, request: &Request<'a, '_>, patience: impl Fn() -> Duration) -> Option<Arrival<'a>> {
+    /// `None` if no rule applies. `timeout` says how long the caller's deadline lets it be held.
+    pub(crate) fn arrive<'a>(
+        &self,
+        request: &LimitRequest<'a, '_>,
+        timeout: impl Fn() -> Duration,
+    ) -> Option<PendingAdmission<'a>> {
         let rules = self.rules.load();
         let claims = Some(rules.claims(&self.keys, request)).filter(|claims| !claims.is_empty())?;
-        let (call, patience) = (request.call, patience());
-        Some(Arrival { call, state: self.with(|limiter, now| limiter.arrive(claims, &rules, call, patience, now)) })
+        let (call, timeout) = (request.call, timeout());
+        Some(PendingAdmission {
+            call,
+            state: self.with(|limiter, now| limiter.arrive(claims, &rules, call, timeout, now)),
+        })
     }
 
     /// Holds the request for as long as the rules say, or until `client_left`. Also says what each rule did.
     pub(crate) async fn admit(
         &self,
-        arrival: Arrival<'_>,
+        arrival: PendingAdmission<'_>,
         client_left: impl Future<Output = ()>,
     ) -> (Admission, Vec<Limited>) {
         let decided = match arrival.state {
@@ -100,8 +106,8 @@ impl Gate {
             },
         };
         let admission = match decided.verdict {
-            Verdict::Pass(ticket) => Admission::Pass(ticket),
-            Verdict::Refuse(claim) => Admission::Refuse(explain::refusal(&claim, arrival.call)),
+            LimitVerdict::Pass(ticket) => Admission::Pass(ticket),
+            LimitVerdict::Refuse(claim) => Admission::Refuse(explain::refusal(&claim, arrival.call)),
         };
         (admission, count(decided.limited))
     }
@@ -117,20 +123,20 @@ impl Gate {
         self.with(|limiter, now| limiter.settle(ticket, outcomes, reached_raft, commit, now));
     }
 
-    pub(crate) fn questions(&self) -> Vec<Question> {
-        self.with(Limiter::keys_to_ask_about).into_iter().map(Question).collect()
+    pub(crate) fn busy_keys(&self) -> Vec<BusyKey> {
+        self.with(Limiter::keys_to_ask_about).into_iter().map(BusyKey).collect()
     }
 
-    pub(crate) fn answer(&self, question: &Question, version: Version) {
-        self.with(|limiter, now| limiter.learn(&question.0, version, now));
+    pub(crate) fn learn_version(&self, key: &BusyKey, version: KeyVersion) {
+        self.with(|limiter, now| limiter.learn(&key.0, version, now));
     }
 
     async fn wait(&self, id: WaiterId) -> Decided {
         loop {
-            let stirred = self.stirred.notified();
+            let woken = self.wake.notified();
             match self.with(|limiter, now| limiter.poll(id, now)) {
                 Ok(decided) => return decided,
-                Err(due) => _ = tokio::time::timeout_at(due.into(), stirred).await,
+                Err(due) => _ = tokio::time::timeout_at(due.into(), woken).await,
             }
         }
     }
@@ -142,8 +148,8 @@ impl Gate {
         if limiter.waiting() != before {
             self.held.set(limiter.waiting() as f64);
         }
-        if std::mem::take(&mut limiter.stirred) {
-            self.stirred.notify_waiters();
+        if std::mem::take(&mut limiter.must_wake) {
+            self.wake.notify_waiters();
         }
         result
     }

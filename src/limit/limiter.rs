@@ -7,26 +7,26 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::bucket::Cost;
-use super::others::Version;
-use super::rules::{ActiveRule, BucketId, Claim, Rules};
-use super::table::Table;
+use super::others::KeyVersion;
+use super::rules::{ActiveRule, BucketId, BudgetClaim, Rules};
+use super::table::BudgetTable;
 use crate::model::{Decision, Limited, Mode, Outcome};
 use crate::wire::call::Call;
 
 /// What a request paid, to be settled when it ends.
 #[derive(Debug, Default)]
-pub(crate) struct Ticket(Vec<Claim>);
+pub(crate) struct Ticket(Vec<BudgetClaim>);
 
 #[derive(Debug)]
-pub(super) enum Verdict {
+pub(super) enum LimitVerdict {
     Pass(Ticket),
     /// Because of this claim.
-    Refuse(Claim),
+    Refuse(BudgetClaim),
 }
 
 #[derive(Debug)]
 pub(super) struct Decided {
-    pub(super) verdict: Verdict,
+    pub(super) verdict: LimitVerdict,
     /// What each rule did, or would have.
     pub(super) limited: Vec<Limited>,
 }
@@ -36,10 +36,10 @@ pub(super) struct WaiterId(u64);
 
 struct Waiter {
     id: WaiterId,
-    claims: Vec<Claim>,
+    claims: Vec<BudgetClaim>,
     arrived: Instant,
     /// The longest that the caller's deadline allows.
-    patience: Duration,
+    timeout: Duration,
     bytes: usize,
     /// The key and the revision that it expects, if it is a single swap.
     swap: Option<(Bytes, i64)>,
@@ -51,19 +51,26 @@ struct Waiter {
 
 pub(super) struct Limiter {
     rules: Arc<Rules>,
-    table: Table,
+    table: BudgetTable,
     /// In order of arrival.
     waiters: Vec<Waiter>,
     /// Waiters that have a verdict and have yet to collect it.
     decided: Vec<(WaiterId, Decided)>,
     last_id: u64,
     /// Some waiter should look again sooner than it was told to.
-    pub(super) stirred: bool,
+    pub(super) must_wake: bool,
 }
 
 impl Limiter {
     pub(super) fn new(rules: Arc<Rules>) -> Self {
-        Self { rules, table: Table::default(), waiters: Vec::new(), decided: Vec::new(), last_id: 0, stirred: false }
+        Self {
+            rules,
+            table: BudgetTable::default(),
+            waiters: Vec::new(),
+            decided: Vec::new(),
+            last_id: 0,
+            must_wake: false,
+        }
     }
 
     /// Frees whatever was held by a rule that is gone or changed.
@@ -77,10 +84,10 @@ impl Limiter {
     /// `made_by` are the rules that the claims came from, which a reload may have replaced since.
     pub(super) fn arrive(
         &mut self,
-        mut claims: Vec<Claim>,
+        mut claims: Vec<BudgetClaim>,
         made_by: &Arc<Rules>,
         call: &Call,
-        patience: Duration,
+        timeout: Duration,
         now: Instant,
     ) -> Result<Decided, WaiterId> {
         if !Arc::ptr_eq(made_by, &self.rules) {
@@ -94,9 +101,9 @@ impl Limiter {
             _ => None,
         };
         let (id, bytes) = (WaiterId(self.last_id), call.message_bytes());
-        let mut waiter = Waiter { id, claims, arrived: now, patience, bytes, swap, held_by: Vec::new(), due: now };
+        let mut waiter = Waiter { id, claims, arrived: now, timeout, bytes, swap, held_by: Vec::new(), due: now };
         if !self.has_room_for(&waiter) {
-            waiter.patience = Duration::ZERO;
+            waiter.timeout = Duration::ZERO;
         }
         self.consider(&mut waiter, now).ok_or_else(|| {
             self.waiters.push(waiter);
@@ -120,7 +127,7 @@ impl Limiter {
         let mut limited = self.waiters.extract_if(.., |waiter| waiter.id == id).flat_map(|w| w.delays(now)).collect();
         if let Ok(decided) = self.poll(id, now) {
             limited = decided.limited;
-            if let Verdict::Pass(ticket) = decided.verdict {
+            if let LimitVerdict::Pass(ticket) = decided.verdict {
                 self.settle(ticket, &[], false, None, now);
             }
         }
@@ -163,7 +170,7 @@ impl Limiter {
         self.table.due(now)
     }
 
-    pub(super) fn learn(&mut self, id: &BucketId, version: Version, now: Instant) {
+    pub(super) fn learn(&mut self, id: &BucketId, version: KeyVersion, now: Instant) {
         self.table.answered(id, version, now);
     }
 
@@ -173,7 +180,8 @@ impl Limiter {
 
     fn has_room_for(&self, new: &Waiter) -> bool {
         let Rules { max_waiters, max_waiters_per_bucket, max_held_bytes, .. } = *self.rules;
-        let in_line = |claim: &Claim| self.waiters.iter().filter(|waiter| waiter.is_held_by(&claim.bucket)).count();
+        let in_line =
+            |claim: &BudgetClaim| self.waiters.iter().filter(|waiter| waiter.is_held_by(&claim.bucket)).count();
         self.waiters.len() < max_waiters
             && self.waiters.iter().map(|waiter| waiter.bytes).sum::<usize>() + new.bytes <= max_held_bytes
             && new.claims.iter().all(|claim| in_line(claim) < max_waiters_per_bucket)
@@ -183,7 +191,7 @@ impl Limiter {
         for mut waiter in std::mem::take(&mut self.waiters) {
             let told = waiter.due;
             let decided = self.consider(&mut waiter, now);
-            self.stirred |= decided.is_some() || waiter.due + Duration::from_micros(100) < told;
+            self.must_wake |= decided.is_some() || waiter.due + Duration::from_micros(100) < told;
             match decided {
                 Some(decided) => self.decided.push((waiter.id, decided)),
                 None => self.waiters.push(waiter),
@@ -207,7 +215,7 @@ impl Limiter {
             if wait.is_zero() && !behind {
                 continue;
             }
-            let give_up = waiter.arrived + claim.max_delay.min(waiter.patience);
+            let give_up = waiter.arrived + claim.max_delay.min(waiter.timeout);
             if now < give_up {
                 let look = if behind { give_up } else { give_up.min(now + wait) };
                 due = Some(due.map_or(look, |due| due.min(look)));
@@ -216,7 +224,7 @@ impl Limiter {
                 }
             } else if claim.refusable {
                 let limited = vec![limited(&claim.bucket.rule, Decision::Refused, now - waiter.arrived)];
-                return Some(Decided { verdict: Verdict::Refuse(claim.clone()), limited });
+                return Some(Decided { verdict: LimitVerdict::Refuse(claim.clone()), limited });
             }
         }
         match due {
@@ -239,8 +247,7 @@ impl Limiter {
             // Observing: the bucket's debt stands for the writes that would be waiting.
             let no_room =
                 wait > entry.bucket.interval(claim.cost).saturating_mul(self.rules.max_waiters_per_bucket as u32);
-            let longest =
-                if no_room && claim.refusable { Duration::ZERO } else { claim.max_delay.min(waiter.patience) };
+            let longest = if no_room && claim.refusable { Duration::ZERO } else { claim.max_delay.min(waiter.timeout) };
             let mut decision = Decision::Delayed;
             if wait <= longest {
                 entry.bucket.reserve(claim.cost);
@@ -253,7 +260,7 @@ impl Limiter {
                 all.push(limited(&claim.bucket.rule, decision, wait.min(longest)));
             }
         }
-        Decided { verdict: Verdict::Pass(Ticket(std::mem::take(&mut waiter.claims))), limited: all }
+        Decided { verdict: LimitVerdict::Pass(Ticket(std::mem::take(&mut waiter.claims))), limited: all }
     }
 }
 

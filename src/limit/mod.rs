@@ -11,5 +11,5 @@ pub(crate) mod shield;
 mod table;
 
 pub(crate) use self::gate::{Admission, Gate};
-pub(crate) use self::others::Version;
-pub(crate) use self::rules::Request;
+pub(crate) use self::others::KeyVersion;
+pub(crate) use self::rules::LimitRequest;

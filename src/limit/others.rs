@@ -2,7 +2,7 @@
 
 /// A key's counters in etcd. `version` is the number of commits since its creation at `create_revision`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Version {
+pub(crate) struct KeyVersion {
     pub(crate) create_revision: i64,
     pub(crate) version: i64,
 }
@@ -18,7 +18,7 @@ pub(super) struct Ledger {
     /// `own_at_least` when the latest question to etcd was sent: those commits are in its answer.
     own_when_asked: i64,
     /// The last answer, with the most commits that are not ours, or are already charged, that it may hold.
-    known: Option<(Version, i64)>,
+    known: Option<(KeyVersion, i64)>,
 }
 
 impl Ledger {
@@ -39,7 +39,7 @@ impl Ledger {
     }
 
     /// Others' commits that were not counted before.
-    pub(super) fn answered(&mut self, now: Version) -> i64 {
+    pub(super) fn answered(&mut self, now: KeyVersion) -> i64 {
         match &mut self.known {
             Some((last, accounted)) if last.create_revision == now.create_revision && last.version <= now.version => {
                 let new = (now.version - self.own_at_most - *accounted).max(0);
@@ -71,7 +71,7 @@ mod tests {
         #[test]
         fn others_are_counted_once_and_our_own_never(steps in prop::collection::vec(0..7u8, 0..200)) {
             let mut ledger = Ledger::default();
-            let at = |version| Version { create_revision: 5, version };
+            let at = |version| KeyVersion { create_revision: 5, version };
             let (mut version, mut others, mut counted) = (100, 0, 0);
             let (mut sent, mut applied, mut answer) = (0, 0, None);
             ledger.asking();

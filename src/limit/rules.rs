@@ -36,7 +36,7 @@ pub(super) struct Rules {
     pub(super) max_held_bytes: usize,
 }
 
-pub(crate) struct Request<'a, 'b> {
+pub(crate) struct LimitRequest<'a, 'b> {
     pub(crate) call: &'a Call,
     /// How full etcd is, from 0 to 1, if known.
     pub(crate) quota_share: Option<f64>,
@@ -70,7 +70,7 @@ impl Hash for BucketId {
 
 /// What a request asks of one budget.
 #[derive(Clone, Debug)]
-pub(super) struct Claim {
+pub(super) struct BudgetClaim {
     pub(super) bucket: BucketId,
     pub(super) cost: Cost,
     /// The positions in `Call::writes` that it is for.
@@ -103,9 +103,9 @@ impl Rules {
     }
 
     /// Every rule that matches a write applies to it.
-    pub(super) fn claims(&self, keys: &KeyMap, request: &Request<'_, '_>) -> Vec<Claim> {
+    pub(super) fn claims(&self, keys: &KeyMap, request: &LimitRequest<'_, '_>) -> Vec<BudgetClaim> {
         let writes = &request.call.writes;
-        let mut claims: Vec<Claim> = Vec::new();
+        let mut claims: Vec<BudgetClaim> = Vec::new();
         // A Txn passes or is refused whole, so it gets the terms of its most protected write.
         let (mut max_delay, mut refusable) = (Duration::MAX, true);
         for (position, write) in writes.iter().enumerate() {
@@ -172,7 +172,7 @@ fn scope(rule: &ActiveRule, write: &WriteOp, parts: &KeyParts<'_>) -> Bytes {
     }
 }
 
-fn add(claims: &mut Vec<Claim>, bucket: BucketId, writes: &[WriteOp], position: usize) {
+fn add(claims: &mut Vec<BudgetClaim>, bucket: BucketId, writes: &[WriteOp], position: usize) {
     let Some(write) = writes.get(position) else { return };
     let bytes = (write.key.len() + write.value_bytes()) as f64;
     if let Some(claim) = claims.iter_mut().find(|claim| claim.bucket == bucket) {
@@ -183,7 +183,7 @@ fn add(claims: &mut Vec<Claim>, bucket: BucketId, writes: &[WriteOp], position: 
         return claim.writes.push(position);
     }
     let max_delay = bucket.rule.settings.max_delay.0;
-    claims.push(Claim {
+    claims.push(BudgetClaim {
         bucket,
         cost: Cost { writes: 1.0, bytes },
         writes: vec![position],

@@ -25,7 +25,7 @@ struct Slot {
     contested: i64,
 }
 
-pub(crate) struct Shield {
+pub(crate) struct SwapTracker {
     hasher: RandomState,
     slots: Vec<Mutex<Slot>>,
     landed: [Notify; WAKERS],
@@ -43,12 +43,12 @@ pub(crate) enum Plan<'a> {
 }
 
 pub(crate) struct Lead<'a> {
-    shield: &'a Shield,
+    shield: &'a SwapTracker,
     hash: u64,
     expected: i64,
 }
 
-impl Default for Shield {
+impl Default for SwapTracker {
     fn default() -> Self {
         Self {
             hasher: RandomState::default(),
@@ -60,7 +60,7 @@ impl Default for Shield {
     }
 }
 
-impl Shield {
+impl SwapTracker {
     /// Whether etcd would take this request, so that answering it with a read hides no error.
     pub(crate) fn may_act(&self, request_bytes: usize, cluster: &EtcdStatus) -> bool {
         // etcd counts a little more than the request against its quota.
@@ -106,7 +106,7 @@ impl Shield {
     }
 
     /// Stands down until etcd takes a write again.
-    pub(crate) fn doubt(&self) {
+    pub(crate) fn etcd_failed(&self) {
         self.failing.store(true, Ordering::Relaxed);
     }
 
@@ -156,7 +156,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_rival_waits_for_the_leader_but_not_for_long() {
-        let shield = Shield::default();
+        let shield = SwapTracker::default();
         let started = tokio::time::Instant::now();
         let leader = shield.plan(b"k", 5);
         assert!(matches!(shield.plan_in_turn(b"k", 5).await, Plan::Doomed));
@@ -174,14 +174,14 @@ mod tests {
 
     #[test]
     fn it_stands_down_where_a_read_could_hide_an_error() {
-        let (shield, calm) = (Shield::default(), EtcdStatus::default());
+        let (shield, calm) = (SwapTracker::default(), EtcdStatus::default());
         shield.etcd_took(1000);
         assert!(shield.may_act(1000, &calm));
         assert!(!shield.may_act(1001, &calm));
         assert!(!shield.may_act(10, &EtcdStatus { troubled: true, ..calm.clone() }));
         assert!(!shield.may_act(10, &EtcdStatus { auth_enabled: Some(true), ..calm.clone() }));
         assert!(!shield.may_act(10, &EtcdStatus { db_bytes: 99_999, quota_bytes: Some(100_000), ..calm.clone() }));
-        shield.doubt();
+        shield.etcd_failed();
         assert!(!shield.may_act(10, &calm));
     }
 }

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 
 use super::bucket::{Bucket, Cost};
-use super::others::{Ledger, Version};
-use super::rules::{BucketId, Claim, Rules};
+use super::others::{KeyVersion, Ledger};
+use super::rules::{BucketId, BudgetClaim, Rules};
 use crate::model::{Operation, Per};
 use crate::telemetry;
 
@@ -19,14 +19,14 @@ const BUSY_AFTER: u8 = 3;
 pub(super) const SHORTEST_POLL: Duration = Duration::from_millis(200);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 
-pub(super) struct Entry {
+pub(super) struct Budget {
     pub(super) bucket: Bucket,
     pub(super) ledger: Ledger,
     quick_writes: u8,
 }
 
 /// A busy key that etcd is asked about.
-struct Shared {
+struct SharedKey {
     /// Others' commits are taken to be as large as our latest write.
     cost: Cost,
     next_poll: Instant,
@@ -34,22 +34,22 @@ struct Shared {
 }
 
 #[derive(Default)]
-pub(super) struct Table {
-    entries: HashMap<BucketId, Entry>,
-    shared: HashMap<BucketId, Shared>,
+pub(super) struct BudgetTable {
+    entries: HashMap<BucketId, Budget>,
+    shared: HashMap<BucketId, SharedKey>,
     bytes: usize,
 }
 
-impl Table {
+impl BudgetTable {
     /// Refilled up to `now`.
-    pub(super) fn entry(&mut self, id: &BucketId, now: Instant) -> &mut Entry {
+    pub(super) fn entry(&mut self, id: &BucketId, now: Instant) -> &mut Budget {
         if self.bytes > MAX_BYTES {
             self.forget_fullest(now);
         }
         let new = || {
             self.bytes += weight(id);
             let bucket = Bucket::full(&id.rule.settings, now);
-            (owned(id), Entry { bucket, ledger: Ledger::default(), quick_writes: 0 })
+            (owned(id), Budget { bucket, ledger: Ledger::default(), quick_writes: 0 })
         };
         let (_, entry) = self.entries.raw_entry_mut().from_key(id).or_insert_with(new);
         entry.bucket.refill(now);
@@ -57,8 +57,8 @@ impl Table {
     }
 
     /// Notes a write's arrival, to find the keys that are busy enough for other writers to matter.
-    pub(super) fn arrived(&mut self, claim: &Claim, now: Instant) {
-        let Claim { bucket: id, cost, .. } = claim;
+    pub(super) fn arrived(&mut self, claim: &BudgetClaim, now: Instant) {
+        let BudgetClaim { bucket: id, cost, .. } = claim;
         if id.rule.settings.per != Per::Key || id.deleting || !id.rule.settings.covers(Operation::Update) {
             return;
         }
@@ -70,11 +70,11 @@ impl Table {
         if let Some(shared) = self.shared.get_mut(id) {
             (shared.cost, shared.until) = (*cost, until);
         } else if busy && self.shared.len() < MAX_SHARED {
-            self.shared.insert(owned(id), Shared { cost: *cost, next_poll: now, until });
+            self.shared.insert(owned(id), SharedKey { cost: *cost, next_poll: now, until });
         }
     }
 
-    /// The budgets whose keys are due to be asked about. Pass each answer to [`Table::answered`].
+    /// The budgets whose keys are due to be asked about. Pass each answer to [`BudgetTable::answered`].
     pub(super) fn due(&mut self, now: Instant) -> Vec<BucketId> {
         let mut due = Vec::new();
         self.shared.retain(|id, shared| {
@@ -93,7 +93,7 @@ impl Table {
         due
     }
 
-    pub(super) fn answered(&mut self, id: &BucketId, version: Version, now: Instant) {
+    pub(super) fn answered(&mut self, id: &BucketId, version: KeyVersion, now: Instant) {
         let (Some(entry), Some(shared)) = (self.entries.get_mut(id), self.shared.get(id)) else { return };
         let commits = entry.ledger.answered(version) as f64;
         if commits > 0.0 {
@@ -133,7 +133,7 @@ impl Table {
 
 /// With room for the map's empty slots.
 fn weight(id: &BucketId) -> usize {
-    2 * size_of::<(BucketId, Entry)>() + id.scope.len()
+    2 * size_of::<(BucketId, Budget)>() + id.scope.len()
 }
 
 /// A key is a slice of its request, and would pin all of it.

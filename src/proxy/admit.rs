@@ -10,7 +10,7 @@ use tower::ServiceExt;
 
 use super::exchange::{Delivery, Ended, Exchange, Next};
 use crate::kube::bitmap;
-use crate::limit::{Admission, Request};
+use crate::limit::{Admission, LimitRequest};
 use crate::model::{Mode, Outcome};
 use crate::wire::call::WriteOp;
 use crate::wire::grpc;
@@ -34,7 +34,8 @@ pub(super) async fn admit(mut exchange: Box<Exchange>, next: impl Next) -> Resul
         usable.saturating_sub(exchange.started.elapsed())
     };
     let only_allocates = |write: &WriteOp| link.last_bitmap.only_allocates(write);
-    let arrival = parts.gate.arrive(&Request { call: &call, quota_share, only_allocates: &only_allocates }, patience);
+    let arrival =
+        parts.gate.arrive(&LimitRequest { call: &call, quota_share, only_allocates: &only_allocates }, patience);
 
     let (mut ticket, mut limited) = (None, Vec::new());
     if let Some(arrival) = arrival {

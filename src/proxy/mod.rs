@@ -34,7 +34,7 @@ use strum::EnumCount;
 use crate::config::Live;
 use crate::etcd::members::Members;
 use crate::limit::Gate;
-use crate::limit::shield::Shield;
+use crate::limit::shield::SwapTracker;
 use crate::model::EtcdStatus;
 use crate::net::tls::Rotating;
 use crate::queue::ObservationQueue;
@@ -59,7 +59,7 @@ pub(crate) struct Parts {
 pub(crate) struct Proxy {
     parts: Parts,
     budget: request::Budget,
-    shield: Shield,
+    shield: SwapTracker,
     /// Take no new calls.
     draining: CancellationToken,
     /// End watches and other endless streams.
@@ -76,7 +76,7 @@ impl Proxy {
         Arc::new(Self {
             parts,
             budget: request::Budget::default(),
-            shield: Shield::default(),
+            shield: SwapTracker::default(),
             draining: CancellationToken::new(),
             ending: CancellationToken::new(),
             connections: Tally::new(gauge!(metric::CONNECTIONS)),

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, Request, Response};
 use tower::ServiceExt;
 
 use super::exchange::{Client, Delivery, Ended, Exchange, Next};
-use crate::limit::shield::{Plan, Shield};
+use crate::limit::shield::{Plan, SwapTracker};
 use crate::model::{Mode, Outcome};
 use crate::wire::Method;
 use crate::wire::call::Call;
@@ -25,7 +25,7 @@ pub(super) async fn shield(mut exchange: Box<Exchange>, next: impl Next) -> Resu
     let Some(call) = exchange.writing_call() else {
         // Auth may be turned on, or an alarm raised, before the next health check shows it.
         if matches!(exchange.head.uri.path(), "/etcdserverpb.Auth/AuthEnable" | "/etcdserverpb.Maintenance/Alarm") {
-            exchange.link.proxy.shield.doubt();
+            exchange.link.proxy.shield.etcd_failed();
         }
         return next.oneshot(exchange).await;
     };
@@ -70,7 +70,7 @@ pub(super) async fn shield(mut exchange: Box<Exchange>, next: impl Next) -> Resu
     let mut ended = next.oneshot(exchange).await?;
     match (&ended.answer, ended.status) {
         (Some(_), _) => shield.etcd_took(call.message_bytes()),
-        (None, Some(_)) => shield.doubt(),
+        (None, Some(_)) => shield.etcd_failed(),
         (None, None) => {}
     }
     learn(shield, &call, &ended);
@@ -82,7 +82,7 @@ pub(super) async fn shield(mut exchange: Box<Exchange>, next: impl Next) -> Resu
     Ok(ended)
 }
 
-fn learn(shield: &Shield, call: &Call, ended: &Ended) {
+fn learn(shield: &SwapTracker, call: &Call, ended: &Ended) {
     let Some(answer) = &ended.answer else { return };
     for write in call.writes.iter().filter(|write| write.range_end.is_empty()) {
         match (ended.outcome(call, write), answer.answers.first()) {

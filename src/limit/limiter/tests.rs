@@ -1,7 +1,7 @@
 use super::*;
 use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
-use crate::limit::Request;
+use crate::limit::LimitRequest;
 use crate::wire::call::examples::*;
 
 const KEY: &str = "/registry/configmaps/a/hot";
@@ -13,7 +13,7 @@ struct Bench {
     now: Instant,
     quota_share: Option<f64>,
     only_allocates: bool,
-    patience: Duration,
+    timeout: Duration,
 }
 
 fn rules(text: &str, previous: &[Arc<ActiveRule>]) -> Arc<Rules> {
@@ -26,21 +26,21 @@ fn write(key: &str) -> Call {
 }
 
 fn ticket(decided: Decided) -> Ticket {
-    let Verdict::Pass(ticket) = decided.verdict else { panic!("refused") };
+    let LimitVerdict::Pass(ticket) = decided.verdict else { panic!("refused") };
     ticket
 }
 
 impl Bench {
     fn new(rule: &str) -> Self {
         let limiter = Limiter::new(rules(rule, &[]));
-        Self { limiter, now: Instant::now(), quota_share: None, only_allocates: true, patience: Duration::MAX }
+        Self { limiter, now: Instant::now(), quota_share: None, only_allocates: true, timeout: Duration::MAX }
     }
 
     fn arrive(&mut self, call: &Call) -> Result<Decided, WaiterId> {
         let rules = self.limiter.rules.clone();
-        let request = Request { call, quota_share: self.quota_share, only_allocates: &|_| self.only_allocates };
+        let request = LimitRequest { call, quota_share: self.quota_share, only_allocates: &|_| self.only_allocates };
         let claims = rules.claims(&KeyMap::default(), &request);
-        self.limiter.arrive(claims, &rules, call, self.patience, self.now)
+        self.limiter.arrive(claims, &rules, call, self.timeout, self.now)
     }
 
     fn wait(&mut self, id: WaiterId) -> Decided {
@@ -56,7 +56,7 @@ impl Bench {
     fn send(&mut self, call: &Call) -> (bool, u64) {
         let started = self.now;
         let decided = self.arrive(call).unwrap_or_else(|id| self.wait(id));
-        let passed = matches!(decided.verdict, Verdict::Pass(_));
+        let passed = matches!(decided.verdict, LimitVerdict::Pass(_));
         if passed {
             self.end(ticket(decided), &vec![Some(Outcome::Committed); call.writes.len()]);
         }
@@ -91,7 +91,7 @@ fn a_write_is_held_up_to_max_delay_and_never_past_its_deadline() {
     assert_eq!(Bench::new(TEN).second_of(&write(KEY)), (true, 100));
     assert_eq!(Bench::new("writes_per_second = 0.1").second_of(&write(KEY)), (false, 1000));
     assert_eq!(Bench::new(&format!("{TEN}\nmax_delay = '0s'")).second_of(&write(KEY)), (false, 0));
-    assert_eq!(Bench { patience: Duration::from_millis(30), ..Bench::new(TEN) }.second_of(&write(KEY)), (false, 30));
+    assert_eq!(Bench { timeout: Duration::from_millis(30), ..Bench::new(TEN) }.second_of(&write(KEY)), (false, 30));
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_lost_race_hands_on_its_token_and_an_unknown_outcome_keeps_it() {
         let first = ticket(bench.arrive(&swap(KEY, b"", 5)).unwrap());
         let second = bench.arrive(&swap(KEY, b"", 6)).unwrap_err();
         bench.end(first, &[Some(outcome)]);
-        assert_eq!((bench.limiter.stirred, bench.is_decided(second)), (handed_on, handed_on), "{outcome:?}");
+        assert_eq!((bench.limiter.must_wake, bench.is_decided(second)), (handed_on, handed_on), "{outcome:?}");
     }
 }
 
@@ -255,7 +255,7 @@ fn other_writers_leave_a_tenth_and_one_burst_of_debt() {
     let mut others_write = |bench: &mut Bench| {
         version += 100_000;
         for id in bench.limiter.keys_to_ask_about(bench.now) {
-            bench.limiter.learn(&id, Version { create_revision: 1, version }, bench.now);
+            bench.limiter.learn(&id, KeyVersion { create_revision: 1, version }, bench.now);
         }
     };
     let mut sent = Vec::new();
