@@ -18,16 +18,17 @@ const QUEUE_LENGTH: usize = 8192;
 const WAKE_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
-struct Waiting {
+struct Queued {
     observations: Vec<Observation>,
     bytes: usize,
     lost: u64,
+    woken: bool,
     closed: bool,
 }
 
 /// The queue. Pushing never waits for the analysis.
 #[derive(Clone, Default)]
-pub(crate) struct ObservationQueue(Arc<(Mutex<Waiting>, Condvar)>);
+pub(crate) struct ObservationQueue(Arc<(Mutex<Queued>, Condvar)>);
 
 /// What [`ObservationQueue::take`] found besides observations.
 pub(crate) struct Taken {
@@ -63,14 +64,24 @@ impl ObservationQueue {
         waiting.bytes > VALUES_BYTES / 2 || waiting.observations.len() > QUEUE_LENGTH / 2
     }
 
-    /// Waits up to `patience`, then replaces the contents of `batch` with all that is queued.
-    pub(crate) fn take(&self, batch: &mut Vec<Observation>, patience: Duration) -> Taken {
-        batch.clear();
-        let (waiting, wake) = &*self.0;
-        let mut waiting = waiting.lock();
-        if waiting.bytes < WAKE_BYTES && !waiting.closed {
-            wake.wait_for(&mut waiting, patience);
+    /// Returns once much is queued, or on [`Self::wake`], or after `timeout`.
+    pub(crate) fn wait(&self, timeout: Duration) {
+        let mut waiting = self.0.0.lock();
+        if waiting.bytes < WAKE_BYTES && !waiting.woken {
+            self.0.1.wait_for(&mut waiting, timeout);
         }
+        waiting.woken = false;
+    }
+
+    pub(crate) fn wake(&self) {
+        self.0.0.lock().woken = true;
+        self.0.1.notify_one();
+    }
+
+    /// Replaces the contents of `batch` with all that is queued.
+    pub(crate) fn take(&self, batch: &mut Vec<Observation>) -> Taken {
+        batch.clear();
+        let mut waiting = self.0.0.lock();
         std::mem::swap(batch, &mut waiting.observations);
         waiting.bytes = 0;
         Taken { lost: std::mem::take(&mut waiting.lost), closed: waiting.closed }
@@ -78,7 +89,7 @@ impl ObservationQueue {
 
     pub(crate) fn close(&self) {
         self.0.0.lock().closed = true;
-        self.0.1.notify_one();
+        self.wake();
     }
 }
 
@@ -116,7 +127,7 @@ mod tests {
             queue.push(Observation::now(Event::Write(write)));
         }
         let mut batch = Vec::new();
-        let taken = queue.take(&mut batch, Duration::ZERO);
+        let taken = queue.take(&mut batch);
         let with_value = batch.iter().filter(|o| matches!(&o.event, Event::Write(w) if w.value.is_some())).count();
         assert_eq!(with_value, 5);
         assert!(batch.len() > 1000 && taken.lost > 0);

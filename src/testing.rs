@@ -11,6 +11,11 @@ pub(crate) fn seeded() -> Config {
     }
 }
 
+/// The series that a scrape makes from a snapshot.
+pub(crate) fn series(snapshot: &crate::model::Snapshot, key_labels: bool) -> String {
+    crate::telemetry::render_once(|| crate::telemetry::snapshot::record(snapshot, key_labels)).replace("\n\n", "\n")
+}
+
 /// A protobuf field that holds bytes, text or a message.
 pub(crate) fn field(number: u32, bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut out = Vec::new();

@@ -2,43 +2,78 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
+use hashbrown::HashSet;
 use jiff::Timestamp;
 
 use super::auditing::{Analysed, Auditor};
-use super::book::Book;
-use super::detect::{self, Forecast, Found, Scene};
+use super::coverage::Coverage;
+use super::detect::context::DetectContext;
+use super::detect::detection::{Candidate, Cause};
+use super::detect::kinds::KINDS;
 use super::effects::Effects;
 use super::meter::Moment;
 use super::ranges::Ranges;
+use super::space::Space;
+use super::table::Id;
+use super::tracker::FindingTracker;
 use super::traffic::Traffic;
-use super::{Notice, publish};
-use crate::audit::Audit;
+use super::{detect, publish};
 use crate::audit::apiserver::Callers;
-use crate::config::{Config, Live};
+use crate::config::{AuditLevel, Config};
 use crate::kube::key::KeyMap;
 use crate::model::{
-    EtcdStatus, Event, Finding, Kind, Observation, RangeView, ReplayProgress, Snapshot, Source, Status, Write,
+    BlindSpot, EtcdStatus, Event, Finding, Observation, Record, ReplayProgress, Snapshot, Source, Status, Unavailable,
+    Write,
 };
 use crate::telemetry;
 
-/// How many untimed writes stand for a tick, as far as the tables' turnover goes.
+/// A replay has few ticks, so the tables make room for new keys after this many writes instead.
 const UNTIMED_A_TURN: u64 = 64;
 
+/// What a watch on etcd has to say besides its events.
+#[derive(Clone, Debug)]
+pub(crate) enum Notice {
+    /// Revisions were missed: this many, or zero if that is not known.
+    Gap {
+        revisions: u64,
+        reason: String,
+    },
+    /// The next writes happened while the watch was away.
+    CatchingUp {
+        last_revision: i64,
+    },
+    ReplayBegins {
+        first_revision: i64,
+        last_revision: i64,
+    },
+    ReplayEnds,
+    /// The watches on [`Analysis::keys_to_follow`] have ended.
+    FollowingStopped,
+}
+
+/// What a tick needs from outside the analysis.
+pub(super) struct Surroundings<'a> {
+    pub(super) etcd: &'a EtcdStatus,
+    pub(super) callers: &'a Callers,
+    pub(super) blind: &'a [BlindSpot],
+}
+
 pub(super) struct Analyst {
-    started: (Instant, Timestamp),
+    pub(super) started: Moment,
     source: Source,
     config: Arc<Config>,
     key_map: KeyMap,
     traffic: Traffic,
     pub(super) ranges: Ranges,
-    forecast: Forecast,
+    space: Space,
+    coverage: Coverage,
     effects: Effects,
-    book: Book,
+    tracker: FindingTracker,
     auditor: Auditor,
-    callers: Callers,
+    /// Keys that a detector has just found to be written too often.
+    looping: HashSet<Id>,
     replay: Option<ReplayProgress>,
     /// Writes up to this revision happened while the watch was away, or before it began.
     untimed_until: i64,
@@ -51,26 +86,20 @@ pub(super) struct Analyst {
 }
 
 impl Analyst {
-    pub(super) fn new(
-        started: (Instant, SystemTime),
-        source: Source,
-        live: &Live,
-        audit: Audit,
-        callers: Callers,
-    ) -> Self {
-        let config = live.borrow().clone();
+    pub(super) fn new(started: Moment, source: Source, config: Arc<Config>) -> Self {
         Self {
-            started: (started.0, Timestamp::try_from(started.1).unwrap_or_default()),
+            started,
             source,
             key_map: config.key_map(),
-            traffic: Traffic::new(),
-            ranges: Ranges::new(live.clone(), audit.clone()),
-            forecast: Forecast::default(),
-            effects: Effects::default(),
-            book: Book::default(),
-            auditor: Auditor::new(audit, &config),
             config,
-            callers,
+            traffic: Traffic::new(),
+            ranges: Ranges::default(),
+            space: Space::default(),
+            coverage: Coverage::default(),
+            effects: Effects::default(),
+            tracker: FindingTracker::default(),
+            auditor: Auditor::default(),
+            looping: HashSet::new(),
             replay: None,
             untimed_until: 0,
             skipped: 0,
@@ -83,21 +112,28 @@ impl Analyst {
     pub(super) fn configure(&mut self, config: &Arc<Config>) {
         if !Arc::ptr_eq(config, &self.config) {
             self.key_map = config.key_map();
-            self.auditor.level = config.audit_level;
             self.effects.keep_only(&config.limits);
             self.config = config.clone();
         }
     }
 
-    fn moment(&self, at: Instant, time: SystemTime) -> Moment {
-        Moment { elapsed: at.saturating_duration_since(self.started.0), time, untimed: false }
+    pub(super) fn record(&mut self, record: Record) {
+        self.auditor.records.push(record);
+    }
+
+    /// All that belongs in the audit log, since the last call.
+    pub(super) fn take_records(&mut self) -> impl Iterator<Item = Record> {
+        let wanted = self.config.audit_level != AuditLevel::None;
+        let all =
+            self.auditor.records.drain(..).chain(self.ranges.take_records()).chain(self.tracker.records.drain(..));
+        all.filter(move |_| wanted)
     }
 
     /// A panic costs this observation and what was known of its key.
     pub(super) fn observe(&mut self, observation: &Observation) {
-        let at = self.moment(observation.at, observation.time);
+        let at = Moment::new(self.started.instant, observation.at, observation.time);
         let analysis = AssertUnwindSafe(|| match &observation.event {
-            Event::Write(write) => self.write(at, observation, write),
+            Event::Write(write) => self.write(at, write),
             Event::Read(read) => self.traffic.read(at, read, &self.key_map),
         });
         if catch_unwind(analysis).is_err() {
@@ -111,7 +147,7 @@ impl Analyst {
         }
     }
 
-    fn write(&mut self, mut at: Moment, observation: &Observation, write: &Write) {
+    fn write(&mut self, mut at: Moment, write: &Write) {
         debug_assert!(self.panic_on_key.as_deref() != Some(&write.key), "a test asked for this panic");
         let subject = self.traffic.subject(&write.key, &self.key_map);
         if write.source != self.source {
@@ -124,14 +160,16 @@ impl Analyst {
 
         let change = self.traffic.write(at, &subject, write, &self.config.findings);
         self.effects.write(at, write);
+        write.revision.into_iter().for_each(|revision| self.coverage.commit(revision));
         let audited = match replayed {
             true => self.ranges.on_replayed(write, &subject.parts),
-            false => self.ranges.on_write(observation, write, &subject.parts),
+            false => self.ranges.on_write(at, write, &subject.parts),
         };
         if !audited {
+            let looping = self.looping.contains(&subject.id);
             let analysed =
-                Analysed { at, replayed, write, resource: subject.parts.resource, change: change.as_deref() };
-            self.auditor.write(analysed, self.traffic.keys.get_mut(subject.id), &self.config.findings);
+                Analysed { at, replayed, looping, write, resource: subject.parts.resource, change: change.as_deref() };
+            self.auditor.write(analysed, self.traffic.keys.get(subject.id), &self.config);
         }
         if at.untimed && self.traffic.total.group.activity.writes.untimed.is_multiple_of(UNTIMED_A_TURN) {
             self.traffic.turn_over(at.second());
@@ -145,12 +183,12 @@ impl Analyst {
         }
     }
 
-    pub(super) fn notice(&mut self, notice: Notice, now: Instant, time: SystemTime) {
+    pub(super) fn notice(&mut self, notice: Notice, at: Moment) {
         match notice {
             Notice::Gap { revisions, reason } => {
                 self.traffic.lose_track();
                 self.untimed_until = self.replay.filter(|replay| !replay.done).map_or(0, |replay| replay.last_revision);
-                self.auditor.gap(time, revisions, &reason);
+                self.record(Record::gap(at.time, revisions, reason));
             }
             Notice::CatchingUp { last_revision } => self.untimed_until = self.untimed_until.max(last_revision),
             Notice::ReplayBegins { first_revision, last_revision } => {
@@ -161,104 +199,97 @@ impl Analyst {
             Notice::ReplayEnds => {
                 self.replay =
                     self.replay.map(|replay| ReplayProgress { revision: replay.last_revision, done: true, ..replay });
-                let at = self.moment(now, time);
-                let views = self.ranges.views(now);
-                let found = detect::run(&Scene { replayed: true, ..self.scene(at, &views, &[]) });
-                let found = found.into_iter().map(|(finding, _)| finding).collect();
-                self.book.add_replayed(at, found, &self.config.findings, &self.auditor);
+                // The apiserver's audit log tells of the present, not of history.
+                let found = self.detect(at, &Callers::default(), true);
+                self.tracker.add_replayed(at, found, &self.config.findings);
             }
             Notice::FollowingStopped => self.traffic.watches_lost(),
         }
     }
 
-    fn scene<'a>(&'a self, at: Moment, ranges: &'a [RangeView], range_findings: &[Finding]) -> Scene<'a> {
-        Scene {
-            now: at.second(),
-            time: at.time,
-            replayed: false,
-            traffic: &self.traffic,
-            settings: &self.config.findings,
-            callers: &self.callers,
-            book: &self.book,
+    pub(super) fn detect(&self, at: Moment, callers: &Callers, replayed: bool) -> Vec<Candidate> {
+        let Self { traffic, ranges, space, config, tracker, .. } = self;
+        let (kind, churning, loops) = Default::default();
+        detect::run(DetectContext {
+            at,
+            replayed,
+            traffic,
             ranges,
-            churning: range_findings.iter().chain(self.book.open()).any(|finding| finding.kind == Kind::RangeChurn),
-        }
+            space,
+            config,
+            callers,
+            tracker,
+            kind,
+            churning,
+            loops,
+        })
     }
 
-    /// To be called about once a second, once everything before `now` has been observed.
-    pub(super) fn tick(&mut self, now: Instant, time: SystemTime, cluster: &EtcdStatus) -> Snapshot {
-        let at = self.moment(now, time);
-        self.flush(time);
+    /// To be called about once a second, once everything before `at` has been observed.
+    pub(super) fn tick(&mut self, at: Moment, around: &Surroundings<'_>) -> Snapshot {
+        self.auditor.summarise(at);
+        self.record_gaps(at);
         self.traffic.tick(at.second());
-        self.forecast.sample(at, cluster);
-        self.ranges.tick(now);
+        self.space.sample(at, around.etcd);
+        self.ranges.tick(at.instant);
+        let found = self.detect(at, around.callers, false);
+        // A key with a finding keeps its row, and if that is about its rate, its writes are notable.
+        let keys = || found.iter().filter_map(|it| Some((it.detection.row?, it.detection.cause)));
+        keys().for_each(|(id, _)| self.traffic.keys.pin(id, at.second() + 60));
+        self.looping = keys().filter(|(_, cause)| *cause != Cause::Other).map(|(id, _)| id).collect();
 
-        let (views, mut findings) = (self.ranges.views(now), self.ranges.findings(now));
-        findings.iter_mut().for_each(|finding| detect::blame_refused_services(finding, &self.callers, time));
-        let scene = self.scene(at, &views, &findings);
-        let found = detect::run(&scene);
-        findings.extend(self.forecast.detect(&scene));
-        self.mark_keys(at, &found);
-        findings.extend(found.into_iter().map(|(finding, _)| finding));
-        self.book.update(at, findings, &self.config.findings, &self.auditor);
-        self.snapshot(at, cluster, views)
+        let missing: Vec<_> =
+            KINDS.iter().map(|kind| kind.needs.missing(self.source, around.etcd, around.blind)).collect();
+        let sees_no_writes = around.blind.iter().any(|spot| matches!(spot.part.as_str(), "etcd" | "watch"));
+        self.tracker.update(at, found, &self.config.findings, |rank| sees_no_writes || missing[rank].is_some());
+        let unavailable = KINDS
+            .iter()
+            .zip(missing)
+            .filter_map(|(kind, reason)| Some(Unavailable { kind: kind.name.into(), reason: reason?.into() }));
+        self.snapshot(at, around, unavailable.collect())
     }
 
-    /// A key with a finding keeps its row, and its writes are notable.
-    fn mark_keys(&mut self, at: Moment, found: &Found) {
-        self.traffic.keys.values_mut().for_each(|key| key.reported = false);
-        for (finding, id) in found.iter().filter_map(|(finding, id)| Some((finding, (*id)?))) {
-            self.traffic.keys.pin(id, at.second() + 60);
-            if let Some(key) = self.traffic.keys.get_mut(id) {
-                key.reported |= finding.kind.is_a_pattern() || finding.kind == Kind::ConflictStorm;
-            }
-        }
-    }
-
-    /// Writes the summary and gap records that are due.
-    pub(super) fn flush(&mut self, time: SystemTime) {
-        self.traffic.keys.values_mut().for_each(|key| self.auditor.summarise(time, key));
+    fn record_gaps(&mut self, at: Moment) {
         for (count, reason) in [
             (std::mem::take(&mut self.lost), "the analysis fell behind, and skipped reads and writes"),
             (std::mem::take(&mut self.panicked), "the analysis failed on a key, and forgot it"),
         ] {
             if count > 0 {
                 self.skipped += count;
-                self.auditor.gap(time, count, reason);
+                self.record(Record::gap(at.time, count, reason));
             }
         }
     }
 
-    /// After a panic that no one key can be blamed for.
-    pub(super) fn start_afresh(&mut self, time: SystemTime) {
-        (self.traffic, self.forecast) = (Traffic::new(), Forecast::default());
-        telemetry::dropped("analysis", 1);
-        self.auditor.gap(time, 0, "the analysis failed, and forgot all keys");
+    pub(super) fn keys_to_follow(&mut self, at: Moment) -> Vec<Bytes> {
+        self.traffic.keys_to_follow(at.second())
     }
 
-    pub(super) fn keys_to_follow(&mut self, now: Instant) -> Vec<Bytes> {
-        self.traffic.keys_to_follow(now.saturating_duration_since(self.started.0).as_secs() as u32)
-    }
-
-    fn snapshot(&self, at: Moment, cluster: &EtcdStatus, ranges: Vec<RangeView>) -> Snapshot {
+    fn snapshot(&mut self, at: Moment, around: &Surroundings<'_>, unavailable: Vec<Unavailable>) -> Snapshot {
         let (now, traffic) = (at.second(), &self.traffic);
+        let (silenced, findings) =
+            self.tracker.open().map(|open| open.finding.clone()).partition(|it: &Finding| it.silenced);
+        let ranges = self.ranges.views(self.config.ranges.leak_grace.0, at.instant);
+        debug_assert!(ranges.iter().all(|range| self.panic_on_key.as_deref() != Some(range.key.as_bytes())));
         Snapshot {
             status: Status {
                 time: Timestamp::try_from(at.time).unwrap_or_default(),
-                started: self.started.1,
+                started: Timestamp::try_from(self.started.time).unwrap_or_default(),
                 source: self.source,
-                unavailable: publish::unavailable(self.source, cluster),
+                unavailable,
                 replay: self.replay,
                 skipped: self.skipped,
-                database: publish::database(cluster),
-                blind: Vec::new(),
+                database: publish::database(around.etcd),
+                share_of_commits: self.coverage.tick(around.etcd.revision).filter(|_| self.source == Source::Proxy),
+                blind: around.blind.to_vec(),
             },
             total: publish::resource(&traffic.total, now),
-            keys: traffic.keys.values().map(|key| publish::key(key, at, &self.callers)).collect(),
+            keys: traffic.keys.values().map(|key| publish::key(key, at, around.callers)).collect(),
             namespaces: publish::namespaces(traffic, now),
             resources: traffic.resources.values().map(|resource| publish::resource(resource, now)).collect(),
-            findings: self.book.open().cloned().collect(),
-            recent: self.book.recent(),
+            findings,
+            recent: self.tracker.recent(),
+            silenced,
             ranges,
             rules: self.effects.rules(now),
             shield: self.effects.shield(now),

@@ -1,34 +1,36 @@
 //! Chooses what goes into the audit log.
 
-use std::time::SystemTime;
+use hashbrown::HashMap;
 
 use strum::VariantArray;
 
 use strum::EnumCount;
 
-use super::detect::is_heartbeat;
 use super::meter::Moment;
+use super::table::Id;
 use super::traffic::Key;
-use crate::audit::Audit;
 use crate::config::findings::FindingSettings;
 use crate::config::{AuditLevel, Config};
 use crate::kube::key::Resource;
-use crate::model::{
-    Change, Finding, FindingRecord, FindingState, Outcome, RATE_SECONDS, Record, SummaryRecord, Write, WriteRecord,
-};
+use crate::model::{Change, Outcome, RATE_SECONDS, Record, SummaryRecord, Write, WriteRecord};
 
 const RECORDS_A_SECOND: u32 = 50;
 /// Replayed writes have no rate, so a key's are notable from this many.
 const REPLAYED_WRITES: u64 = 20;
 
+#[derive(Default)]
 pub(super) struct Auditor {
-    audit: Audit,
-    pub(super) level: AuditLevel,
+    /// Of the keys with a notable write in the last second or two.
+    allowances: HashMap<Id, Allowance>,
+    /// Not yet taken for the audit log.
+    pub(super) records: Vec<Record>,
 }
 
 /// One key's allowance of records, and the writes that went over it.
 #[derive(Debug, Default)]
-pub(super) struct Quota {
+struct Allowance {
+    key: String,
+    resource: String,
     second: u32,
     records: u32,
     /// By [`Outcome`].
@@ -42,7 +44,7 @@ struct Over {
     limited: u64,
 }
 
-impl Quota {
+impl Allowance {
     fn allows(&mut self, at: Moment, write: &Write) -> bool {
         if at.second() > self.second {
             (self.second, self.records) = (at.second(), 0);
@@ -64,24 +66,22 @@ pub(super) struct Analysed<'a> {
     pub(super) at: Moment,
     /// It comes from `--history`, so nobody knows when it happened.
     pub(super) replayed: bool,
+    /// A finding about how often its key is written holds.
+    pub(super) looping: bool,
     pub(super) write: &'a Write,
     pub(super) resource: Resource<'a>,
     pub(super) change: Option<&'a Change>,
 }
 
 impl Auditor {
-    pub(super) fn new(audit: Audit, config: &Config) -> Self {
-        Self { audit, level: config.audit_level }
-    }
-
-    pub(super) fn write(&self, analysed: Analysed<'_>, key: Option<&mut Key>, settings: &FindingSettings) {
-        let Analysed { at, replayed, write, resource, change } = analysed;
-        let wanted = match self.level {
+    pub(super) fn write(&mut self, analysed: Analysed<'_>, key: Option<&Key>, config: &Config) {
+        let Analysed { at, replayed, looping, write, resource, change } = analysed;
+        let wanted = match config.audit_level {
             AuditLevel::None => false,
             AuditLevel::All => true,
             AuditLevel::Notable => {
-                is_notable(at, write, key.as_deref(), settings)
-                    && (at.untimed || key.is_none_or(|key| key.audit.allows(at, write)))
+                (looping && !at.untimed || is_notable(at, write, key, &config.findings))
+                    && (at.untimed || key.is_none_or(|key| self.allowance(key).allows(at, write)))
             }
         };
         if wanted {
@@ -91,63 +91,38 @@ impl Auditor {
                 record.writer.clone_from(&change.writer);
                 record.note.clone_from(&change.note);
             }
-            self.audit.record(Record::write((!replayed).then_some(at.time), record));
+            self.records.push(Record::write((!replayed).then_some(at.time), record));
         }
     }
 
-    /// Accounts for the key's writes that got no record of their own.
-    pub(super) fn summarise(&self, time: SystemTime, key: &mut Key) {
-        for &outcome in Outcome::VARIANTS {
-            if let Some(over) = key.audit.over.get_mut(outcome as usize).filter(|over| over.count > 0) {
+    fn allowance(&mut self, key: &Key) -> &mut Allowance {
+        let new = || Allowance { key: key.shown.clone(), resource: key.names.resource.clone(), ..Allowance::default() };
+        self.allowances.entry(key.id).or_insert_with(new)
+    }
+
+    /// Accounts for the writes that got no record of their own.
+    pub(super) fn summarise(&mut self, at: Moment) {
+        self.allowances.retain(|_, allowance| {
+            for (&outcome, over) in Outcome::VARIANTS.iter().zip(&mut allowance.over).filter(|(_, over)| over.count > 0)
+            {
                 let Over { count, bytes, limited } = std::mem::take(over);
-                let (key, resource) = (key.shown.clone(), key.names.resource.clone());
-                self.record(Record::summary(time, SummaryRecord { key, resource, outcome, count, bytes, limited }));
+                let (key, resource) = (allowance.key.clone(), allowance.resource.clone());
+                self.records
+                    .push(Record::summary(at.time, SummaryRecord { key, resource, outcome, count, bytes, limited }));
             }
-        }
-    }
-
-    pub(super) fn finding(&self, time: SystemTime, finding: &Finding, open: bool) {
-        let Finding {
-            kind, resource, namespace, key, fields, writers, ranges, summary, evidence, advice, since, ..
-        } = finding.clone();
-        let state = if open { FindingState::Open } else { FindingState::Closed };
-        let kind = kind.name().to_owned();
-        let finding = FindingRecord {
-            state,
-            kind,
-            resource,
-            namespace,
-            key,
-            fields,
-            writers,
-            ranges,
-            summary,
-            evidence,
-            advice,
-            since,
-        };
-        self.record(Record::finding(since.and(Some(time)), finding));
-    }
-
-    pub(super) fn gap(&self, time: SystemTime, count: u64, reason: &str) {
-        self.record(Record::gap(time, count, reason));
-    }
-
-    fn record(&self, record: Record) {
-        if self.level != AuditLevel::None {
-            self.audit.record(record);
-        }
+            allowance.second >= at.second()
+        });
     }
 }
 
 fn is_notable(at: Moment, write: &Write, key: Option<&Key>, settings: &FindingSettings) -> bool {
     let hot = |key: &Key| {
         if at.untimed {
-            return key.activity.writes.untimed >= REPLAYED_WRITES && !is_heartbeat(key);
+            return key.activity.writes.untimed >= REPLAYED_WRITES && !key.is_heartbeat();
         }
         let writes = |seconds| key.activity.attempts.so_far(at.second(), seconds) as f64;
         let rate = settings.hot_writes_per_second;
-        key.reported || writes(1) >= rate * 4.0 || writes(RATE_SECONDS) >= rate * f64::from(RATE_SECONDS)
+        writes(1) >= rate * 4.0 || writes(RATE_SECONDS) >= rate * f64::from(RATE_SECONDS)
     };
     !write.limited.is_empty()
         || write.outcome == Outcome::Unknown

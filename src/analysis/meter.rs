@@ -1,21 +1,26 @@
 //! Counts by the second, and the test of whether a rate has lasted.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::model::{HISTORY_STEP_SECONDS, HISTORY_STEPS, RATE_SECONDS};
 
 /// When something happened.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Moment {
+pub(crate) struct Moment {
+    pub(crate) instant: Instant,
     /// Since the analysis started.
-    pub(super) elapsed: Duration,
-    pub(super) time: SystemTime,
+    pub(crate) elapsed: Duration,
+    pub(crate) time: SystemTime,
     /// It happened at some unknown time before this one, so it is part of no rate.
-    pub(super) untimed: bool,
+    pub(crate) untimed: bool,
 }
 
 impl Moment {
-    pub(super) fn second(self) -> u32 {
+    pub(crate) fn new(started: Instant, instant: Instant, time: SystemTime) -> Self {
+        Self { instant, elapsed: instant.saturating_duration_since(started), time, untimed: false }
+    }
+
+    pub(crate) fn second(self) -> u32 {
         self.elapsed.as_secs() as u32
     }
 }
@@ -52,14 +57,14 @@ impl<const N: usize> Ring<N> {
 
 /// An amount for each second of the last minute.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Meter {
+pub(crate) struct Meter {
     seconds: Ring<64>,
-    pub(super) total: u64,
-    pub(super) untimed: u64,
+    pub(crate) total: u64,
+    pub(crate) untimed: u64,
 }
 
 impl Meter {
-    pub(super) fn add(&mut self, at: Moment, amount: u64) {
+    pub(crate) fn add(&mut self, at: Moment, amount: u64) {
         self.total += amount;
         if at.untimed {
             self.untimed += amount;
@@ -69,25 +74,25 @@ impl Meter {
     }
 
     /// Over the whole `seconds` that ended when `now` began.
-    pub(super) fn sum(&self, now: u32, seconds: u32) -> u64 {
+    pub(crate) fn sum(&self, now: u32, seconds: u32) -> u64 {
         self.seconds.between(now.saturating_sub(seconds), now).sum()
     }
 
     /// As [`Self::sum`], with what there is of the second `now`.
-    pub(super) fn so_far(&self, now: u32, seconds: u32) -> u64 {
+    pub(crate) fn so_far(&self, now: u32, seconds: u32) -> u64 {
         self.sum(now + 1, seconds + 1)
     }
 
     /// How many seconds ago the earliest amount of the last `seconds` was; zero if there was none.
-    pub(super) fn age(&self, now: u32, seconds: u32) -> u32 {
+    pub(crate) fn age(&self, now: u32, seconds: u32) -> u32 {
         (1..=seconds.min(now)).rev().find(|age| self.sum(now - age + 1, 1) > 0).unwrap_or(0)
     }
 
-    pub(super) fn rate(&self, now: u32) -> f64 {
+    pub(crate) fn rate(&self, now: u32) -> f64 {
         self.sum(now, RATE_SECONDS) as f64 / f64::from(RATE_SECONDS)
     }
 
-    pub(super) fn slices(&self, now: u32, window: Window) -> Slices {
+    pub(crate) fn slices(&self, now: u32, window: Window) -> Slices {
         let slice = |back| self.sum(now.saturating_sub(back * window.slice_seconds), window.slice_seconds);
         (0..window.slices).map(slice).collect()
     }
@@ -95,29 +100,29 @@ impl Meter {
 
 /// The largest amount in the last minute or so.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Peak(Ring<8>);
+pub(crate) struct Peak(Ring<8>);
 
 impl Peak {
-    pub(super) fn add(&mut self, at: Moment, amount: u64) {
+    pub(crate) fn add(&mut self, at: Moment, amount: u64) {
         if let Some(peak) = self.0.slot(at.second() / 10) {
             *peak = (*peak).max(amount.try_into().unwrap_or(u32::MAX));
         }
     }
 
-    pub(super) fn get(&self, now: u32) -> u64 {
+    pub(crate) fn get(&self, now: u32) -> u64 {
         self.0.between((now / 10).saturating_sub(6), now / 10 + 1).max().unwrap_or(0)
     }
 }
 
 /// Fifteen minutes of a rate.
 #[derive(Clone, Debug, Default)]
-pub(super) struct History {
+pub(crate) struct History {
     steps: Ring<{ HISTORY_STEPS + 1 }>,
     first: Option<u32>,
 }
 
 impl History {
-    pub(super) fn add(&mut self, at: Moment) {
+    pub(crate) fn add(&mut self, at: Moment) {
         if !at.untimed {
             let step = at.second() / HISTORY_STEP_SECONDS;
             self.first.get_or_insert(step);
@@ -126,7 +131,7 @@ impl History {
     }
 
     /// Oldest first. The last step may be unfinished, and is then a mean over the seconds that it has had.
-    pub(super) fn rates(&self, now: u32) -> Vec<f32> {
+    pub(crate) fn rates(&self, now: u32) -> Vec<f32> {
         let Some(first) = self.first else { return Vec::new() };
         let end = now.div_ceil(HISTORY_STEP_SECONDS);
         let rate = |step: u32| {
@@ -138,34 +143,38 @@ impl History {
 }
 
 /// The sums over a window's slices, the latest first.
-pub(super) type Slices = Vec<u64>;
+pub(crate) type Slices = Vec<u64>;
+
+pub(crate) fn subtract(slices: &mut [u64], less: &[u64]) {
+    slices.iter_mut().zip(less).for_each(|(slice, less)| *slice = slice.saturating_sub(*less));
+}
 
 /// How long a rate must last. A burst can fill only the slices that it touches, however hard it is.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Window {
+pub(crate) struct Window {
     slices: u32,
-    pub(super) slice_seconds: u32,
+    pub(crate) slice_seconds: u32,
     /// History has no times, so it must hold what this long at the rate would have left.
-    pub(super) replayed_seconds: u32,
+    pub(crate) replayed_seconds: u32,
 }
 
 impl Window {
     /// For one key at several writes a second: opens in 9 to 12 s.
-    pub(super) const FAST: Self = Self { slices: 3, slice_seconds: 4, replayed_seconds: 30 };
+    pub(crate) const FAST: Self = Self { slices: 3, slice_seconds: 4, replayed_seconds: 30 };
     /// For lists, which are few and large.
-    pub(super) const LISTS: Self = Self { slices: 3, slice_seconds: 8, replayed_seconds: 30 };
+    pub(crate) const LISTS: Self = Self { slices: 3, slice_seconds: 8, replayed_seconds: 30 };
     /// For a slow loop. A slice is longer than the 10 s after which many clients try again.
-    pub(super) const SLOW: Self = Self { slices: 4, slice_seconds: 12, replayed_seconds: 48 };
+    pub(crate) const SLOW: Self = Self { slices: 4, slice_seconds: 12, replayed_seconds: 48 };
     /// For many keys. It takes more than 40 s to touch every slice, which a rollout does not.
     /// In history only its size tells a flood from a rollout, so it must fill the five minutes that etcd holds.
-    pub(super) const FLOOD: Self = Self { slices: 6, slice_seconds: 10, replayed_seconds: 300 };
+    pub(crate) const FLOOD: Self = Self { slices: 6, slice_seconds: 10, replayed_seconds: 300 };
 
-    pub(super) const fn seconds(self) -> u32 {
+    pub(crate) const fn seconds(self) -> u32 {
         self.slices * self.slice_seconds
     }
 
     /// Every slice has half of `rate`, and most have all of it.
-    pub(super) fn is_filled(self, slices: &[u64], rate: f64) -> bool {
+    pub(crate) fn is_filled(self, slices: &[u64], rate: f64) -> bool {
         let share = rate * f64::from(self.slice_seconds);
         let with = |least: f64| slices.iter().filter(|sum| **sum as f64 >= least).count();
         with(share / 2.0) == slices.len() && with(share) * 2 > slices.len()
@@ -177,7 +186,12 @@ mod tests {
     use super::*;
 
     fn at(second: u32) -> Moment {
-        Moment { elapsed: Duration::from_secs(second.into()), time: SystemTime::UNIX_EPOCH, untimed: false }
+        Moment {
+            instant: Instant::now(),
+            elapsed: Duration::from_secs(second.into()),
+            time: SystemTime::UNIX_EPOCH,
+            untimed: false,
+        }
     }
 
     #[test]

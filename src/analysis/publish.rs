@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::detect::{fields_of, writers_of};
+use super::detect::blame::{fields_of, writers_of};
 use super::meter::Moment;
-use super::traffic::{Group, Key, Resource, Traffic};
+use super::traffic::{Group, Key, ResourceTraffic, Traffic};
 use crate::audit::apiserver::Callers;
-use crate::model::{Database, EtcdStatus, GroupStats, KeyStats, Kind, Source, Unavailable};
+use crate::model::{Database, EtcdStatus, GroupStats, KeyStats};
 
 pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> KeyStats {
     let changes = || key.changes.recent.iter().map(|(_, change)| &**change);
@@ -29,7 +29,7 @@ pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> KeyStats {
     }
 }
 
-pub(super) fn resource(Resource { group, history, .. }: &Resource, now: u32) -> GroupStats {
+pub(super) fn resource(ResourceTraffic { group, history, .. }: &ResourceTraffic, now: u32) -> GroupStats {
     let mut row = GroupStats { name: group.names.resource.clone(), history: history.rates(now), ..Default::default() };
     add(&mut row, group, now);
     row
@@ -61,19 +61,7 @@ fn add(row: &mut GroupStats, group: &Group, now: u32) {
     row.writes += group.activity.writes.total;
 }
 
-pub(super) fn database(cluster: &EtcdStatus) -> Option<Database> {
-    let EtcdStatus { revision, db_bytes: bytes, db_bytes_in_use: bytes_in_use, quota_bytes, .. } = *cluster;
+pub(super) fn database(etcd: &EtcdStatus) -> Option<Database> {
+    let EtcdStatus { revision, db_bytes: bytes, db_bytes_in_use: bytes_in_use, quota_bytes, .. } = *etcd;
     (bytes > 0).then_some(Database { revision, bytes, bytes_in_use, quota_bytes })
-}
-
-pub(super) fn unavailable(source: Source, cluster: &EtcdStatus) -> Vec<Unavailable> {
-    let watching = source == Source::Watch;
-    let reasons = [
-        (watching, Kind::ConflictStorm, "a watch does not show the writes that lose"),
-        (watching, Kind::MissStorm, "a watch does not show reads"),
-        (watching, Kind::ListStorm, "a watch does not show reads"),
-        (cluster.quota_bytes.is_none(), Kind::QuotaForecast, "etcd has not given its quota; set etcd_quota_bytes"),
-    ];
-    let applying = reasons.into_iter().filter(|(applies, ..)| *applies);
-    applying.map(|(_, kind, reason)| Unavailable { kind, reason: reason.to_owned() }).collect()
 }

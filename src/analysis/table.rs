@@ -9,11 +9,11 @@ pub(super) type Id = u64;
 
 /// Scores halve this often, in rows and in the sketch alike.
 const HALF_LIFE_SECONDS: u32 = 10;
-/// A row goes once its history has.
+/// A row is dropped after this long without a hit, when its history is empty.
 const IDLE_SECONDS: u32 = 900;
 
-pub(super) struct Table<T> {
-    rows: HashMap<Id, Row<T>>,
+pub(super) struct BusiestTable<T> {
+    rows: HashMap<Id, BusiestRow<T>>,
     capacity: usize,
     sketch: Sketch,
     /// The rows that may be taken before the next tick, with their scores; the idlest last.
@@ -21,7 +21,7 @@ pub(super) struct Table<T> {
     halved: u32,
 }
 
-struct Row<T> {
+struct BusiestRow<T> {
     value: Box<T>,
     score: u32,
     hits: u64,
@@ -29,7 +29,7 @@ struct Row<T> {
     pinned_until: u32,
 }
 
-impl<T> Table<T> {
+impl<T> BusiestTable<T> {
     pub(super) fn new(capacity: usize) -> Self {
         Self { rows: HashMap::new(), capacity, sketch: Sketch::new(capacity * 16), spare: Vec::new(), halved: 0 }
     }
@@ -38,7 +38,7 @@ impl<T> Table<T> {
     pub(super) fn hit(&mut self, id: Id, now: u32, urgent: bool, new: impl FnOnce() -> T) -> Option<&mut T> {
         if !self.rows.contains_key(&id) {
             let score = if self.rows.len() < self.capacity { 1 } else { self.make_room(id, urgent)? };
-            let row = Row { value: Box::new(new()), score: score - 1, hits: 0, last_hit: now, pinned_until: 0 };
+            let row = BusiestRow { value: Box::new(new()), score: score - 1, hits: 0, last_hit: now, pinned_until: 0 };
             self.rows.insert(id, row);
         }
         let row = self.rows.get_mut(&id)?;
@@ -86,7 +86,8 @@ impl<T> Table<T> {
     pub(super) fn choose_spares(&mut self, now: u32) {
         self.spare.clear();
         if self.rows.len() + self.spares() >= self.capacity {
-            let rank = |(id, row): (&Id, &Row<T>)| (row.pinned_until > now, row.score, row.hits, row.last_hit, *id);
+            let rank =
+                |(id, row): (&Id, &BusiestRow<T>)| (row.pinned_until > now, row.score, row.hits, row.last_hit, *id);
             let mut ranked: Vec<_> = self.rows.iter().map(rank).collect();
             ranked.sort_unstable();
             self.spare.extend(ranked.iter().take(self.spares()).rev().map(|rank| (rank.4, rank.1)));
@@ -122,8 +123,8 @@ impl<T> Table<T> {
     }
 }
 
-/// Sets of four counters, each marked with part of an id. A stranger wears down the smallest counter of its set
-/// and takes it at zero, so a million things seen once do not make any of them look busy.
+/// Sets of four counters, each marked with part of an id. An unknown id lowers the smallest counter of its set by
+/// one, and takes it over at zero. So a million things seen once do not make any of them look busy.
 struct Sketch {
     sets: Vec<[(u16, u16); 4]>,
     size: usize,
@@ -165,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_slow_loop_is_found_among_a_million_things_seen_once() {
-        let mut table = Table::new(512);
+        let mut table = BusiestTable::new(512);
         let mut found = None;
         for number in 1..=1_000_000 {
             let now = number / 20_000;
@@ -183,7 +184,7 @@ mod tests {
 
     #[test]
     fn equally_busy_things_do_not_take_turns_and_a_busier_one_gets_in() {
-        let mut table = Table::new(512);
+        let mut table = BusiestTable::new(512);
         let mut admitted = 0;
         for now in 0..40 {
             for number in (0..10_000).chain([20_000; 5].into_iter().filter(|_| now >= 30)) {

@@ -6,7 +6,7 @@ mod tasks;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -16,6 +16,8 @@ use tracing::level_filters::LevelFilter;
 
 use self::reload::Reloader;
 use self::tasks::Tasks;
+use crate::admin;
+use crate::analysis::{self, Analysis};
 use crate::audit::apiserver::{self, Callers};
 use crate::audit::{self, Audit};
 use crate::config::loader::Loader;
@@ -29,7 +31,6 @@ use crate::proxy::{self, Listener, Proxy, Workers};
 use crate::queue::ObservationQueue;
 use crate::telemetry::log::Log;
 use crate::telemetry::{Metrics, TrafficCounters};
-use crate::{admin, analysis};
 
 /// With the proxy's own drain, these add up to less than 5 s.
 const TIME_FOR_ANALYSIS: Duration = Duration::from_millis(700);
@@ -112,14 +113,17 @@ async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), E
     let audit = start_audit(tasks, &config)?;
     let callers = follow_apiserver_log(tasks, &config)?;
     let (observations, traffic) = (ObservationQueue::default(), TrafficCounters::new(config.key_map()));
-    let analysis = analysis::start(analysis::Inputs {
-        observations: observations.clone(),
+    let analysis = Analysis::new(observations.clone(), role);
+    let worker = analysis::Worker {
+        analysis: analysis.clone(),
         audit: audit.clone(),
         config: live.clone(),
         source: role,
-        cluster: etcd.cluster(),
+        etcd: etcd.cluster(),
         callers,
-    });
+        has_run: false.into(),
+    };
+    tasks.thread("analysis", move |pulse| worker.run(pulse))?;
     let (any_up, open) = (members.any_up(), listener.as_ref().map(Listener::is_open));
     let watcher = analysis.clone();
     let ready = move || match &open {
@@ -129,8 +133,8 @@ async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), E
         _ => Ok(()),
     };
     let render = {
-        let (metrics, analysis) = (metrics.clone(), analysis.clone());
-        move || metrics.render() + &analysis.metrics()
+        let (metrics, analysis, live) = (metrics.clone(), analysis.clone(), live.clone());
+        move || metrics.render(&analysis.snapshot(), live.borrow().key_labels)
     };
     let checked = tasks.clone();
     let state = admin::State {
@@ -157,7 +161,7 @@ async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), E
         let inputs = (etcd.clone(), live.clone(), analysis.clone(), observations.clone(), gate.clone());
         tasks.future("etcd_client", move || {
             let (etcd, live, analysis, observations, gate) = inputs.clone();
-            tokio::spawn(etcd::ranges::run(etcd.clone(), live, analysis.ranges_feed()));
+            tokio::spawn(etcd::ranges::run(etcd.clone(), live, analysis.clone()));
             tokio::spawn(etcd::others::run(etcd.clone(), gate));
             etcd::follow::run(etcd, analysis, observations)
         })?;
@@ -182,17 +186,15 @@ async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), E
         workers.stop();
     } else {
         let inputs = (etcd, live, analysis.clone(), observations.clone(), traffic);
-        // Only the first run replays history.
-        let history = AtomicBool::new(history);
+
         tasks.future("etcd_client", move || {
             let (etcd, live, analysis, observations, traffic) = inputs.clone();
-            tokio::spawn(etcd::ranges::run(etcd.clone(), live, analysis.ranges_feed()));
-            etcd::watch::run(etcd, analysis, observations, traffic, history.swap(false, Ordering::Relaxed))
+            tokio::spawn(etcd::ranges::run(etcd.clone(), live, analysis.clone()));
+            etcd::watch::run(etcd, analysis, observations, traffic, history)
         })?;
         stop.await;
     }
-    observations.close();
-    analysis.join(TIME_FOR_ANALYSIS);
+    analysis.close(TIME_FOR_ANALYSIS);
     audit.close(TIME_FOR_AUDIT);
     Ok(())
 }

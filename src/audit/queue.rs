@@ -72,16 +72,6 @@ impl Audit {
             tracing::warn!("the audit log is stalled, so its last records are lost");
         }
     }
-
-    /// An audit log in memory, and a function that takes what has been recorded so far.
-    #[cfg(test)]
-    pub(crate) fn capture() -> (Self, impl Fn() -> Vec<Record>) {
-        let queue = Arc::new(Queue::default());
-        (Self::new(queue.clone()), move || {
-            let lines = std::mem::take(&mut queue.waiting.lock().batch.lines);
-            serde_json::Deserializer::from_slice(&lines).into_iter().map(Result::unwrap).collect()
-        })
-    }
 }
 
 impl Queue {

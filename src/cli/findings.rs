@@ -7,7 +7,7 @@ use super::render::format::{self, counted};
 use super::render::{Document, alarm, bold, caveats, dim, plain};
 use super::{Failure, client};
 use crate::admin::api::lists::Findings;
-use crate::model::{Finding, Kind};
+use crate::model::Finding;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,7 +59,7 @@ pub(super) fn write(page: &mut Document, reply: &Findings, all: bool) {
     let mut unavailable = reply.status.unavailable.iter().collect::<Vec<_>>();
     unavailable.sort_by_key(|one| &one.reason);
     for same in unavailable.chunk_by(|a, b| a.reason == b.reason) {
-        let kinds = same.iter().map(|one| one.kind.name()).collect::<Vec<_>>().join(", ");
+        let kinds = same.iter().map(|one| one.kind.as_str()).collect::<Vec<_>>().join(", ");
         page.gap();
         page.paragraph(0, dim(format!("Cannot find {kinds}: {}", same[0].reason)));
     }
@@ -75,7 +75,7 @@ pub(super) fn subject(finding: &Finding) -> String {
 }
 
 fn title(finding: &Finding, now: Timestamp) -> Line<'static> {
-    let (kind, when) = (finding.kind.name(), (finding.since, finding.until));
+    let (kind, when) = (&finding.kind, (finding.since, finding.until));
     let (kind, when) = match when {
         (None, _) => (bold(kind), "in replayed history".into()),
         (Some(since), None) => (alarm(kind), format!("open for {}", format::between(since, now))),
@@ -95,11 +95,11 @@ pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
     page.gap();
     in_brief(page, finding, now);
     page.items("fields", &finding.fields);
-    let reads = matches!(finding.kind, Kind::MissStorm | Kind::ListStorm);
+    let reads = matches!(finding.kind.as_str(), "miss_storm" | "list_storm");
     page.items(if reads { "readers" } else { "writers" }, &finding.writers);
     page.items("ranges", finding.ranges.iter().map(|range| format!("{} {}", range.name, range.range)));
     let rule = finding.rule.as_deref().unwrap_or_default();
-    page.item("to do", finding.advice.strip_suffix(rule).unwrap_or(&finding.advice).trim_end());
+    page.item("to do", &finding.todo);
     if !rule.is_empty() {
         page.gap();
         // No label beside it, so that it can be copied as it stands.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::{Kind, Size, Span};
+use crate::model::{Size, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -62,14 +62,14 @@ impl Default for FindingSettings {
 }
 
 impl FindingSettings {
-    pub(crate) fn silences(&self, kind: Kind, resource: &str, namespace: Option<&str>, key: Option<&str>) -> bool {
+    pub(crate) fn silences(&self, kind: &str, resource: &str, namespace: Option<&str>, key: Option<&str>) -> bool {
         let agrees = |wanted: &Option<String>, is: Option<&str>| wanted.is_none() || wanted.as_deref() == is;
         self.silence.iter().any(|silence| {
             agrees(&silence.key, key)
                 && silence.prefix.as_ref().is_none_or(|prefix| key.is_some_and(|key| key.starts_with(prefix)))
                 && agrees(&silence.resource, Some(resource))
                 && agrees(&silence.namespace, namespace)
-                && (silence.kinds.is_empty() || silence.kinds.contains(&kind))
+                && (silence.kinds.is_empty() || silence.kinds.iter().any(|named| named == kind))
         })
     }
 }
@@ -83,7 +83,7 @@ pub(crate) struct Silence {
     pub(crate) prefix: Option<String>,
     pub(crate) resource: Option<String>,
     pub(crate) namespace: Option<String>,
-    pub(crate) kinds: Vec<Kind>,
+    pub(crate) kinds: Vec<String>,
 }
 
 impl Serialize for Silence {
@@ -135,7 +135,6 @@ mod tests {
             ("large_value_bytes = 0", "a size above zero"),
             ("crowd_keys = 1", "from 2 to 256"),
             ("[[silence]]", "expected a key, prefix"),
-            ("[[silence]]\nkinds = [\"hotkey\"]", "`hot_key`"),
             ("[[silence]]\nname = \"x\"", "unknown field `name`"),
         ] {
             let error = toml::from_str::<FindingSettings>(text).unwrap_err().to_string();

@@ -13,7 +13,7 @@ use super::{Etcd, Session};
 use crate::analysis::{Analysis, Notice};
 use crate::model::{Event, Observation, Operation, Write};
 use crate::queue::ObservationQueue;
-use crate::telemetry::TrafficCounters;
+use crate::telemetry::{self, TrafficCounters};
 
 /// After this long away, the time at which a write arrives says nothing of when it happened.
 const AWAY: Duration = Duration::from_secs(5);
@@ -29,15 +29,26 @@ pub(crate) async fn run(
     traffic: TrafficCounters,
     history: bool,
 ) {
+    // A restart of this task has lost its place.
+    let restarted = analysis.is_watching();
+    if restarted {
+        analysis.notify(Notice::Gap { revisions: 0, reason: "levee's watch failed, and began again".into() }).await;
+    }
+    let history = history && !restarted;
     let mut watcher =
         Watcher { etcd, analysis, observations, traffic, history, position: None, replay: None, heard: Instant::now() };
     loop {
+        set_blind(true);
         let session = watcher.etcd.session().await;
         tokio::select! {
-            Err(error) = watcher.watch(session.clone()) => watcher.etcd.failed(&session, &error).await,
+            Err(error) = watcher.watch(session.clone()) => { set_blind(true); watcher.etcd.failed(&session, &error).await }
             () = session.lost() => {}
         }
     }
+}
+
+fn set_blind(blind: bool) {
+    telemetry::blind("watch", blind.then(|| "levee has no watch on etcd, so it sees no writes.".into()));
 }
 
 struct Watcher {
@@ -47,12 +58,12 @@ struct Watcher {
     traffic: TrafficCounters,
     history: bool,
     position: Option<Position>,
-    replay: Option<Replay>,
+    replay: Option<ReplayState>,
     /// When the watch was last known to be up to date.
     heard: Instant,
 }
 
-struct Replay {
+struct ReplayState {
     /// Not known until etcd sends its oldest event.
     first_revision: Option<i64>,
     last_revision: i64,
@@ -68,6 +79,8 @@ impl Watcher {
         loop {
             let options = WatchOptions::new().with_all_keys().with_fragment().with_start_revision(position.resume());
             let stream = session.watch.watch("", Some(options)).await?;
+            set_blind(false);
+            self.analysis.set_watching();
             let compacted = self.relay(stream, &mut position).await?;
             position = self.skip_to(compacted, &position).await;
         }
@@ -78,7 +91,8 @@ impl Watcher {
         let position = match self.position {
             // The first write to a new etcd makes revision 2.
             None if self.history => {
-                self.replay = Some(Replay { first_revision: None, last_revision: revision, reported: Instant::now() });
+                self.replay =
+                    Some(ReplayState { first_revision: None, last_revision: revision, reported: Instant::now() });
                 Position::at(cluster_id, 2)
             }
             None => {
@@ -97,7 +111,7 @@ impl Watcher {
                 position
             }
         };
-        self.analysis.set_watching();
+
         *self.position.insert(position)
     }
 
@@ -160,7 +174,7 @@ impl Watcher {
     }
 
     async fn end_replay(&mut self) {
-        let Some(Replay { first_revision, last_revision, .. }) = self.replay else { return };
+        let Some(ReplayState { first_revision, last_revision, .. }) = self.replay else { return };
         if first_revision.is_none() {
             self.analysis.notify(Notice::ReplayBegins { first_revision: last_revision + 1, last_revision }).await;
         }

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue};
 use strum::VariantArray;
 
 use crate::admin::api::query::Query;
-use crate::analysis::ranges::{Collection, Listing, Object};
+use crate::analysis::ranges::{Collection, CollectionList, StoredObject};
 use crate::audit::apiserver::{self, Action, Callers};
 use crate::audit::reader::Reader;
 use crate::cli::kubeadm_patch::manifest::Manifest;
@@ -103,7 +103,12 @@ pub fn value(data: &[u8]) {
     _ = kube::value::open(data);
     _ = kube::fields::meta(data);
     for collection in [Collection::Services, Collection::IpAddresses] {
-        Listing::new(collection).add(&Object { key: b"/a/10.0.0.1", value: data, created: 1, revision: 1 });
+        CollectionList::new(collection).add(&StoredObject {
+            key: b"/a/10.0.0.1",
+            value: data,
+            created: 1,
+            revision: 1,
+        });
     }
 }
 

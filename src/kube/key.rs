@@ -156,6 +156,11 @@ fn segment(path: &str) -> Option<(&str, &str)> {
     (plain && (1..=253).contains(&first.len())).then_some((first, rest))
 }
 
+/// One word to a POSIX shell, whatever is in it. Only a NUL cannot be quoted, and printable text has none.
+pub(crate) fn shell_word(printable: &str) -> Cow<'_, str> {
+    shlex::try_quote(printable).unwrap_or_default()
+}
+
 /// A key as every output gives it: [`printable`], cut if it is long, and without a name that is a credential.
 pub(crate) fn shown(key: &[u8]) -> String {
     let text = printable_cut(key, MAX_KEY_BYTES);

@@ -2,6 +2,8 @@
 
 use super::key::{KeyParts, Resource};
 
+/// etcd's default `--max-request-bytes`, and so the size of the largest object.
+pub(crate) const DEFAULT_REQUEST_LIMIT: u64 = 3 << 19;
 pub(crate) const COMPACTION_KEY: &str = "compact_rev_key";
 /// Marks a ConfigMap or Endpoints as a leader's lock, of the kind used before Leases.
 pub(crate) const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
@@ -73,4 +75,12 @@ pub(crate) fn protection_of_key(key: &[u8], parts: &KeyParts<'_>) -> Protection 
 /// Whether its objects may carry [`LEADER_ANNOTATION`].
 pub(crate) fn may_be_a_lock(resource: Resource<'_>) -> bool {
     resource.is("configmaps") || resource.is("endpoints")
+}
+
+/// Whether the names of a resource's objects stay out of metric labels, which anyone may be able to read.
+pub(crate) fn has_private_names(resource: &str) -> bool {
+    let plural = Resource::named(resource).plural;
+    // An Event is named after its object, and the last two after users. Words also catch the likes of SealedSecrets.
+    matches!(plural, "events" | "certificatesigningrequests" | "oauthclientauthorizations" | "clientauthorizations")
+        || ["secret", "user", "token", "identit", "password"].iter().any(|word| plural.contains(word))
 }

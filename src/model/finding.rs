@@ -4,8 +4,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::kind::Kind;
-
 /// Stands in `writers` for those that nothing names.
 pub(crate) const UNKNOWN: &str = "unknown";
 
@@ -16,10 +14,12 @@ pub(crate) struct NamedRange {
 }
 
 /// Two findings with the same `kind`, `resource`, `namespace` and `key` are one finding at different times.
-/// All text has been through [`crate::kube::key::printable`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// All text is safe to show.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Finding {
-    pub(crate) kind: Kind,
+    /// Text, so that a kind from a later levee can be read.
+    pub(crate) kind: String,
     pub(crate) resource: String,
     pub(crate) namespace: Option<String>,
     /// An etcd key, or the prefix of a list.
@@ -33,39 +33,33 @@ pub(crate) struct Finding {
     pub(crate) summary: String,
     /// The figures behind the summary, by name.
     pub(crate) evidence: Map<String, Value>,
-    /// Prose; then, if there is a `rule`, an empty line and that rule.
+    /// `todo`; then, if there is a `rule`, an empty line and that rule.
     pub(crate) advice: String,
+    /// What to do, in prose.
+    pub(crate) todo: String,
     /// Lines of TOML to paste into the configuration.
     pub(crate) rule: Option<String>,
+    /// The shipped alert that it raises.
+    pub(crate) alert: Option<String>,
     /// When it opened. Absent only if it was found in replayed history, which has no times.
     pub(crate) since: Option<Timestamp>,
-    /// When it was last true, once it has closed.
+    /// When it was last known to be true, once it has closed.
     pub(crate) until: Option<Timestamp>,
+    /// A silence closed it, or hides it. It need not have ended.
+    pub(crate) silenced: bool,
+    /// When it was last known to be true, if levee has been blind to it since.
+    pub(crate) unconfirmed_since: Option<Timestamp>,
+}
+
+impl NamedRange {
+    pub(crate) fn new(name: &str, range: impl ToString) -> Self {
+        Self { name: name.into(), range: range.to_string() }
+    }
 }
 
 impl Finding {
-    /// The book of findings sets `since` and `until`.
-    pub(crate) fn new(kind: Kind, resource: impl Into<String>, summary: String, advice: String) -> Self {
-        Self {
-            kind,
-            resource: resource.into(),
-            namespace: None,
-            key: None,
-            fields: Vec::new(),
-            writers: Vec::new(),
-            ranges: Vec::new(),
-            summary,
-            evidence: Map::new(),
-            advice,
-            rule: None,
-            since: None,
-            until: None,
-        }
-    }
-
-    /// Adds a piece of evidence.
-    pub(crate) fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.evidence.insert(name.to_owned(), value.into());
-        self
+    pub(crate) fn is(&self, kind: &str, resource: &str, namespace: Option<&str>, key: Option<&str>) -> bool {
+        (&*self.kind, &*self.resource, self.namespace.as_deref(), self.key.as_deref())
+            == (kind, resource, namespace, key)
     }
 }

@@ -1,7 +1,7 @@
 //! The data that passes between modules, crosses a process or reaches a disk. It decides nothing.
 
 mod finding;
-mod kind;
+
 mod observation;
 mod range;
 mod record;
@@ -10,7 +10,7 @@ mod snapshot;
 mod units;
 
 pub(crate) use self::finding::*;
-pub(crate) use self::kind::*;
+
 pub(crate) use self::observation::*;
 pub(crate) use self::range::*;
 pub(crate) use self::record::*;

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::finding::NamedRange;
+use super::finding::{Finding, NamedRange};
 use super::observation::{Decision, Mode, Operation, Outcome, Source, Write};
 use crate::kube::key::{Resource, shown};
 
@@ -103,6 +103,9 @@ pub(crate) struct FindingRecord {
     pub(crate) evidence: serde_json::Map<String, serde_json::Value>,
     pub(crate) advice: String,
     pub(crate) since: Option<Timestamp>,
+    /// A silence closed it. It need not have ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) silenced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,8 +156,39 @@ impl Record {
         Self::new(time, RecordBody::Write(Box::new(write)))
     }
 
-    pub(crate) fn finding(time: impl Into<Option<SystemTime>>, finding: FindingRecord) -> Self {
-        Self::new(time, RecordBody::Finding(Box::new(finding)))
+    /// What was found in replayed history has no time.
+    pub(crate) fn finding(time: SystemTime, finding: Finding, state: FindingState) -> Self {
+        let Finding {
+            kind,
+            resource,
+            namespace,
+            key,
+            fields,
+            writers,
+            ranges,
+            summary,
+            evidence,
+            advice,
+            since,
+            silenced,
+            ..
+        } = finding;
+        let record = FindingRecord {
+            state,
+            kind,
+            resource,
+            namespace,
+            key,
+            fields,
+            writers,
+            ranges,
+            summary,
+            evidence,
+            advice,
+            since,
+            silenced,
+        };
+        Self::new(since.and(Some(time)), RecordBody::Finding(Box::new(record)))
     }
 
     pub(crate) fn config(time: impl Into<Option<SystemTime>>, config: ConfigRecord) -> Self {

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
-use super::kind::Kind;
 use super::observation::{Mode, Operation, Source};
 use super::range::RangeView;
 use crate::kube::fields;
@@ -32,6 +31,8 @@ pub(crate) struct Snapshot {
     pub(crate) findings: Vec<Finding>,
     /// Closed, or found in replayed history; the latest first.
     pub(crate) recent: Vec<Arc<Finding>>,
+    /// True now, but hidden by a silence.
+    pub(crate) silenced: Vec<Finding>,
     pub(crate) ranges: Vec<RangeView>,
     /// Only the rules that have delayed or refused a write, or would have.
     pub(crate) rules: Vec<RuleEffect>,
@@ -52,6 +53,8 @@ pub(crate) struct Status {
     pub(crate) skipped: u64,
     /// Absent until etcd has answered.
     pub(crate) database: Option<Database>,
+    /// The share of etcd's recent commits that passed through this proxy, from 0 to 1. Absent if unknown, and in a watch.
+    pub(crate) share_of_commits: Option<f64>,
     /// While this is not empty, the absence of a finding proves nothing.
     #[serde(default)]
     pub(crate) blind: Vec<BlindSpot>,
@@ -68,7 +71,7 @@ pub(crate) struct BlindSpot {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unavailable {
-    pub(crate) kind: Kind,
+    pub(crate) kind: String,
     pub(crate) reason: String,
 }
 
@@ -242,6 +245,7 @@ impl Snapshot {
                 replay: None,
                 skipped: 0,
                 database: None,
+                share_of_commits: None,
                 blind: Vec::new(),
             },
             total: GroupStats::default(),
@@ -250,6 +254,7 @@ impl Snapshot {
             resources: Vec::new(),
             findings: Vec::new(),
             recent: Vec::new(),
+            silenced: Vec::new(),
             ranges: Vec::new(),
             rules: Vec::new(),
             shield: ShieldEffect::default(),

@@ -13,19 +13,19 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use super::Pulse;
+use super::pulse::Pulse;
 
 /// One place in the code may log this many lines in a `WINDOW`.
 const LINES_PER_WINDOW: u32 = 10;
 const WINDOW: Duration = Duration::from_secs(30);
 
-enum Message {
+enum LogMessage {
     Line(Vec<u8>),
     Flush(SyncSender<()>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Log(SyncSender<Message>, Arc<Mutex<Receiver<Message>>>);
+pub(crate) struct Log(SyncSender<LogMessage>, Arc<Mutex<Receiver<LogMessage>>>);
 
 impl Log {
     pub(crate) fn install(level: LevelFilter) -> io::Result<Self> {
@@ -47,24 +47,24 @@ impl Log {
         let messages = self.1.lock();
         while pulse.beat() {
             match messages.recv_timeout(Pulse::INTERVAL) {
-                Ok(Message::Line(line)) => _ = io::stderr().write_all(&line),
-                Ok(Message::Flush(done)) => _ = done.send(()),
+                Ok(LogMessage::Line(line)) => _ = io::stderr().write_all(&line),
+                Ok(LogMessage::Flush(done)) => _ = done.send(()),
                 Err(_) => {}
             }
         }
     }
 
-    pub(crate) fn flush(&self, patience: Duration) {
+    pub(crate) fn flush(&self, timeout: Duration) {
         let (done, flushed) = mpsc::sync_channel(1);
-        if self.0.try_send(Message::Flush(done)).is_ok() {
-            _ = flushed.recv_timeout(patience);
+        if self.0.try_send(LogMessage::Flush(done)).is_ok() {
+            _ = flushed.recv_timeout(timeout);
         }
     }
 }
 
 impl Write for Log {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        _ = self.0.try_send(Message::Line(line.to_vec()));
+        _ = self.0.try_send(LogMessage::Line(line.to_vec()));
         Ok(line.len())
     }
 

@@ -1,10 +1,12 @@
-//! Metrics and logs. Per-key, finding and range series come from the analysis snapshot instead.
+//! Metrics, logs, and levee's own health.
 
 mod health;
 pub(crate) mod log;
 pub(crate) mod metric;
 mod process;
 mod pulse;
+mod skipped;
+pub(crate) mod snapshot;
 mod traffic;
 
 use metrics::{counter, gauge};
@@ -12,8 +14,9 @@ use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, Promet
 
 pub(crate) use self::health::{blind, blind_spots, degraded};
 pub(crate) use self::pulse::Pulse;
+pub(crate) use self::skipped::{dropped, unparsed};
 pub(crate) use self::traffic::TrafficCounters;
-use crate::model::Source;
+use crate::model::{Snapshot, Source};
 
 const SIZE_BUCKETS: [f64; 9] = [256., 1024., 4096., 16384., 65536., 262144., 524288., 1048576., 1572864.];
 const TIME_BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10.];
@@ -41,8 +44,10 @@ impl Metrics {
         Ok(Self(handle))
     }
 
-    pub(crate) fn render(&self) -> String {
-        self.0.render() + &process::render().unwrap_or_default()
+    pub(crate) fn render(&self, snapshot: &Snapshot, key_labels: bool) -> String {
+        let present = render_once(|| _ = (process::record(), snapshot::record(snapshot, key_labels)));
+        // The exporter's counters are whole numbers, so CPU seconds are set as a gauge.
+        self.0.render() + &present.replace("_seconds_total gauge\n", "_seconds_total counter\n")
     }
 
     /// Histograms keep every sample until this or a scrape folds them into buckets.
@@ -51,12 +56,9 @@ impl Metrics {
     }
 }
 
-/// Counts what analysis or audit had to skip.
-pub(crate) fn dropped(stage: &'static str, count: u64) {
-    counter!(metric::DROPPED_TOTAL, "stage" => stage).increment(count);
-}
-
-/// Counts something that was forwarded without being understood.
-pub(crate) fn unparsed(what: &'static str) {
-    counter!(metric::UNPARSED_TOTAL, "what" => what).increment(1);
+/// Renders what `record` sets, on a recorder that is then thrown away.
+pub(crate) fn render_once(record: impl FnOnce()) -> String {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || (metric::describe(), record()));
+    recorder.handle().render()
 }

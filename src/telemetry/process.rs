@@ -1,12 +1,13 @@
 //! The usual `process_*` series, from /proc.
 
-use std::fmt::Write;
 use std::fs;
 
 use rustix::process::{Resource, getrlimit};
 
+use super::metric;
+
 /// `None` where there is no /proc.
-pub(super) fn render() -> Option<String> {
+pub(super) fn record() -> Option<()> {
     let stat = fs::read_to_string("/proc/self/stat").ok()?;
     // The command's name, which may hold spaces, is field 2.
     let after_name: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
@@ -18,17 +19,16 @@ pub(super) fn render() -> Option<String> {
     let open_fds = fs::read_dir("/proc/self/fd").ok()?.count() as f64;
     let max_fds = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as f64;
 
-    let mut out = String::new();
-    for (name, kind, help, value) in [
-        ("process_cpu_seconds_total", "counter", "User and system CPU time.", (field(14)? + field(15)?) / ticks),
-        ("process_resident_memory_bytes", "gauge", "Resident memory.", field(24)? * page),
-        ("process_virtual_memory_bytes", "gauge", "Virtual memory.", field(23)?),
-        ("process_start_time_seconds", "gauge", "Start time, since the Unix epoch.", boot_time + field(22)? / ticks),
-        ("process_threads", "gauge", "Threads.", field(20)?),
-        ("process_open_fds", "gauge", "Open file descriptors.", open_fds),
-        ("process_max_fds", "gauge", "The limit on open file descriptors.", max_fds),
+    for (name, value) in [
+        (metric::PROCESS_CPU_SECONDS_TOTAL, (field(14)? + field(15)?) / ticks),
+        (metric::PROCESS_RESIDENT_MEMORY_BYTES, field(24)? * page),
+        (metric::PROCESS_VIRTUAL_MEMORY_BYTES, field(23)?),
+        (metric::PROCESS_START_TIME_SECONDS, boot_time + field(22)? / ticks),
+        (metric::PROCESS_THREADS, field(20)?),
+        (metric::PROCESS_OPEN_FDS, open_fds),
+        (metric::PROCESS_MAX_FDS, max_fds),
     ] {
-        writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}").ok()?;
+        metrics::gauge!(name).set(value);
     }
-    Some(out)
+    Some(())
 }

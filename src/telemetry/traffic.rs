@@ -22,9 +22,9 @@ use crate::telemetry::metric;
 const MAX_RESOURCES: usize = 512;
 
 #[derive(Clone)]
-pub(crate) struct TrafficCounters(Arc<Shared>);
+pub(crate) struct TrafficCounters(Arc<SeriesTables>);
 
-struct Shared {
+struct SeriesTables {
     keys: KeyMap,
     hasher: RandomState,
     built_in: RwLock<HashTable<Series>>,
@@ -49,7 +49,7 @@ impl TrafficCounters {
         let (hasher, built_in, custom) = Default::default();
         let other = Series::new(Resource::OTHER);
         Outcome::VARIANTS.iter().for_each(|&outcome| other.writes(Operation::Put, outcome).increment(0));
-        Self(Arc::new(Shared { keys, hasher, built_in, custom, other }))
+        Self(Arc::new(SeriesTables { keys, hasher, built_in, custom, other }))
     }
 
     pub(crate) fn write(&self, write: &Write) {
@@ -58,7 +58,7 @@ impl TrafficCounters {
         if resource != Resource::OTHER
             && write.value.as_deref().is_some_and(|value| matches!(value::open(value), Ok(Envelope::Unknown) | Err(_)))
         {
-            super::unparsed("value");
+            super::skipped::unparsed("value");
         }
     }
 
@@ -67,7 +67,7 @@ impl TrafficCounters {
     }
 
     fn with(&self, resource: Resource<'_>, count: impl FnOnce(&Series)) {
-        let Shared { hasher, built_in, custom, other, .. } = &*self.0;
+        let SeriesTables { hasher, built_in, custom, other, .. } = &*self.0;
         if resource == Resource::OTHER {
             return count(other);
         }

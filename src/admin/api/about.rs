@@ -1,9 +1,10 @@
 //! What a key is, for someone who has never seen it, and the commands that show more.
 
-use crate::kube::key::{KeyParts, Resource, printable};
+use crate::kube::key::{KeyParts, REDACTED, Resource, printable, shell_word};
+use crate::kube::policy::COMPACTION_KEY;
 
 pub(super) fn describe(key: &[u8], parts: &KeyParts<'_>) -> String {
-    if key == b"compact_rev_key" {
+    if key == COMPACTION_KEY.as_bytes() {
         return "The key through which apiservers agree who compacts etcd's history, every five minutes by default."
             .into();
     }
@@ -51,25 +52,19 @@ fn remark(resource: &str) -> &'static str {
 pub(super) fn commands(key: &str, parts: &KeyParts<'_>) -> Vec<String> {
     let is_object = !["other", "ranges", "masterleases", "peerserverleases"].contains(&parts.resource.plural);
     // A name that had to be escaped is not one that kubectl could be given.
-    let kubectl = parts.name.filter(|_| is_object && !key.contains('\\') && !parts.resource.plural.starts_with('-'));
+    let kubectl = parts.name.filter(|_| {
+        is_object && !key.contains('\\') && !key.ends_with(REDACTED) && !parts.resource.plural.starts_with('-')
+    });
     let kubectl = kubectl.map(|name| {
-        let namespace = parts.namespace.map(|namespace| format!(" --namespace={}", quoted(namespace)));
-        let object = quoted(&format!("{}/{name}", parts.resource));
+        let namespace = parts.namespace.map(|namespace| format!(" --namespace={}", shell_word(namespace)));
+        let object = shell_word(&format!("{}/{name}", parts.resource)).into_owned();
         // This prints who manages the object, and none of its data.
         format!(
             "kubectl get {object}{} -o jsonpath='{{.metadata.managedFields[*].manager}}'",
             namespace.unwrap_or_default()
         )
     });
-    kubectl.into_iter().chain([format!("levee audit --records --key={} AUDIT_LOG", quoted(key))]).collect()
-}
-
-/// One word to a POSIX shell, whatever is in it.
-fn quoted(text: &str) -> String {
-    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:".contains(&byte)) {
-        return text.into();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
+    kubectl.into_iter().chain([format!("levee audit --records --key={} AUDIT_LOG", shell_word(key))]).collect()
 }
 
 #[cfg(test)]
@@ -78,8 +73,20 @@ mod tests {
 
     #[test]
     fn a_shell_reads_a_quoted_name_back_as_it_was() {
-        for name in ["plain", "a b", "$(echo x)", "`echo x`", "it's; echo x", "\"*\"", "~", "{a,b}"] {
-            let script = format!("printf '[%s]' {}", quoted(name));
+        for name in [
+            "plain",
+            "",
+            r"\x1b;*",
+            "/registry/pods/a/b",
+            "a b",
+            "$(echo x)",
+            "`echo x`",
+            "it's; echo x",
+            "\"*\"",
+            "~",
+            "{a,b}",
+        ] {
+            let script = format!("printf '[%s]' {}", shell_word(name));
             let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
             assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("[{name}]"));
         }

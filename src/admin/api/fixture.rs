@@ -9,8 +9,8 @@ use crate::config::Config;
 use crate::kube::fields;
 use crate::kube::key::KeyMap;
 use crate::model::{
-    Change, ChangedField, Database, FieldCount, Finding, GroupStats, KeyStats, Kind, NamedRange, Operation,
-    RangeAction, RangeChange, RangeView, Rates, RuleEffect, Snapshot, Source,
+    Change, ChangedField, Database, FieldCount, Finding, GroupStats, KeyStats, NamedRange, Operation, RangeAction,
+    RangeChange, RangeView, Rates, RuleEffect, Snapshot, Source,
 };
 
 const LABEL: &str = r#"metadata.labels["example.io/skip"]"#;
@@ -55,12 +55,7 @@ pub(crate) fn snapshot() -> Snapshot {
         key: Some("/registry/minions/10.0.0.11".into()),
         since: Some(ago(500)),
         until: Some(ago(200)),
-        ..Finding::new(
-            Kind::MissStorm,
-            "nodes",
-            "A missing node is read over and over.".into(),
-            "Find its reader.".into(),
-        )
+        ..finding("miss_storm", "nodes", "A missing node is read over and over.".into(), "Find its reader.".into())
     };
     Snapshot {
         total: group("", &key("", 8.1, 173_000)),
@@ -78,6 +73,10 @@ pub(crate) fn snapshot() -> Snapshot {
         }],
         ..empty(Source::Proxy)
     }
+}
+
+fn finding(kind: &str, resource: &str, summary: String, todo: String) -> Finding {
+    Finding { kind: kind.into(), resource: resource.into(), summary, advice: todo.clone(), todo, ..Finding::default() }
 }
 
 fn ago(seconds: i64) -> Timestamp {
@@ -125,9 +124,9 @@ fn fought_over() -> KeyStats {
 
 fn fight() -> Finding {
     let rule = format!("[[limits.rule]]\nname = \"prod\"\nkey = \"{FOUGHT_OVER}\"\nwrites_per_second = 1\n");
-    let advice = format!(
+    let todo = String::from(
         "Make one of the writers leave the field alone. Until that is done, this rule slows the loop down, \
-         once limits.mode is enforce:\n\n{rule}"
+         once limits.mode is enforce:",
     );
     Finding {
         key: Some(FOUGHT_OVER.into()),
@@ -135,7 +134,7 @@ fn fight() -> Finding {
         writers: vec!["labeller".into(), "unknown".into()],
         rule: Some(rule),
         since: Some(ago(25)),
-        ..Finding::new(Kind::Fight, "clusters.cluster.example.io", "A label keeps coming back.".into(), advice)
+        ..finding("fight", "clusters.cluster.example.io", "A label keeps coming back.".into(), todo)
     }
 }
 
@@ -144,8 +143,8 @@ fn churn() -> Finding {
         key: Some(BITMAP.into()),
         ranges: vec![NamedRange { name: "serviceips".into(), range: "10.192.0.0/10".into() }],
         since: Some(ago(70)),
-        ..Finding::new(
-            Kind::RangeChurn,
+        ..finding(
+            "range_churn",
             "ranges",
             "Addresses are taken and given back.".into(),
             "Look for refused creates.".into(),

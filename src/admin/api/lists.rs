@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::query::Query;
 use crate::kube::names::names_resource;
-use crate::model::{Finding, GroupStats, KeyStats, Kind, RangeView, Rates, Snapshot, Status, groups_by};
+use crate::model::{Finding, GroupStats, KeyStats, RangeView, Rates, Snapshot, Status, groups_by};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Overview {
@@ -58,7 +58,7 @@ pub(crate) struct KeyRow {
     pub(crate) value_bytes: u64,
     pub(crate) writes: u64,
     /// The kinds of its open findings.
-    pub(crate) findings: Vec<Kind>,
+    pub(crate) findings: Vec<String>,
     pub(crate) history: Vec<f32>,
 }
 
@@ -111,7 +111,12 @@ fn rows(snapshot: &Snapshot, keys: Vec<&KeyStats>, limit: usize) -> Keys {
         rates: key.rates,
         value_bytes: key.value_bytes,
         writes: key.writes,
-        findings: snapshot.findings.iter().filter(|f| f.key.as_ref() == Some(&key.key)).map(|f| f.kind).collect(),
+        findings: snapshot
+            .findings
+            .iter()
+            .filter(|f| f.key.as_ref() == Some(&key.key))
+            .map(|f| f.kind.clone())
+            .collect(),
         history: key.history.clone(),
     };
     Keys { keys: keys.into_iter().take(limit).map(row).collect(), status: snapshot.status.clone() }

@@ -1,35 +1,22 @@
 //! What controllers write while pods come and go.
 
-use super::Scene;
+use super::context::DetectContext;
 use crate::analysis::meter::Meter;
 use crate::analysis::traffic::Key;
 use crate::kube::fields::names_bookkeeping;
-
-/// Their controllers write them each time that a pod comes, goes or gets ready.
-const FOLLOW_PODS: [&str; 10] = [
-    "deployments",
-    "replicasets",
-    "replicationcontrollers",
-    "statefulsets",
-    "daemonsets",
-    "jobs",
-    "poddisruptionbudgets",
-    "resourcequotas",
-    "endpoints",
-    "endpointslices",
-];
+use crate::kube::policy::Role;
 
 /// Whether the pods of its namespace were busy enough in the last `seconds` to account for this key's writes.
-pub(super) fn follows_pods(scene: &Scene<'_>, key: &Key, seconds: u32) -> bool {
-    let pods = || scene.traffic.scope("pods", key.names.namespace.as_ref()?);
-    let count = |meter: &Meter| scene.count(meter, seconds);
-    FOLLOW_PODS.contains(&key.names.resource.as_str())
+pub(crate) fn follows_pods(context: &DetectContext<'_>, key: &Key, seconds: u32) -> bool {
+    let pods = || context.traffic.scope("pods", key.names.namespace.as_ref()?);
+    let count = |meter: &Meter| context.count(meter, seconds);
+    matches!(key.names.role, Role::CountsPods | Role::ListsPods)
         && pods().is_some_and(|pods| count(&pods.activity.writes) * 4 >= count(&key.activity.writes))
 }
 
 /// A field that rises and falls with the pods.
-pub(super) fn is_progress(resource: &str, field: &str) -> bool {
-    if resource.starts_with("endpoint") {
+pub(crate) fn is_progress(role: Role, field: &str) -> bool {
+    if role == Role::ListsPods {
         !field.starts_with("metadata") || is_annotation(field, "endpoints.kubernetes.io/") || names_bookkeeping(field)
     } else {
         field.starts_with("status") || names_bookkeeping(field)
@@ -37,7 +24,7 @@ pub(super) fn is_progress(resource: &str, field: &str) -> bool {
 }
 
 /// A Deployment scales its ReplicaSets in many steps, but never to and fro.
-pub(super) fn is_scaling(resource: &str, field: &str) -> bool {
+pub(crate) fn is_scaling(resource: &str, field: &str) -> bool {
     (resource == "replicasets" && field == "spec.replicas") || is_annotation(field, "deployment.kubernetes.io/")
 }
 

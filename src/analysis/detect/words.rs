@@ -3,14 +3,16 @@
 use std::fmt;
 
 use crate::analysis::traffic::Key;
-use crate::kube::fields::names_bookkeeping;
-use crate::model::{Finding, Size};
+use crate::kube::fields::{Unreadable, names_bookkeeping};
+use crate::model::Size;
 
 /// How much of something there is. Displayed as how often it happens.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Pace {
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Pace {
     PerSecond(f64),
     /// History has no times, and so no rates.
+    #[serde(untagged)]
     Replayed(u64),
 }
 
@@ -25,26 +27,17 @@ impl fmt::Display for Pace {
 }
 
 impl Pace {
-    pub(super) fn amount(self) -> f64 {
+    pub(crate) fn amount(self) -> f64 {
         match self {
             Self::PerSecond(rate) => rate,
             Self::Replayed(count) => count as f64,
         }
     }
 
-    pub(super) fn as_bytes(self) -> String {
+    pub(crate) fn as_bytes(self) -> String {
         match self {
             Self::PerSecond(rate) => format!("{}/s", Size(rate as u64)),
             Self::Replayed(bytes) => format!("{} in all", Size(bytes)),
-        }
-    }
-}
-
-impl Finding {
-    pub(super) fn with_pace(self, name: &str, pace: Pace) -> Self {
-        match pace {
-            Pace::PerSecond(rate) => self.with(&format!("{name}_per_second"), (rate * 100.0).round() / 100.0),
-            Pace::Replayed(count) => self.with(name, count),
         }
     }
 }
@@ -54,7 +47,7 @@ fn rounded(number: f64) -> f64 {
 }
 
 /// `configmaps/default/foo`, as `levee explain` takes it, or the key itself where it is not an object's.
-pub(super) fn object(key: &Key) -> String {
+pub(crate) fn object(key: &Key) -> String {
     match (&key.names.namespace, &key.names.name) {
         (Some(namespace), Some(name)) => format!("{}/{namespace}/{name}", key.names.resource),
         (None, Some(name)) => format!("{}/{name}", key.names.resource),
@@ -63,31 +56,55 @@ pub(super) fn object(key: &Key) -> String {
 }
 
 /// The objects of a resource, as the subject of a sentence.
-pub(super) fn objects(resource: &str) -> &str {
+pub(crate) fn objects(resource: &str) -> &str {
     if resource == "other" { "keys outside Kubernetes' prefixes" } else { resource }
 }
 
-/// `a`, `a and b`, `a, b and 3 more`.
-pub(super) fn listed(items: &[String]) -> String {
-    match items {
-        [] => String::new(),
-        [only] => only.clone(),
-        [first, second] => format!("{first} and {second}"),
-        [first, second, third] => format!("{first}, {second} and {third}"),
-        [first, second, rest @ ..] => format!("{first}, {second} and {} more", rest.len()),
+/// `a`, `a and b`, `a, b and c`. Of a `total` over eight, the rest are counted: `and 12 more`.
+pub(crate) fn list(items: &[String], total: usize) -> String {
+    let mut shown: Vec<_> = items.iter().take(8).cloned().collect();
+    shown.extend(Some(total - shown.len()).filter(|more| *more > 0).map(|more| format!("{more} more")));
+    match shown.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => shown.concat(),
+    }
+}
+
+/// As [`list`], but shorter, for field paths and writers.
+pub(crate) fn listed(items: &[String]) -> String {
+    list(if items.len() > 3 { &items[..2] } else { items }, items.len())
+}
+
+/// The first 64, for evidence.
+pub(crate) fn texts(items: impl IntoIterator<Item = impl fmt::Display>) -> Vec<String> {
+    items.into_iter().take(64).map(|item| item.to_string()).collect()
+}
+
+/// `lead` and `text`, or nothing if there is no text.
+pub(crate) fn clause(lead: &str, text: &Option<String>) -> String {
+    text.as_ref().map(|text| format!("{lead}{text}")).unwrap_or_default()
+}
+
+/// The clause for the fields that change, or for why they are not known.
+pub(crate) fn changing(fields: &[String], unreadable: Option<Unreadable>) -> String {
+    match unreadable {
+        _ if !fields.is_empty() => format!(", changing {}", listed(fields)),
+        Some(reason) => format!(", and {reason}"),
+        None => String::new(),
     }
 }
 
 /// The clause for writes that change nothing of substance.
-pub(super) fn nothing_but(fields: &[String]) -> String {
+pub(crate) fn nothing_but(fields: &[String]) -> String {
     let what = if fields.iter().all(|field| names_bookkeeping(field)) { "bookkeeping" } else { "time" };
     format!(", and nothing changes but the {what} in {}", listed(fields))
 }
 
-pub(super) fn roughly(seconds: u64) -> String {
+pub(crate) fn roughly(seconds: u64) -> String {
     match seconds {
-        0..120 => format!("{seconds} s"),
-        120..7200 => format!("{} min", seconds / 60),
-        _ => format!("{} h", seconds / 3600),
+        ..120 => format!("{seconds} s"),
+        120..7200 => format!("{} minutes", seconds / 60),
+        7200..172_800 => format!("{} hours", seconds / 3600),
+        _ => format!("{} days", seconds / 86_400),
     }
 }

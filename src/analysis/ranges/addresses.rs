@@ -4,61 +4,61 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use super::Moment;
 use super::objects::ServiceCidr;
 use super::pool::Pool;
 use super::services::Services;
+use crate::analysis::meter::Moment;
 use crate::kube::bitmap::{Changes, Item, Range};
 use crate::model::RangeSource;
 
-pub(super) const MAX_ADDRESSES: usize = 100_000;
+pub(crate) const MAX_ADDRESSES: usize = 100_000;
 const MAX_CIDRS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Address {
-    pub(super) created: i64,
+pub(crate) struct IpAddress {
+    pub(crate) created: i64,
     /// False if its parent is something else, for which no Service need exist.
-    pub(super) for_service: bool,
+    pub(crate) for_service: bool,
 }
 
 /// One family of a ServiceCIDR.
-pub(super) struct Cidr {
-    pub(super) pool: Pool,
+pub(crate) struct Cidr {
+    pub(crate) pool: Pool,
     /// The name of one that covers it.
-    pub(super) within: Option<String>,
+    pub(crate) within: Option<String>,
     /// It hands out no more addresses.
-    pub(super) terminating: bool,
+    pub(crate) terminating: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Addresses {
+pub(crate) struct Addresses {
     /// They are known up to this revision; zero until they have been listed.
-    pub(super) through: i64,
+    pub(crate) through: i64,
     /// The revision that created the oldest ServiceCIDR.
-    pub(super) in_use_since: Option<i64>,
+    pub(crate) in_use_since: Option<i64>,
     /// There are more than can be kept, so no count is known.
     overflowed: bool,
     cidrs: Vec<Cidr>,
-    all: BTreeMap<IpAddr, Address>,
+    all: BTreeMap<IpAddr, IpAddress>,
 }
 
 impl Addresses {
     /// Those whose use is known.
-    pub(super) fn cidrs(&self) -> &[Cidr] {
+    pub(crate) fn cidrs(&self) -> &[Cidr] {
         if self.through > 0 && !self.overflowed { &self.cidrs } else { &[] }
     }
 
     /// Each with the revision that created it.
-    pub(super) fn items(&self) -> impl Iterator<Item = (Item, i64)> {
+    pub(crate) fn items(&self) -> impl Iterator<Item = (Item, i64)> {
         self.all.iter().map(|(ip, address)| (Item::Ip(*ip), address.created))
     }
 
-    pub(super) fn range_of(&self, ip: IpAddr) -> Option<Range> {
+    pub(crate) fn range_of(&self, ip: IpAddr) -> Option<Range> {
         let mut outermost = self.cidrs.iter().filter(|cidr| cidr.within.is_none()).map(|cidr| cidr.pool.range);
         outermost.find(|range| range.offset(Item::Ip(ip)).is_some())
     }
 
-    pub(super) fn set_cidrs(&mut self, listed: &[ServiceCidr]) {
+    pub(crate) fn set_cidrs(&mut self, listed: &[ServiceCidr]) {
         self.in_use_since = listed.iter().map(|cidr| cidr.created).min();
         let mut former = std::mem::take(&mut self.cidrs);
         let families = listed.iter().flat_map(|cidr| cidr.ranges.iter().map(move |range| (cidr, *range)));
@@ -79,7 +79,7 @@ impl Addresses {
     }
 
     /// True if this differs from what was known.
-    pub(super) fn replace(&mut self, listed: BTreeMap<IpAddr, Address>, revision: i64) -> bool {
+    pub(crate) fn replace(&mut self, listed: BTreeMap<IpAddr, IpAddress>, revision: i64) -> bool {
         let differs = self.through > 0 && listed != self.all;
         (self.overflowed, self.through, self.all) = (false, revision, listed);
         self.check_room();
@@ -88,7 +88,7 @@ impl Addresses {
     }
 
     /// `address` is absent for a delete. True if this took or gave back the address.
-    pub(super) fn set(&mut self, ip: IpAddr, address: Option<Address>, revision: i64, moment: Moment) -> bool {
+    pub(crate) fn set(&mut self, ip: IpAddr, address: Option<IpAddress>, revision: i64, moment: Moment) -> bool {
         let changes = address.is_none_or(|address| address.created == revision);
         match address {
             Some(address) if self.check_room() => _ = self.all.insert(ip, address),
@@ -103,7 +103,7 @@ impl Addresses {
         changes
     }
 
-    pub(super) fn tick(&mut self, services: &Services, now: Instant) {
+    pub(crate) fn tick(&mut self, services: &Services, now: Instant) {
         for Cidr { pool, .. } in &mut self.cidrs {
             pool.tick(services, now);
             if pool.needs_search(services) {
@@ -132,7 +132,7 @@ fn covers(outer: Range, inner: Range) -> bool {
     matches!((outer, inner), (Range::Cidr(outer), Range::Cidr(inner)) if outer.contains(&inner))
 }
 
-fn inside(all: &BTreeMap<IpAddr, Address>, range: Range) -> impl Iterator<Item = (Item, &Address)> {
+fn inside(all: &BTreeMap<IpAddr, IpAddress>, range: Range) -> impl Iterator<Item = (Item, &IpAddress)> {
     let span = if let Range::Cidr(net) = range { Some(net.network()..=net.broadcast()) } else { None };
     let spanned = span.into_iter().flat_map(|span| all.range(span)).map(|(ip, address)| (Item::Ip(*ip), address));
     spanned.filter(move |(item, _)| range.offset(*item).is_some())

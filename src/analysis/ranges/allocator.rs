@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::Moment;
-use super::chain::{Chain, Content, Step};
+use super::chain::{Chain, ChainedWrite, Content};
 use super::journal::Journal;
 use super::pool::Pool;
+use crate::analysis::meter::Moment;
 use crate::kube::bitmap::{self, Bitmap, Changes, MAX_NAMED, Range};
 use crate::kube::key::printable_cut;
 use crate::model::RangeSource;
@@ -23,42 +23,42 @@ enum Held {
     Bitmap(Bitmap),
 }
 
-pub(super) struct Allocator {
-    pub(super) chain: Chain,
+pub(crate) struct Allocator {
+    pub(crate) chain: Chain,
     key: String,
     held: Held,
     /// Outlives a deleted bitmap, since a new one may have another range.
     pool: Option<Pool>,
     /// The range before this one, and when it was replaced.
-    pub(super) former: Option<(Range, Instant)>,
-    pub(super) stale: bool,
-    pub(super) value_bytes: u64,
+    pub(crate) former: Option<(Range, Instant)>,
+    pub(crate) stale: bool,
+    pub(crate) value_bytes: u64,
     /// Bytes written and bits changed, over the writes that were compared.
     cost: (u64, u64),
 }
 
 impl Allocator {
-    pub(super) fn new(key: &[u8]) -> Self {
+    pub(crate) fn new(key: &[u8]) -> Self {
         let key = printable_cut(key, 512).into_owned();
         let (chain, held) = Default::default();
         Self { chain, key, held, pool: None, former: None, stale: false, value_bytes: 0, cost: (0, 0) }
     }
 
-    pub(super) fn current(&self) -> Option<(&Bitmap, &Pool)> {
+    pub(crate) fn current(&self) -> Option<(&Bitmap, &Pool)> {
         let Held::Bitmap(bitmap) = &self.held else { return None };
         Some((bitmap, self.pool.as_ref()?))
     }
 
-    pub(super) fn current_mut(&mut self) -> Option<(&Bitmap, &mut Pool)> {
+    pub(crate) fn current_mut(&mut self) -> Option<(&Bitmap, &mut Pool)> {
         let Held::Bitmap(bitmap) = &self.held else { return None };
         Some((bitmap, self.pool.as_mut()?))
     }
 
-    pub(super) fn bytes_per_changed_bit(&self) -> Option<u64> {
+    pub(crate) fn bytes_per_changed_bit(&self) -> Option<u64> {
         self.cost.0.checked_div(self.cost.1)
     }
 
-    pub(super) fn offer(&mut self, step: Step, journal: &mut Journal) {
+    pub(crate) fn offer(&mut self, step: ChainedWrite, journal: &mut Journal) {
         if let Some(step) = self.chain.offer(step) {
             journal.uncompared(step.record, step.moment, NO_EARLIER_REVISION);
         }
@@ -66,7 +66,7 @@ impl Allocator {
     }
 
     /// Takes the writes that are next, and those made by `give_up_on` whatever is missing before them.
-    pub(super) fn advance(&mut self, give_up_on: Option<Instant>, journal: &mut Journal) {
+    pub(crate) fn advance(&mut self, give_up_on: Option<Instant>, journal: &mut Journal) {
         while let Some((step, consecutive)) = self.chain.next(give_up_on) {
             let compared = match &step.content {
                 Content::Shed => Err(VALUE_SHED.to_owned()),
@@ -85,7 +85,7 @@ impl Allocator {
     }
 
     /// Takes what a read at revision `through` found.
-    pub(super) fn seed(&mut self, found: Option<(i64, Bytes)>, through: i64, moment: Moment, journal: &mut Journal) {
+    pub(crate) fn seed(&mut self, found: Option<(i64, Bytes)>, through: i64, moment: Moment, journal: &mut Journal) {
         let (revision, value) = found.unzip();
         for step in self.chain.restart(revision.unwrap_or(0), through) {
             journal.uncompared(step.record, step.moment, NO_EARLIER_REVISION);
@@ -108,7 +108,7 @@ impl Allocator {
         Ok(())
     }
 
-    fn compare(&mut self, value: Option<&Bytes>, step: &Step) -> Result<(Range, Changes), String> {
+    fn compare(&mut self, value: Option<&Bytes>, step: &ChainedWrite) -> Result<(Range, Changes), String> {
         let (old, created) = match (std::mem::replace(&mut self.held, Held::Unreadable), value) {
             (Held::Bitmap(old), _) => (old, false),
             (Held::Absent, Some(value)) => (Bitmap::empty(Bitmap::read(value).map_err(unreadable)?.range), true),
@@ -134,7 +134,7 @@ impl Allocator {
 
     fn pool_for(&mut self, range: Range, moment: Moment) -> &mut Pool {
         if let Some(old) = self.pool.take_if(|pool| pool.range != range) {
-            self.former = Some((old.range, moment.at));
+            self.former = Some((old.range, moment.instant));
         }
         let name = self.key.rsplit('/').next().unwrap_or_default();
         self.pool.get_or_insert_with(|| Pool::new(name, &self.key, range, RangeSource::Bitmap))

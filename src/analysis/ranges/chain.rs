@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::Moment;
+use crate::analysis::meter::Moment;
 use crate::model::WriteRecord;
 
 const MAX_WAITING: usize = 4096;
@@ -15,14 +15,14 @@ const MAX_REMEMBERED: usize = 4096;
 
 /// What is known to come before a write.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Follows {
+pub(crate) enum Follows {
     /// It replaced this revision of the key; zero if it created it.
     Revision(i64),
     /// Since this revision, no write to the key has gone unseen.
     Quiet(i64),
 }
 
-pub(super) enum Content {
+pub(crate) enum Content {
     Value(Bytes),
     Deleted,
     Shed,
@@ -34,28 +34,28 @@ impl Content {
     }
 }
 
-pub(super) struct Step {
-    pub(super) revision: i64,
-    pub(super) follows: Follows,
-    pub(super) content: Content,
-    pub(super) record: WriteRecord,
-    pub(super) moment: Moment,
+pub(crate) struct ChainedWrite {
+    pub(crate) revision: i64,
+    pub(crate) follows: Follows,
+    pub(crate) content: Content,
+    pub(crate) record: WriteRecord,
+    pub(crate) moment: Moment,
 }
 
 #[derive(Default)]
-pub(super) struct Chain {
+pub(crate) struct Chain {
     /// Of the last write taken; zero while the key is absent.
-    pub(super) revision: i64,
+    pub(crate) revision: i64,
     /// The key is known up to this revision of etcd; zero while it is not known at all.
-    pub(super) through: i64,
-    waiting: BTreeMap<i64, Step>,
+    pub(crate) through: i64,
+    waiting: BTreeMap<i64, ChainedWrite>,
     waiting_bytes: usize,
     taken: VecDeque<i64>,
 }
 
 impl Chain {
     /// Queues `step`, or gives it back if it is new but older than what is known, and so cannot be compared.
-    pub(super) fn offer(&mut self, mut step: Step) -> Option<Step> {
+    pub(crate) fn offer(&mut self, mut step: ChainedWrite) -> Option<ChainedWrite> {
         if step.revision <= self.through.max(self.revision) {
             return (!self.taken.contains(&step.revision)).then(|| self.took(step));
         }
@@ -63,7 +63,7 @@ impl Chain {
         if let Some(first) = self.remove(step.revision) {
             step = match step.content {
                 Content::Shed => first,
-                _ => Step { record: first.record, moment: first.moment, ..step },
+                _ => ChainedWrite { record: first.record, moment: first.moment, ..step },
             };
         }
         if self.waiting_bytes + step.content.bytes() > MAX_WAITING_BYTES && !self.is_next(&step) {
@@ -75,10 +75,10 @@ impl Chain {
     }
 
     /// The next write, and whether it follows the last one taken. It need not if it was made by `give_up_on`.
-    pub(super) fn next(&mut self, give_up_on: Option<Instant>) -> Option<(Step, bool)> {
+    pub(crate) fn next(&mut self, give_up_on: Option<Instant>) -> Option<(ChainedWrite, bool)> {
         let (&revision, step) = self.waiting.first_key_value()?;
         let consecutive = self.is_next(step);
-        let overdue = give_up_on.is_some_and(|limit| step.moment.at <= limit) || self.waiting.len() > MAX_WAITING;
+        let overdue = give_up_on.is_some_and(|limit| step.moment.instant <= limit) || self.waiting.len() > MAX_WAITING;
         if !consecutive && !overdue {
             return None;
         }
@@ -92,23 +92,23 @@ impl Chain {
     }
 
     /// Starts again from what a read found, giving back the writes that this passes over.
-    pub(super) fn restart(&mut self, revision: i64, through: i64) -> Vec<Step> {
+    pub(crate) fn restart(&mut self, revision: i64, through: i64) -> Vec<ChainedWrite> {
         (self.revision, self.through) = (revision, through);
         let passed: Vec<i64> = self.waiting.range(..=through).map(|(revision, _)| *revision).collect();
         passed.into_iter().filter_map(|revision| self.remove(revision).map(|step| self.took(step))).collect()
     }
 
     /// A poll at revision `through` found the key as it is known here.
-    pub(super) fn confirm(&mut self, through: i64) {
+    pub(crate) fn confirm(&mut self, through: i64) {
         let before_waiting = self.first_waiting().map_or(through, |revision| through.min(revision - 1));
         self.through = self.through.max(before_waiting);
     }
 
-    pub(super) fn first_waiting(&self) -> Option<i64> {
+    pub(crate) fn first_waiting(&self) -> Option<i64> {
         self.waiting.keys().next().copied()
     }
 
-    fn is_next(&self, step: &Step) -> bool {
+    fn is_next(&self, step: &ChainedWrite) -> bool {
         let follows = match step.follows {
             Follows::Revision(previous) => previous == self.revision && (self.through > 0 || previous == 0),
             Follows::Quiet(since) => self.through > 0 && since <= self.through,
@@ -116,12 +116,12 @@ impl Chain {
         follows && !matches!(step.content, Content::Shed) && self.first_waiting().is_none_or(|r| step.revision <= r)
     }
 
-    fn remove(&mut self, revision: i64) -> Option<Step> {
+    fn remove(&mut self, revision: i64) -> Option<ChainedWrite> {
         self.waiting.remove(&revision).inspect(|step| self.waiting_bytes -= step.content.bytes())
     }
 
-    fn took(&mut self, step: Step) -> Step {
-        super::push_capped(&mut self.taken, step.revision, MAX_REMEMBERED);
+    fn took(&mut self, step: ChainedWrite) -> ChainedWrite {
+        super::capped::push_capped(&mut self.taken, step.revision, MAX_REMEMBERED);
         step
     }
 }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::push_capped;
+use super::capped::push_capped;
 use super::services::Services;
 use crate::kube::bitmap::Item;
 
-pub(super) const WINDOW: Duration = Duration::from_secs(20);
+pub(crate) const WINDOW: Duration = Duration::from_secs(20);
 /// A create that fails gives back what it took within the apiserver's request timeout.
 const LONGEST_HELD: Duration = Duration::from_secs(60);
 /// News of a Service may come later than news of its allocation.
@@ -17,7 +17,7 @@ const SETTLE: Duration = Duration::from_secs(2);
 const MAX_TRACKED: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Churn {
+pub(crate) struct Churn {
     taken: HashMap<Item, (i64, Instant)>,
     /// With the revisions between which each was allocated.
     given_back: VecDeque<(Item, (i64, i64), Instant)>,
@@ -26,14 +26,14 @@ pub(super) struct Churn {
 }
 
 impl Churn {
-    pub(super) fn taken(&mut self, item: Item, revision: i64, at: Instant) {
+    pub(crate) fn taken(&mut self, item: Item, revision: i64, at: Instant) {
         if self.taken.len() >= MAX_TRACKED {
             self.taken.clear();
         }
         self.taken.insert(item, (revision, at));
     }
 
-    pub(super) fn given_back(&mut self, item: Item, revision: i64, at: Instant) {
+    pub(crate) fn given_back(&mut self, item: Item, revision: i64, at: Instant) {
         if let Some((since, _)) = self.taken.remove(&item)
             && self.given_back.len() < MAX_TRACKED
         {
@@ -41,7 +41,7 @@ impl Churn {
         }
     }
 
-    pub(super) fn tick(&mut self, services: &Services, now: Instant) {
+    pub(crate) fn tick(&mut self, services: &Services, now: Instant) {
         let age = |at: &Instant| now.saturating_duration_since(*at);
         self.taken.retain(|_, (_, at)| age(at) < LONGEST_HELD);
         let mut wasted = None;
@@ -57,11 +57,11 @@ impl Churn {
     }
 
     /// In the last [`WINDOW`].
-    pub(super) fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.wasted.iter().map(|(_, count)| count).sum()
     }
 
-    pub(super) fn per_second(&self, now: Instant) -> f64 {
+    pub(crate) fn per_second(&self, now: Instant) -> f64 {
         let span = self.wasted.front().map_or(WINDOW, |(at, _)| now.saturating_duration_since(*at + SETTLE));
         self.count() as f64 / span.as_secs_f64().max(1.0)
     }

@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::{Moment, push_capped};
-use crate::audit::Audit;
-use crate::config::{AuditLevel, Live};
+use super::capped::push_capped;
+use crate::analysis::meter::Moment;
 use crate::kube::bitmap::{Changes, Item, Named, Range};
 use crate::model::{RangeSource, Record, WriteRecord};
 
@@ -18,18 +17,19 @@ const HOLD: Duration = Duration::from_millis(700);
 const TWIN_WINDOW: Duration = Duration::from_secs(30);
 
 /// A create or delete of an IPAddress.
-pub(super) struct AddressWrite {
-    pub(super) ip: IpAddr,
-    pub(super) revision: i64,
-    pub(super) allocated: bool,
-    pub(super) range: Option<Range>,
-    pub(super) record: WriteRecord,
-    pub(super) moment: Moment,
+pub(crate) struct AddressWrite {
+    pub(crate) ip: IpAddr,
+    pub(crate) revision: i64,
+    pub(crate) allocated: bool,
+    pub(crate) range: Option<Range>,
+    pub(crate) record: WriteRecord,
+    pub(crate) moment: Moment,
 }
 
-pub(super) struct Journal {
-    audit: Audit,
-    config: Live,
+#[derive(Default)]
+pub(crate) struct Journal {
+    /// Not yet taken for the audit log.
+    pub(crate) records: Vec<Record>,
     /// Kubernetes 1.33 writes each address to both a bitmap and an IPAddress. These are the recent changes to the
     /// one and to the other that have had no counterpart yet.
     halves: [VecDeque<(Item, bool, Instant)>; 2],
@@ -38,12 +38,7 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(audit: Audit, config: Live) -> Self {
-        let (halves, audited, held) = Default::default();
-        Self { audit, config, halves, audited, held }
-    }
-
-    pub(super) fn changed(
+    pub(crate) fn changed(
         &mut self,
         mut record: WriteRecord,
         moment: Moment,
@@ -51,22 +46,22 @@ impl Journal {
         mut changes: Changes,
         source: RangeSource,
     ) {
-        if self.is_second_half(&changes, source, moment.at) {
+        if self.is_second_half(&changes, source, moment.instant) {
             changes = Changes::default();
             record.note = Some("the second half of a dual write: the first one names the address".to_owned());
         }
-        self.write(Record::write(moment.time, with_changes(record, range, changes)));
+        self.records.push(Record::write(moment.time, with_changes(record, range, changes)));
     }
 
-    pub(super) fn uncompared(&mut self, record: WriteRecord, moment: Moment, cause: &str) {
-        self.write(Record::write(moment.time, WriteRecord { note: Some(cause.to_owned()), ..record }));
+    pub(crate) fn uncompared(&mut self, record: WriteRecord, moment: Moment, cause: &str) {
+        self.records.push(Record::write(moment.time, WriteRecord { note: Some(cause.to_owned()), ..record }));
     }
 
-    pub(super) fn gap(&self, key: String, reason: String) {
-        self.write(Record::gap_in(key, Moment::now().time, 0, reason));
+    pub(crate) fn gap(&mut self, key: String, moment: Moment, reason: String) {
+        self.records.push(Record::gap_in(key, moment.time, 0, reason));
     }
 
-    pub(super) fn address(&mut self, write: AddressWrite) {
+    pub(crate) fn address(&mut self, write: AddressWrite) {
         // An address is not released in the log before it is allocated.
         while let Some(index) = self.held.iter().position(|held| held.ip == write.ip && held.revision < write.revision)
         {
@@ -75,13 +70,13 @@ impl Journal {
         self.once(write);
     }
 
-    pub(super) fn address_unless_proxied(&mut self, write: AddressWrite) {
+    pub(crate) fn address_unless_proxied(&mut self, write: AddressWrite) {
         push_capped(&mut self.held, write, MAX_HELD).into_iter().for_each(|oldest| self.once(oldest));
     }
 
     /// Writes what has been held long enough by `now`; without a time, all of it.
-    pub(super) fn release(&mut self, now: Option<Instant>) {
-        while let Some(write) = self.held.pop_front_if(|held| now.is_none_or(|now| held.moment.at + HOLD <= now)) {
+    pub(crate) fn release(&mut self, now: Option<Instant>) {
+        while let Some(write) = self.held.pop_front_if(|held| now.is_none_or(|now| held.moment.instant + HOLD <= now)) {
             self.once(write);
         }
     }
@@ -113,15 +108,9 @@ impl Journal {
         }
         first.is_some()
     }
-
-    fn write(&self, record: Record) {
-        if self.config.borrow().audit_level != AuditLevel::None {
-            self.audit.record(record);
-        }
-    }
 }
 
-pub(super) fn with_changes(record: WriteRecord, range: Option<Range>, changes: Changes) -> WriteRecord {
+pub(crate) fn with_changes(record: WriteRecord, range: Option<Range>, changes: Changes) -> WriteRecord {
     let texts = |named: Named| named.items.into_iter().map(|item| item.to_string());
     let (taken, given_back) = (changes.allocated.total, changes.released.total);
     let record = WriteRecord { range: range.map(|range| range.to_string()), ..record };

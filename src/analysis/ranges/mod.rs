@@ -1,135 +1,94 @@
-//! What is allocated in each range of Service IPs, node ports and UIDs, and whether that is wrong.
+//! What is allocated in each range of Service IPs, node ports and UIDs.
 //!
-//! Two threads share the state. The analysis brings the writes that levee saw, through [`Ranges`]; levee's own
-//! reads bring the rest, through [`Feed`]. Whichever brings a revision first accounts for it.
+//! Writes that levee saw come through [`Ranges::on_write`], and what its own reads find through [`Feed`].
+//! Whichever brings a revision first accounts for it.
 
 mod addresses;
 mod allocator;
+mod capped;
 mod chain;
 mod churn;
-mod cluster;
 mod feed;
-mod findings;
 mod journal;
-mod metrics;
 mod objects;
 mod pool;
 mod replay;
 mod services;
+mod set;
 #[cfg(test)]
 mod tests;
+mod tracked;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
+pub(super) use self::allocator::Allocator;
 use self::chain::Follows;
-use self::cluster::Cluster;
-pub(crate) use self::feed::{Collection, Feed, Listing, Object, Position};
-use self::journal::Journal;
-pub(crate) use self::metrics::metrics;
-use self::replay::Replay;
-use crate::audit::Audit;
-use crate::config::{AuditLevel, Live};
+pub(super) use self::churn::WINDOW as CHURN_WINDOW;
+pub(crate) use self::feed::{BitmapPosition, Collection, CollectionList, Feed};
+pub(crate) use self::objects::StoredObject;
+pub(super) use self::pool::{MAX_SUSPECTS, Pool};
+use self::replay::ReplayedBitmaps;
+pub(super) use self::set::RangeSet;
+use self::tracked::Tracked;
+use super::meter::Moment;
 use crate::kube::key::KeyParts;
-use crate::model::{Finding, Observation, Operation, Outcome, RangeView, Record, Source, Write};
+use crate::model::{Outcome, RangeView, Record, Write};
 
 /// Where bitmaps are stored below a prefix: by Kubernetes, by OpenShift, and by OpenShift as custom resources.
 pub(crate) const BITMAP_PATHS: [&str; 3] =
     ["ranges/", "rangeallocations/", "security.internal.openshift.io/rangeallocations/"];
 /// How long a write waits for the revision before it while levee's own reads work, and while they do not.
-const PATIENCE_READING: Duration = Duration::from_secs(20);
-const PATIENCE_ALONE: Duration = Duration::from_secs(3);
+const WAIT_WHILE_POLLED: Duration = Duration::from_secs(20);
+const WAIT_WITHOUT_POLLS: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Debug)]
-struct Moment {
-    at: Instant,
-    time: SystemTime,
-}
-
-impl Moment {
-    fn now() -> Self {
-        Self { at: Instant::now(), time: SystemTime::now() }
-    }
-}
-
-/// Gives back the oldest entry if there is no room for it.
-fn push_capped<T>(queue: &mut VecDeque<T>, entry: T, most: usize) -> Option<T> {
-    let oldest = (queue.len() >= most).then(|| queue.pop_front()).flatten();
-    queue.push_back(entry);
-    oldest
-}
-
-/// A write that bears on ranges.
-enum Tracked {
-    Bitmap,
-    /// Its IPAddress was created or deleted.
-    Address(IpAddr),
-    Service,
-}
-
-impl Tracked {
-    fn of(write: &Write, parts: &KeyParts<'_>) -> Option<Self> {
-        let deletes = write.operation == Operation::Delete;
-        // A delete without a condition also commits when there is nothing to delete.
-        if deletes && write.source == Source::Proxy && write.previous_revision.is_none_or(|revision| revision == 0) {
-            return None;
-        }
-        match (parts.resource.plural, parts.resource.group, parts.namespace) {
-            ("ranges" | "rangeallocations", None, None)
-            | ("rangeallocations", Some("security.internal.openshift.io"), None) => parts.name.and(Some(Self::Bitmap)),
-            ("ipaddresses", None, None) if deletes || write.operation == Operation::Create => {
-                parts.name?.parse().ok().map(Self::Address)
-            }
-            ("services", None, Some(_)) if !deletes => Some(Self::Service),
-            _ => None,
-        }
-    }
-}
-
-struct State {
-    config: Live,
-    audit: Audit,
-    /// By etcd prefix, and so no more than are configured.
-    clusters: BTreeMap<String, Cluster>,
-    last_poll: Option<Instant>,
-}
-
-impl State {
-    fn record(&self, record: Record) {
-        if self.config.borrow().audit_level != AuditLevel::None {
-            self.audit.record(record);
-        }
-    }
-
-    fn cluster(&mut self, prefix: &str) -> &mut Cluster {
-        let new = || Cluster::new(Journal::new(self.audit.clone(), self.config.clone()));
-        self.clusters.entry(prefix.to_owned()).or_insert_with(new)
-    }
-}
-
+#[derive(Default)]
 pub(crate) struct Ranges {
-    state: Arc<Mutex<State>>,
+    /// By etcd prefix, and so no more than are configured.
+    sets: BTreeMap<String, RangeSet>,
+    last_poll: Option<Instant>,
     /// Every revision from the first to the second has come by, in order.
     unbroken: (i64, i64),
-    replay: Replay,
+    replayed: ReplayedBitmaps,
+    records: Vec<Record>,
 }
 
 impl Ranges {
-    pub(crate) fn new(config: Live, audit: Audit) -> Self {
-        let state = State { config, audit, clusters: BTreeMap::new(), last_poll: None };
-        Self { state: Arc::new(Mutex::new(state)), unbroken: (0, 0), replay: Replay::default() }
+    pub(crate) fn feed<'a>(&'a mut self, prefix: &'a str, moment: Moment) -> Feed<'a> {
+        Feed { set: self.sets.entry(prefix.to_owned()).or_default(), prefix, moment }
     }
 
-    pub(crate) fn feed(&self) -> Feed {
-        Feed(self.state.clone())
+    pub(super) fn sets(&self) -> impl Iterator<Item = &RangeSet> {
+        self.sets.values()
+    }
+
+    /// The highest revision that anything here is known at.
+    pub(crate) fn revision(&self) -> i64 {
+        let bitmaps = self.sets().flat_map(|set| set.allocators.values()).map(|allocator| allocator.chain.through);
+        bitmaps.chain(self.sets().map(|set| set.addresses.through.max(set.services.through))).max().unwrap_or(0)
+    }
+
+    /// A poll of these prefixes was answered. Any others are no longer configured.
+    pub(crate) fn polled(&mut self, prefixes: &[String], moment: Moment) {
+        self.last_poll = Some(moment.instant);
+        self.sets.retain(|prefix, _| prefixes.contains(prefix));
+    }
+
+    /// etcd holds another history now.
+    pub(crate) fn restored(&mut self, moment: Moment) {
+        self.flush(moment.instant);
+        self.records = self.take_records().collect();
+        if std::mem::take(&mut self.sets).values().any(|set| !set.allocators.is_empty()) {
+            self.records.push(Record::gap(
+                moment.time,
+                0,
+                "etcd was restored or replaced, so the ranges were read again",
+            ));
+        }
     }
 
     /// Takes every write. True if its audit record is made here, now or once the revision before it is known.
-    pub(crate) fn on_write(&mut self, observation: &Observation, write: &Write, parts: &KeyParts<'_>) -> bool {
+    pub(super) fn on_write(&mut self, moment: Moment, write: &Write, parts: &KeyParts<'_>) -> bool {
         let Some(revision) = write.revision.filter(|_| write.outcome == Outcome::Committed) else { return false };
         let (first, last) = self.unbroken;
         if !write.range_end.is_empty() {
@@ -138,51 +97,49 @@ impl Ranges {
         }
         self.unbroken = (if revision == last || revision == last + 1 { first } else { revision }, revision);
 
+        let unbroken_since = self.unbroken.0 - 1;
         let Some(tracked) = Tracked::of(write, parts) else { return false };
-        let moment = Moment { at: observation.at, time: observation.time };
-        let state = &mut *self.state.lock();
-        let cluster = state.cluster(parts.prefix);
+
+        let set = self.feed(parts.prefix, moment).set;
         match tracked {
             Tracked::Bitmap => {
-                let follows = write.previous_revision.map_or(Follows::Quiet(self.unbroken.0 - 1), Follows::Revision);
-                cluster.on_bitmap(write, parts.resource, follows, moment)
+                let follows = write.previous_revision.map_or(Follows::Quiet(unbroken_since), Follows::Revision);
+                set.on_bitmap(write, parts.resource, follows, moment)
             }
             Tracked::Address(ip) => {
-                cluster.audit_address(ip, write, moment, false);
+                set.audit_address(ip, write, moment, false);
                 true
             }
             Tracked::Service => {
-                cluster.services.passed_by(revision);
+                set.services.passed_by(revision);
                 false
             }
         }
     }
 
     /// As [`Self::on_write`], for history, which has no times.
-    pub(crate) fn on_replayed(&mut self, write: &Write, parts: &KeyParts<'_>) -> bool {
-        let record = self.replay.take(write, parts);
-        record.map(|record| self.state.lock().record(Record::write(None, record))).is_some()
+    pub(super) fn on_replayed(&mut self, write: &Write, parts: &KeyParts<'_>) -> bool {
+        self.replayed.take(write, parts).map(|record| self.records.push(Record::write(None, record))).is_some()
     }
 
-    pub(crate) fn tick(&mut self, now: Instant) {
-        let state = &mut *self.state.lock();
-        let reading = state.last_poll.is_some_and(|at| now.saturating_duration_since(at) < PATIENCE_READING);
-        let patience = if reading { PATIENCE_READING } else { PATIENCE_ALONE };
-        state.clusters.values_mut().for_each(|cluster| cluster.tick(now, patience));
+    pub(super) fn tick(&mut self, now: Instant) {
+        let polled = self.last_poll.is_some_and(|at| now.saturating_duration_since(at) < WAIT_WHILE_POLLED);
+        let timeout = if polled { WAIT_WHILE_POLLED } else { WAIT_WITHOUT_POLLS };
+        self.sets.values_mut().for_each(|set| set.tick(now, timeout));
     }
 
-    /// Those that are true now.
-    pub(crate) fn findings(&self, now: Instant) -> Vec<Finding> {
-        let state = self.state.lock();
-        let config = state.config.borrow().clone();
-        state.clusters.values().flat_map(|cluster| findings::find(cluster, &config.ranges, now)).collect()
+    /// Makes the records of all writes that are still waiting.
+    pub(super) fn flush(&mut self, now: Instant) {
+        self.sets.values_mut().for_each(|set| set.flush(now));
     }
 
-    pub(crate) fn views(&self, now: Instant) -> Vec<RangeView> {
-        let state = self.state.lock();
-        let grace = state.config.borrow().ranges.leak_grace.0;
+    pub(super) fn take_records(&mut self) -> impl Iterator<Item = Record> {
+        self.records.drain(..).chain(self.sets.values_mut().flat_map(|set| set.journal.records.drain(..)))
+    }
+
+    pub(super) fn views(&self, grace: Duration, now: Instant) -> Vec<RangeView> {
         let mut views: Vec<RangeView> = Vec::new();
-        for mut view in state.clusters.values().flat_map(|cluster| cluster.views(grace, now)) {
+        for mut view in self.sets().flat_map(|set| set.views(grace, now)) {
             // Name and range identify a series, also where several clusters share one etcd.
             if views.iter().any(|other| (&other.name, &other.range) == (&view.name, &view.range)) {
                 view.name = view.key.clone();
@@ -190,12 +147,5 @@ impl Ranges {
             views.push(view);
         }
         views
-    }
-}
-
-impl Drop for Ranges {
-    /// Audits the writes that are still waiting.
-    fn drop(&mut self) {
-        self.state.lock().clusters.values_mut().for_each(Cluster::flush);
     }
 }

@@ -1,30 +1,65 @@
 //! The few fields of Services, IPAddresses, ServiceCIDRs and Events that bear on ranges, from protobuf or JSON.
 
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
 use serde_json::Value as Json;
 
-use super::Object;
 use super::services::Holdings;
 use crate::kube::bitmap::{Item, Range};
 use crate::kube::key::printable_cut;
 use crate::kube::value::{self, Envelope};
+use crate::model::{Operation, Write};
 use crate::wire::protobuf::{self, Value};
 
-/// A field by its protobuf number and its JSON name.
-type Field = (u32, &'static str);
+/// A key as etcd holds it, or for a delete, as it held it.
+pub(crate) struct StoredObject<'a> {
+    pub(crate) key: &'a [u8],
+    pub(crate) value: &'a [u8],
+    /// Zero for a delete.
+    pub(crate) created: i64,
+    pub(crate) revision: i64,
+}
 
-const METADATA: Field = (1, "metadata");
-const SPEC: Field = (2, "spec");
+impl StoredObject<'_> {
+    pub(super) fn service(&self) -> Arc<str> {
+        let slashes = memchr::memrchr_iter(b'/', self.key);
+        let start = slashes.take(2).last().map_or(0, |slash| slash + 1);
+        printable_cut(self.key.get(start..).unwrap_or_default(), 128).into()
+    }
+
+    pub(super) fn ip(&self) -> Option<IpAddr> {
+        str::from_utf8(self.key).ok()?.rsplit('/').next()?.parse().ok()
+    }
+
+    pub(super) fn write(&self) -> Write {
+        let operation = match self.created {
+            0 => Operation::Delete,
+            created if created == self.revision => Operation::Create,
+            _ => Operation::Update,
+        };
+        let value = (self.created > 0).then(|| Bytes::copy_from_slice(self.value));
+        Write::committed(Bytes::copy_from_slice(self.key), operation, value, self.revision)
+    }
+}
+
+/// A field by its protobuf number and its JSON name.
+type FieldName = (u32, &'static str);
+
+const METADATA: FieldName = (1, "metadata");
+const SPEC: FieldName = (2, "spec");
 
 /// A field's value in either encoding.
 #[derive(Clone, Copy)]
-enum Node<'a> {
+enum AnyValue<'a> {
     Protobuf(Value<'a>),
     Json(&'a Json),
 }
 
-impl<'a> Node<'a> {
+impl<'a> AnyValue<'a> {
     /// All that is at `path`, through any lists on the way. Absent if the value is damaged.
-    fn at(self, path: &[Field]) -> Option<Vec<Self>> {
+    fn at(self, path: &[FieldName]) -> Option<Vec<Self>> {
         path.iter().try_fold(vec![self], |nodes, &(number, name)| {
             let mut found = Vec::new();
             for node in nodes {
@@ -47,7 +82,7 @@ impl<'a> Node<'a> {
         })
     }
 
-    fn texts(self, path: &[Field]) -> Option<Vec<&'a str>> {
+    fn texts(self, path: &[FieldName]) -> Option<Vec<&'a str>> {
         let text = |node| match node {
             Self::Protobuf(Value::Bytes(bytes)) => str::from_utf8(bytes).ok(),
             Self::Protobuf(_) => None,
@@ -56,7 +91,7 @@ impl<'a> Node<'a> {
         self.at(path)?.into_iter().map(text).collect()
     }
 
-    fn numbers(self, path: &[Field]) -> Option<Vec<u64>> {
+    fn numbers(self, path: &[FieldName]) -> Option<Vec<u64>> {
         let number = |node| match node {
             Self::Protobuf(Value::Varint(number)) => Some(number),
             Self::Protobuf(_) => None,
@@ -66,19 +101,21 @@ impl<'a> Node<'a> {
     }
 }
 
-fn read<T>(value: &[u8], expected: &str, extract: impl FnOnce(Node<'_>) -> Option<T>) -> Option<T> {
+fn read<T>(value: &[u8], expected: &str, extract: impl FnOnce(AnyValue<'_>) -> Option<T>) -> Option<T> {
     match value::open(value).ok()? {
-        Envelope::Protobuf { kind, object, .. } if kind == expected => extract(Node::Protobuf(Value::Bytes(object))),
+        Envelope::Protobuf { kind, object, .. } if kind == expected => {
+            extract(AnyValue::Protobuf(Value::Bytes(object)))
+        }
         Envelope::Json(text) => {
             let json: Json = serde_json::from_slice(text).ok()?;
-            json.get("kind").is_none_or(|kind| kind == expected).then(|| extract(Node::Json(&json)))?
+            json.get("kind").is_none_or(|kind| kind == expected).then(|| extract(AnyValue::Json(&json)))?
         }
         _ => None,
     }
 }
 
 /// Ascending.
-pub(super) fn service_holdings(value: &[u8]) -> Holdings {
+pub(crate) fn service_holdings(value: &[u8]) -> Holdings {
     read(value, "Service", |service| {
         let ips = [service.texts(&[SPEC, (3, "clusterIP")])?, service.texts(&[SPEC, (18, "clusterIPs")])?].concat();
         let node_ports = service.numbers(&[SPEC, (1, "ports"), (5, "nodePort")])?;
@@ -93,22 +130,23 @@ pub(super) fn service_holdings(value: &[u8]) -> Holdings {
 }
 
 /// True unless the IPAddress says that its parent is something else.
-pub(super) fn is_for_a_service(value: &[u8]) -> bool {
-    let resource = |address: Node<'_>| Some(address.texts(&[SPEC, (1, "parentRef"), (2, "resource")])? == ["services"]);
+pub(crate) fn is_for_a_service(value: &[u8]) -> bool {
+    let resource =
+        |address: AnyValue<'_>| Some(address.texts(&[SPEC, (1, "parentRef"), (2, "resource")])? == ["services"]);
     read(value, "IPAddress", resource).unwrap_or(true)
 }
 
-pub(super) struct ServiceCidr {
-    pub(super) name: String,
-    pub(super) key: String,
-    pub(super) created: i64,
+pub(crate) struct ServiceCidr {
+    pub(crate) name: String,
+    pub(crate) key: String,
+    pub(crate) created: i64,
     /// Empty if it cannot be read.
-    pub(super) ranges: Vec<Range>,
-    pub(super) terminating: bool,
+    pub(crate) ranges: Vec<Range>,
+    pub(crate) terminating: bool,
 }
 
 impl ServiceCidr {
-    pub(super) fn read(object: &Object<'_>) -> Self {
+    pub(crate) fn read(object: &StoredObject<'_>) -> Self {
         let fields = read(object.value, "ServiceCIDR", |cidr| {
             let ranges = cidrs(cidr.texts(&[SPEC, (1, "cidrs")])?)?;
             Some((ranges, !cidr.at(&[METADATA, (9, "deletionTimestamp")])?.is_empty()))
@@ -122,13 +160,13 @@ impl ServiceCidr {
 
 /// An apiserver's report that its flags and the default ServiceCIDR differ.
 #[derive(Debug, PartialEq)]
-pub(super) struct Inconsistency {
-    pub(super) stored: Vec<Range>,
-    pub(super) flag: Vec<Range>,
+pub(crate) struct Inconsistency {
+    pub(crate) stored: Vec<Range>,
+    pub(crate) flag: Vec<Range>,
 }
 
 impl Inconsistency {
-    pub(super) fn read(value: &[u8]) -> Option<Self> {
+    pub(crate) fn read(value: &[u8]) -> Option<Self> {
         read(value, "Event", |event| {
             (event.texts(&[(3, "reason")])? == ["KubernetesDefaultServiceCIDRInconsistent"]).then_some(())?;
             // The default ServiceCIDR [A B] does not match the controller flag configurations [C D]

@@ -6,22 +6,23 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::capped::push_capped;
 use super::churn::Churn;
 use super::services::Services;
-use super::{Moment, push_capped};
+use crate::analysis::meter::Moment;
 use crate::kube::bitmap::{Changes, Item, Range};
 use crate::model::{RangeAction, RangeChange, RangeMap, RangeSource, RangeView};
 
 const CELLS: u64 = 256;
 const MAX_RECENT: usize = 64;
-pub(super) const MAX_SUSPECTS: usize = 1024;
+pub(crate) const MAX_SUSPECTS: usize = 1024;
 /// The forecast goes by the growth over this long, sampled this often.
 const GROWTH_WINDOW: Duration = Duration::from_secs(30 * 60);
 const GROWTH_STEP: Duration = Duration::from_secs(10);
 /// Or by the growth over this long, if that is faster.
 const SURGE_WINDOW: Duration = Duration::from_secs(60);
 
-struct Change {
+struct PoolChange {
     moment: Moment,
     revision: i64,
     action: RangeAction,
@@ -31,18 +32,18 @@ struct Change {
     owner: Option<Arc<str>>,
 }
 
-pub(super) struct Pool {
-    pub(super) name: String,
-    pub(super) key: String,
-    pub(super) range: Range,
-    pub(super) source: RangeSource,
-    pub(super) capacity: u64,
-    pub(super) used: u64,
-    pub(super) churn: Churn,
+pub(crate) struct Pool {
+    pub(crate) name: String,
+    pub(crate) key: String,
+    pub(crate) range: Range,
+    pub(crate) source: RangeSource,
+    pub(crate) capacity: u64,
+    pub(crate) used: u64,
+    pub(crate) churn: Churn,
     cells: Vec<u32>,
     allocations: u64,
     releases: u64,
-    recent: VecDeque<Change>,
+    recent: VecDeque<PoolChange>,
     /// How many allocations there had been, less releases, at earlier times.
     growth: VecDeque<(Instant, i64)>,
     /// Allocations without a Service, and since when.
@@ -52,7 +53,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(name: &str, key: &str, range: Range, source: RangeSource) -> Self {
+    pub(crate) fn new(name: &str, key: &str, range: Range, source: RangeSource) -> Self {
         let capacity = if source == RangeSource::Bitmap { range.bitmap_capacity() } else { range.size() };
         Self {
             name: name.to_owned(),
@@ -72,20 +73,20 @@ impl Pool {
         }
     }
 
-    pub(super) fn is_for_services(&self) -> bool {
+    pub(crate) fn is_for_services(&self) -> bool {
         !matches!(self.range, Range::Uids { .. })
     }
 
-    pub(super) fn recount(&mut self, offsets: impl Iterator<Item = u64>) {
+    pub(crate) fn recount(&mut self, offsets: impl Iterator<Item = u64>) {
         self.cells.fill(0);
         (self.used, self.searched) = (0, None);
         offsets.for_each(|offset| self.count(self.cell(Some(offset)), 1));
     }
 
     /// Where `changes` does not name all its items, [`Self::recount`] must follow.
-    pub(super) fn note(&mut self, changes: &Changes, revision: i64, moment: Moment) {
+    pub(crate) fn note(&mut self, changes: &Changes, revision: i64, moment: Moment) {
         if self.growth.is_empty() {
-            self.growth.push_back((moment.at, self.net()));
+            self.growth.push_back((moment.instant, self.net()));
         }
         self.allocations += changes.allocated.total;
         self.releases += changes.released.total;
@@ -101,22 +102,30 @@ impl Pool {
                 taken.revision
             });
             let (action, lasted) = (RangeAction::Released, (since, revision));
-            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MAX_RECENT);
+            push_capped(
+                &mut self.recent,
+                PoolChange { moment, revision, action, item, lasted, owner: None },
+                MAX_RECENT,
+            );
             if single {
-                self.churn.given_back(item, revision, moment.at);
+                self.churn.given_back(item, revision, moment.instant);
             }
         }
         for &item in &changes.allocated.items {
             self.count(self.cell(self.range.offset(item)), 1);
             let (action, lasted) = (RangeAction::Allocated, (revision, i64::MAX));
-            push_capped(&mut self.recent, Change { moment, revision, action, item, lasted, owner: None }, MAX_RECENT);
+            push_capped(
+                &mut self.recent,
+                PoolChange { moment, revision, action, item, lasted, owner: None },
+                MAX_RECENT,
+            );
             if single {
-                self.churn.taken(item, revision, moment.at);
+                self.churn.taken(item, revision, moment.instant);
             }
         }
     }
 
-    pub(super) fn tick(&mut self, services: &Services, now: Instant) {
+    pub(crate) fn tick(&mut self, services: &Services, now: Instant) {
         self.churn.tick(services, now);
         if !services.known() {
             // Time in which a Service could have come unseen is no part of the grace.
@@ -131,25 +140,25 @@ impl Pool {
         }
     }
 
-    pub(super) fn needs_search(&self, services: &Services) -> bool {
+    pub(crate) fn needs_search(&self, services: &Services) -> bool {
         self.is_for_services() && services.known() && self.searched != Some(services.version())
     }
 
     /// Looks for leaks among the items that are allocated to Services.
-    pub(super) fn search(&mut self, allocated: impl Iterator<Item = Item>, services: &Services, now: Instant) {
+    pub(crate) fn search(&mut self, allocated: impl Iterator<Item = Item>, services: &Services, now: Instant) {
         let unowned = allocated.filter(|item| !services.holds(*item)).take(MAX_SUSPECTS);
         self.suspects = unowned.map(|item| (item, self.suspects.get(&item).copied().unwrap_or(now))).collect();
         self.searched = Some(services.version());
     }
 
     /// Ascending; absent where it is unknown.
-    pub(super) fn leaks(&self, services: &Services, grace: Duration, now: Instant) -> Option<Vec<Item>> {
+    pub(crate) fn leaks(&self, services: &Services, grace: Duration, now: Instant) -> Option<Vec<Item>> {
         let leaked = self.suspects.iter().filter(|(_, since)| now.saturating_duration_since(**since) >= grace);
         (self.is_for_services() && services.known()).then(|| leaked.map(|(item, _)| *item).collect())
     }
 
     /// How many more are in use each second, if that is so.
-    pub(super) fn growth(&self, now: Instant) -> Option<f64> {
+    pub(crate) fn growth(&self, now: Instant) -> Option<f64> {
         let age = |since: &Instant| now.saturating_duration_since(*since).max(Duration::from_secs(1));
         let rate = |(since, before): &(Instant, i64)| {
             // One more may be nothing but an allocation in flight.
@@ -160,7 +169,7 @@ impl Pool {
         self.growth.front().into_iter().chain(surge).filter_map(rate).reduce(f64::max)
     }
 
-    pub(super) fn view(&self, services: &Services, grace: Duration, now: Instant) -> RangeView {
+    pub(crate) fn view(&self, services: &Services, grace: Duration, now: Instant) -> RangeView {
         let recent = self.recent.iter().rev().map(|change| RangeChange {
             time: Timestamp::try_from(change.moment.time).unwrap_or_default(),
             revision: change.revision,

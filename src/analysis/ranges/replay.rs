@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Tracked;
+use super::tracked::Tracked;
 use crate::kube::bitmap::{Bitmap, Changes, Item};
 use crate::kube::key::KeyParts;
 use crate::model::{Operation, Write, WriteRecord};
@@ -10,14 +10,14 @@ use crate::model::{Operation, Write, WriteRecord};
 const MAX_BITMAPS: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Replay {
+pub(crate) struct ReplayedBitmaps {
     latest: BTreeMap<Vec<u8>, Bitmap>,
     revision: i64,
 }
 
-impl Replay {
+impl ReplayedBitmaps {
     /// Takes every write, in order. Gives the record of one whose allocations are known.
-    pub(super) fn take(&mut self, write: &Write, parts: &KeyParts<'_>) -> Option<WriteRecord> {
+    pub(crate) fn take(&mut self, write: &Write, parts: &KeyParts<'_>) -> Option<WriteRecord> {
         let revision = write.revision?;
         if revision > std::mem::replace(&mut self.revision, revision) + 1 {
             self.latest.clear();

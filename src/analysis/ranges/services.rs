@@ -5,34 +5,34 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::push_capped;
+use super::capped::push_capped;
 use crate::kube::bitmap::Item;
 
 /// Five times what Kubernetes is tested with. Past this, owners are unknown.
-pub(super) const MAX_SERVICES: usize = 50_000;
+pub(crate) const MAX_SERVICES: usize = 50_000;
 const MAX_CLAIMS: usize = 100_000;
 const MAX_REMEMBERED: usize = 4096;
 
 /// What a Service holds; absent if it is encrypted or unreadable.
-pub(super) type Holdings = Option<Box<[Item]>>;
+pub(crate) type Holdings = Option<Box<[Item]>>;
 
-struct Claim {
+struct Tenure {
     since: i64,
     owner: Arc<str>,
 }
 
 #[derive(Default)]
-pub(super) struct Services {
+pub(crate) struct Services {
     /// They are known up to this revision; zero until they have been listed.
-    pub(super) through: i64,
+    pub(crate) through: i64,
     /// A watch keeps them current.
-    pub(super) followed: bool,
+    pub(crate) followed: bool,
     all: HashMap<Arc<str>, Holdings>,
     unreadable: usize,
     overflowed: bool,
-    claims: HashMap<Item, Claim>,
+    claims: HashMap<Item, Tenure>,
     /// By item and the revision at which the claim ended.
-    ended: BTreeMap<(Item, i64), Claim>,
+    ended: BTreeMap<(Item, i64), Tenure>,
     ended_in_order: VecDeque<(Item, i64)>,
     /// Revisions that wrote a Service which could not be read, and that wrote any Service through this levee.
     opaque_writes: VecDeque<i64>,
@@ -42,16 +42,16 @@ pub(super) struct Services {
 
 impl Services {
     /// Every cluster has a Service; where there never was one, they are stored in another etcd.
-    pub(super) fn known(&self) -> bool {
+    pub(crate) fn known(&self) -> bool {
         self.followed && self.version > 0 && self.unreadable == 0 && !self.overflowed
     }
 
     /// Changes whenever a Service's holdings do.
-    pub(super) fn version(&self) -> u64 {
+    pub(crate) fn version(&self) -> u64 {
         self.version
     }
 
-    pub(super) fn replace(&mut self, listed: Vec<(Arc<str>, i64, Holdings)>, revision: i64) {
+    pub(crate) fn replace(&mut self, listed: Vec<(Arc<str>, i64, Holdings)>, revision: i64) {
         let names: HashSet<&str> = listed.iter().map(|(name, ..)| &**name).collect();
         let gone: Vec<_> = self.all.keys().filter(|name| !names.contains(&***name)).cloned().collect();
         gone.iter().for_each(|name| self.remove(name, revision));
@@ -62,7 +62,7 @@ impl Services {
         (self.through, self.followed) = (revision, true);
     }
 
-    pub(super) fn put(&mut self, name: Arc<str>, holdings: Holdings, revision: i64) {
+    pub(crate) fn put(&mut self, name: Arc<str>, holdings: Holdings, revision: i64) {
         let readable = holdings.is_some();
         self.set(name, holdings, revision, revision);
         if !readable || self.overflowed {
@@ -70,33 +70,33 @@ impl Services {
         }
     }
 
-    pub(super) fn remove(&mut self, name: &str, revision: i64) {
+    pub(crate) fn remove(&mut self, name: &str, revision: i64) {
         let Some(holdings) = self.all.remove(name) else { return };
         self.version += 1;
         self.unreadable -= usize::from(holdings.is_none());
         holdings.iter().flatten().for_each(|item| self.end(*item, name, revision));
     }
 
-    pub(super) fn passed_by(&mut self, revision: i64) {
+    pub(crate) fn passed_by(&mut self, revision: i64) {
         push_capped(&mut self.passing_writes, revision, MAX_REMEMBERED);
     }
 
-    pub(super) fn holds(&self, item: Item) -> bool {
+    pub(crate) fn holds(&self, item: Item) -> bool {
         self.claims.contains_key(&item)
     }
 
     /// Each item that is held, since which revision and by whom.
-    pub(super) fn claims(&self) -> impl Iterator<Item = (Item, i64, &str)> {
+    pub(crate) fn claims(&self) -> impl Iterator<Item = (Item, i64, &str)> {
         self.claims.iter().map(|(item, claim)| (*item, claim.since, &*claim.owner))
     }
 
     /// The last Service to hold `item` between two revisions.
-    pub(super) fn owner(&self, item: Item, (from, to): (i64, i64)) -> Option<Arc<str>> {
+    pub(crate) fn owner(&self, item: Item, (from, to): (i64, i64)) -> Option<Arc<str>> {
         let ended = self.ended.range((item, from)..=(item, i64::MAX)).rev().map(|(_, claim)| claim);
         self.claims.get(&item).into_iter().chain(ended).find(|claim| claim.since <= to).map(|claim| claim.owner.clone())
     }
 
-    pub(super) fn may_have_held(&self, item: Item, (from, to): (i64, i64)) -> bool {
+    pub(crate) fn may_have_held(&self, item: Item, (from, to): (i64, i64)) -> bool {
         let between = |revision: &i64| (from..=to).contains(revision);
         // Whether the watch broke or they were never listed, any Service may have.
         !self.followed
@@ -125,7 +125,7 @@ impl Services {
         }
         for item in items {
             if self.claims.get(&item).is_none_or(|claim| claim.owner != name) {
-                self.claims.insert(item, Claim { since, owner: name.clone() });
+                self.claims.insert(item, Tenure { since, owner: name.clone() });
             }
         }
     }

@@ -11,7 +11,7 @@ fn many_keys_with_one_trouble_are_one_resource_storm() {
     for (keys, rate) in [(100, 35.0), (12, 6.0), (12, 48.0)] {
         let mut sim = Sim::new();
         sim.run(60, rate, |sim, n| sim.put(&widget(n % keys), stamped(n)));
-        let finding = sim.only(Kind::ResourceStorm, 60);
+        let finding = sim.only("resource_storm", 60);
         assert_eq!((finding.key.as_deref(), &*finding.fields), (None, &[STAMP.to_owned()][..]), "{keys} keys");
         assert_eq!(finding.evidence["main_namespace"], "default");
         sim.rest(25);
@@ -37,14 +37,14 @@ fn a_key_with_a_trouble_of_its_own_stands_out_from_a_storm() {
             sim.put(KEY, flipped(n / 100));
         }
     });
-    assert_eq!(sim.kinds(), [Kind::Fight, Kind::ResourceStorm]);
+    assert_eq!(sim.kinds(), ["fight", "resource_storm"]);
 }
 
 #[test]
 fn hot_keys_one_after_another_are_no_resource_storm() {
     let mut sim = Sim::new();
     sim.run(120, 100.0, |sim, n| sim.put(&widget(n / 1500), counted(n)));
-    assert_eq!(sim.kinds(), [Kind::HotKey; 8]);
+    assert_eq!(sim.kinds(), ["hot_key"; 8]);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_sample_names_the_field_of_more_objects_than_have_rows() {
     let mut sim = Sim::new();
     sim.revisions = (0..4000).map(|n| (widget(n), 1)).collect();
     sim.run(60, 100.0, |sim, n| sim.put(&widget(n % 4000), stamped(n)));
-    assert_eq!(sim.only(Kind::ResourceStorm, 60).fields, [STAMP]);
+    assert_eq!(sim.only("resource_storm", 60).fields, [STAMP]);
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn ten_thousand_hot_keys_are_one_finding_and_do_not_hide_a_hotter_one() {
     });
     let mut kinds = sim.kinds();
     kinds.sort();
-    assert_eq!((kinds, sim.snapshot.keys.len()), (vec![Kind::Fight, Kind::ResourceStorm], 512));
+    assert_eq!((kinds, sim.snapshot.keys.len()), (vec!["fight", "resource_storm"], 512));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_create_flood_is_grouped_by_namespace_owner_and_name() {
         sim.run(60, 20.0, |sim, n| {
             sim.put(&format!("/registry/example.io/reports/ns{}/report-{n}", n % namespaces), report(&n.to_string()));
         });
-        let finding = sim.only(Kind::CreateFlood, 60);
+        let finding = sim.only("create_flood", 60);
         assert_eq!((finding.namespace.as_deref(), &*finding.writers), (namespace, &["scanner".to_owned()][..]));
         assert_eq!([&finding.evidence["owner"], &finding.evidence["name_prefix"]], ["Scan/nightly", "report-"]);
         let rule = parse_config(finding.rule.as_ref().unwrap()).limits.rule[0].clone();
@@ -143,11 +143,11 @@ fn a_workloads_status_may_follow_its_pods_but_its_spec_may_not_be_fought_over() 
         roll(sim, n);
         sim.put(deployment, json!({ "spec": { "replicas": n % 2 } }).to_string());
     });
-    assert_eq!(sim.only(Kind::Fight, 145).fields, ["spec.replicas"]);
+    assert_eq!(sim.only("fight", 145).fields, ["spec.replicas"]);
 
     let mut sim = Sim::new();
     sim.run(15, 8.0, |sim, n| sim.put(deployment, object(json!({ "unavailableReplicas": n % 2 }))));
-    sim.only(Kind::Fight, 15);
+    sim.only("fight", 15);
 }
 
 /// Writes `key` five times a second among busy pods.
@@ -167,9 +167,9 @@ fn a_rollout_excuses_only_the_fields_that_follow_pods() {
         let template = json!({ "metadata": { "annotations": { "turn": n.to_string() } } });
         json!({ "spec": { "template": template }, "status": { "unavailableReplicas": n % 2 } }).to_string()
     });
-    assert_eq!(sim.only(Kind::HotKey, 15).fields[0], "spec.template.metadata.annotations.turn");
+    assert_eq!(sim.only("hot_key", 15).fields[0], "spec.template.metadata.annotations.turn");
     let sim = among_pods(endpoints, 15, |n| json!({ "metadata": { "labels": { "side": n % 2 } } }).to_string());
-    assert_eq!(sim.only(Kind::Fight, 15).fields, ["metadata.labels.side"]);
+    assert_eq!(sim.only("fight", 15).fields, ["metadata.labels.side"]);
 
     let sim = among_pods(endpoints, 70, |n| {
         let time = jiff::Timestamp::from_second(n as i64).unwrap();
@@ -189,7 +189,7 @@ fn a_crowd_of_hot_keys_opens_as_soon_as_one_would() {
     for keys in [10, 40] {
         let mut sim = Sim::new();
         sim.run(70, keys as f64 * 5.0, |sim, n| sim.put(&widget(n % keys), flipped(n / keys)));
-        assert_eq!(sim.only(Kind::ResourceStorm, 15).fields, ["status.mode"]);
+        assert_eq!(sim.only("resource_storm", 15).fields, ["status.mode"]);
     }
 }
 
@@ -203,6 +203,6 @@ fn keys_that_are_silenced_or_have_their_own_finding_make_no_crowd() {
             sim.put(KEY, counted(n));
         });
         assert_eq!(sim.opened.len(), findings);
-        assert!(sim.opened.iter().any(|(_, it)| it.kind == Kind::HotKey && it.key.as_deref() == Some(KEY)));
+        assert!(sim.opened.iter().any(|(_, it)| it.kind == "hot_key" && it.key.as_deref() == Some(KEY)));
     }
 }

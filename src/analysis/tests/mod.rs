@@ -11,15 +11,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
 use super::Notice;
-use super::analyst::Analyst;
-use crate::audit::Audit;
+use super::analyst::{Analyst, Surroundings};
+use super::meter::Moment;
 use crate::audit::apiserver::Callers;
 use crate::config::{self, Config};
 use crate::model::{
-    EtcdStatus, Event, Finding, Kind, Observation, Operation, Outcome, Read, Record, Snapshot, Source, Write,
+    BlindSpot, EtcdStatus, Event, Finding, Observation, Operation, Outcome, Read, Snapshot, Source, Write,
 };
 
 const STEP_MS: u64 = 10;
@@ -36,7 +35,7 @@ struct Sim {
     snapshot: Snapshot,
     /// Each finding as it opened, with the second.
     opened: Vec<(u64, Finding)>,
-    take_records: Box<dyn Fn() -> Vec<Record>>,
+    blind: Vec<BlindSpot>,
 }
 
 fn parse_config(text: &str) -> Arc<Config> {
@@ -49,10 +48,9 @@ impl Sim {
     }
 
     fn with(source: Source, config: &str) -> Self {
-        let (started, (audit, take_records)) = (Instant::now(), Audit::capture());
-        let live = watch::channel(parse_config(config)).1;
+        let started = Instant::now();
         Self {
-            analyst: Analyst::new((started, SystemTime::UNIX_EPOCH), source, &live, audit, Callers::default()),
+            analyst: Analyst::new(Moment::new(started, started, SystemTime::UNIX_EPOCH), source, parse_config(config)),
             source,
             started,
             ms: 0,
@@ -61,13 +59,13 @@ impl Sim {
             cluster: EtcdStatus::default(),
             snapshot: Snapshot::empty(source, Default::default()),
             opened: Vec::new(),
-            take_records: Box::new(take_records),
+            blind: Vec::new(),
         }
     }
 
-    fn now(&self) -> (Instant, SystemTime) {
+    fn now(&self) -> Moment {
         let elapsed = Duration::from_millis(self.ms);
-        (self.started + elapsed, SystemTime::UNIX_EPOCH + elapsed)
+        Moment::new(self.started, self.started + elapsed, SystemTime::UNIX_EPOCH + elapsed)
     }
 
     /// Lets `seconds` pass, and calls `act` with 0, 1, 2 and so on at `rate` a second.
@@ -90,8 +88,8 @@ impl Sim {
     }
 
     fn tick(&mut self) {
-        let (at, time) = self.now();
-        self.snapshot = self.analyst.tick(at, time, &self.cluster);
+        let around = Surroundings { etcd: &self.cluster, callers: &Callers::default(), blind: &self.blind };
+        self.snapshot = self.analyst.tick(self.now(), &around);
         for finding in self.snapshot.findings.iter().filter(|finding| finding.since == Some(self.snapshot.status.time))
         {
             assert_eq!(finding.summary.matches(". ").count(), 0, "not one sentence: {}", finding.summary);
@@ -104,12 +102,11 @@ impl Sim {
     }
 
     fn notice(&mut self, notice: Notice) {
-        let (at, time) = self.now();
-        self.analyst.notice(notice, at, time);
+        self.analyst.notice(notice, self.now());
     }
 
     fn observe(&mut self, event: Event) {
-        let (at, time) = self.now();
+        let Moment { instant: at, time, .. } = self.now();
         self.analyst.observe(&Observation { at, time, event });
     }
 
@@ -152,13 +149,13 @@ impl Sim {
         self.observe(Event::Read(Read { key, range_end, missed, reply_bytes }));
     }
 
-    fn kinds(&self) -> Vec<Kind> {
-        self.opened.iter().map(|(_, finding)| finding.kind).collect()
+    fn kinds(&self) -> Vec<&str> {
+        self.opened.iter().map(|(_, finding)| finding.kind.as_str()).collect()
     }
 
     /// The one finding that has ever opened, as it stands now.
     #[track_caller]
-    fn only(&self, kind: Kind, within_seconds: u64) -> &Finding {
+    fn only(&self, kind: &str, within_seconds: u64) -> &Finding {
         assert_eq!(self.kinds(), [kind], "{:#?}", self.opened);
         assert!(self.opened[0].0 <= within_seconds, "opened after {} s", self.opened[0].0);
         &self.snapshot.findings[0]
@@ -170,8 +167,8 @@ impl Sim {
     }
 
     /// Those of this type since the last call.
-    fn records(&self, types: &[&str]) -> Vec<Value> {
-        let all = (self.take_records)().into_iter().map(|record| serde_json::to_value(record).unwrap());
+    fn records(&mut self, types: &[&str]) -> Vec<Value> {
+        let all = self.analyst.take_records().map(|record| serde_json::to_value(record).unwrap());
         all.filter(|record| types.iter().any(|name| record["type"] == *name)).collect()
     }
 }

@@ -1,8 +1,8 @@
 //! What reaches the audit log, the snapshot and the metrics.
 
 use super::*;
-use crate::analysis::metrics;
 use crate::model::{By, Decision, Limited, Mode};
+use crate::testing::series;
 
 fn limited(sim: &Sim, key: &str) -> Event {
     let limited = Limited { rule: "r".into(), mode: Mode::Enforce, decision: Decision::Refused, delay: Duration::ZERO };
@@ -72,7 +72,7 @@ fn replayed_history_gives_findings_and_records_with_no_times_or_rates() {
     sim.notice(Notice::ReplayEnds);
     sim.rest(5);
     sim.assert_quiet();
-    let fight = sim.snapshot.recent.iter().find(|finding| finding.kind == Kind::Fight).unwrap();
+    let fight = sim.snapshot.recent.iter().find(|finding| finding.kind == "fight").unwrap();
     assert_eq!((fight.since, fight.until, &*fight.fields), (None, None, &["status.mode".to_owned()][..]));
     assert!(!serde_json::to_string(&(&fight.summary, &fight.evidence)).unwrap().contains("second"));
     assert!(sim.snapshot.recent.iter().all(|finding| finding.key.as_deref() != Some("/registry/leases/a/leader")));
@@ -110,22 +110,22 @@ fn series_are_few_distinct_and_escaped_and_can_go_without_keys() {
     let long = "\"\\\n".repeat(200);
     sim.run(15, 500.0, |sim, n| sim.put(&format!("/registry/r{}/a/{long}{}", n % 50, n % 100), "v"));
     for key_labels in [true, false] {
-        let text = metrics::render(&sim.snapshot, key_labels);
-        let series: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
+        let text = series(&sim.snapshot, key_labels);
+        let lines: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
         let distinct: std::collections::HashSet<_> =
-            series.iter().map(|line| line.rsplit_once(' ').unwrap().0).collect();
-        assert!(series.len() == distinct.len() && (20..=3 * 30 + 32).contains(&series.len()), "{text}");
-        assert!(series.iter().all(|line| line.starts_with("levee_") && line.len() < 700));
+            lines.iter().map(|line| line.rsplit_once(' ').unwrap().0).collect();
+        assert!(lines.len() == distinct.len() && (20..=3 * 30 + 32).contains(&lines.len()), "{text}");
+        assert!(lines.iter().all(|line| line.starts_with("levee_") && line.len() < 700));
         assert_eq!(text.contains(r#"/a/\"\\\\\\x0a"#), key_labels);
         assert_eq!(text.contains("key="), key_labels);
     }
     sim.rest(30);
-    assert!(metrics::render(&sim.snapshot, true).lines().all(|line| line.starts_with('#')));
+    assert!(series(&sim.snapshot, true).lines().all(|line| line.starts_with('#')));
 }
 
 #[test]
 fn a_replayed_rollout_is_no_flood_and_what_is_found_may_be_normal() {
-    for (pods, expected) in [(600, &[Kind::TimestampOnly][..]), (3000, &[Kind::TimestampOnly, Kind::CreateFlood])] {
+    for (pods, expected) in [(600, &["timestamp_only"][..]), (3000, &["timestamp_only", "create_flood"])] {
         let mut sim = Sim::with(Source::Watch, "");
         sim.notice(Notice::ReplayBegins { first_revision: 2, last_revision: 26 + pods });
         (0..25).for_each(|n| sim.put(KEY, stamped(n)));
@@ -133,7 +133,7 @@ fn a_replayed_rollout_is_no_flood_and_what_is_found_may_be_normal() {
         sim.notice(Notice::ReplayEnds);
         sim.rest(1);
         let recent = &sim.snapshot.recent;
-        assert_eq!(recent.iter().map(|finding| finding.kind).collect::<Vec<_>>(), expected);
+        assert_eq!(recent.iter().map(|finding| finding.kind.as_str()).collect::<Vec<_>>(), expected);
         assert!(recent.iter().all(|finding| finding.summary.ends_with("so this may be normal traffic.")));
     }
 }

@@ -8,7 +8,7 @@ const MIB: u64 = 1 << 20;
 fn a_value_that_only_grows_is_reported_before_it_is_large_and_then_as_both() {
     let mut sim = Sim::new();
     sim.run(30, 2.0, |sim, n| sim.put(KEY, object(json!({ "log": "x".repeat(n as usize * 10_000) }))));
-    assert_eq!(sim.kinds(), [Kind::GrowingValue, Kind::LargeValue]);
+    assert_eq!(sim.kinds(), ["growing_value", "large_value"]);
     let growing = &sim.snapshot.findings[0];
     assert_eq!(growing.fields, ["status.log"]);
     assert_eq!([&growing.evidence["bytes_per_write"], &growing.evidence["writes_until_limit"]], [10_000, 98]);
@@ -23,7 +23,7 @@ fn a_value_is_large_from_512_kib_and_that_stands_beside_hot_key() {
     sim.put("/registry/secrets/a/just-under", vec![0; (512 << 10) - 1]);
     let large = Bytes::from(vec![0; 512 << 10]);
     sim.run(15, 5.0, |sim, _| sim.put(KEY, large.clone()));
-    assert_eq!(sim.kinds(), [Kind::LargeValue, Kind::HotKey]);
+    assert_eq!(sim.kinds(), ["large_value", "hot_key"]);
     sim.rest(135);
     assert!(sim.snapshot.findings.is_empty());
 }
@@ -42,7 +42,7 @@ fn fill(sim: &mut Sim, key: &str, bytes: usize) {
 }
 
 fn forecast(sim: &Sim) -> Option<&Finding> {
-    sim.snapshot.findings.iter().find(|finding| finding.kind == Kind::QuotaForecast)
+    sim.snapshot.findings.iter().find(|finding| finding.kind == "quota_forecast")
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn history_that_compaction_takes_away_is_no_threat() {
     sim.assert_quiet();
     // The compactor has stopped.
     sim.run(620, 10.0, renew);
-    assert_eq!(sim.kinds(), [Kind::QuotaForecast]);
+    assert_eq!(sim.kinds(), ["quota_forecast"]);
 }
 
 #[test]

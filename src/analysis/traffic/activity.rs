@@ -4,20 +4,20 @@ use crate::analysis::meter::{Meter, Moment};
 use crate::model::{Mode, Operation, Outcome, Rates, Read, Write};
 
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Activity {
+pub(crate) struct Activity {
     /// Committed.
-    pub(in crate::analysis) writes: Meter,
-    pub(in crate::analysis) bytes: Meter,
-    pub(in crate::analysis) creates: Meter,
-    pub(in crate::analysis) deletes: Meter,
+    pub(crate) writes: Meter,
+    pub(crate) bytes: Meter,
+    pub(crate) creates: Meter,
+    pub(crate) deletes: Meter,
     /// Commits and refusals: a loop that a rule refuses has not stopped.
-    pub(in crate::analysis) attempts: Meter,
-    pub(in crate::analysis) conflicts: Meter,
-    pub(in crate::analysis) limited: Meter,
+    pub(crate) attempts: Meter,
+    pub(crate) conflicts: Meter,
+    pub(crate) limited: Meter,
     /// Those of `limited` that were really held or refused.
-    pub(in crate::analysis) enforced: Meter,
-    pub(in crate::analysis) reads: Meter,
-    pub(in crate::analysis) misses: Meter,
+    pub(crate) enforced: Meter,
+    pub(crate) reads: Meter,
+    pub(crate) misses: Meter,
 }
 
 impl Activity {
@@ -61,7 +61,7 @@ impl Activity {
         }
     }
 
-    pub(in crate::analysis) fn rates(&self, now: u32) -> Rates {
+    pub(crate) fn rates(&self, now: u32) -> Rates {
         Rates {
             writes_per_second: self.writes.rate(now),
             bytes_per_second: self.bytes.rate(now),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::ration::{KEPT_BYTES, Ration, Share};
+use super::budget::{DiffBudget, DiffShare, KEPT_BYTES};
 use crate::analysis::meter::{Meter, Moment};
 use crate::kube::fields::{self, ChangeKind, Diff, Fingerprint, Unreadable};
 use crate::kube::value::{self, Envelope};
@@ -29,73 +29,73 @@ pub(super) enum Before {
 }
 
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Changes {
+pub(crate) struct KeyChanges {
     /// The last value committed, if there was the time and room for it.
     kept: Option<Vec<u8>>,
-    pub(super) share: Share,
+    pub(super) share: DiffShare,
     /// The latest first, each with the second in which it was seen.
-    pub(in crate::analysis) recent: VecDeque<(u32, Arc<Change>)>,
-    pub(in crate::analysis) encoding: Option<&'static str>,
+    pub(crate) recent: VecDeque<(u32, Arc<Change>)>,
+    pub(crate) encoding: Option<&'static str>,
     /// Shows even under a prefix that levee does not know.
-    pub(in crate::analysis) holds_lease: bool,
+    pub(crate) holds_lease: bool,
     /// Why the last value has no fields to show.
-    pub(in crate::analysis) unreadable: Option<Unreadable>,
-    pub(in crate::analysis) diffs: Meter,
+    pub(crate) unreadable: Option<Unreadable>,
+    pub(crate) diffs: Meter,
     /// Or only bookkeeping, such as the times in managedFields.
-    pub(in crate::analysis) only_timestamps: Meter,
-    pub(in crate::analysis) only_order: Meter,
+    pub(crate) only_timestamps: Meter,
+    pub(crate) only_order: Meter,
     /// The most recently changed first.
-    pub(in crate::analysis) places: VecDeque<Place>,
+    pub(crate) places: VecDeque<WatchedField>,
 }
 
 /// A field, watched for values that it has had before.
 #[derive(Debug)]
-pub(in crate::analysis) struct Place {
+pub(crate) struct WatchedField {
     place: Fingerprint,
-    pub(in crate::analysis) path: String,
+    pub(crate) path: String,
     values: VecDeque<Fingerprint>,
-    pub(in crate::analysis) returns: Meter,
+    pub(crate) returns: Meter,
     /// A bit for each of its last changes, set where that was a return.
     last_changes: u8,
 }
 
-impl Place {
-    pub(in crate::analysis) fn keeps_returning(&self) -> bool {
+impl WatchedField {
+    pub(crate) fn keeps_returning(&self) -> bool {
         self.last_changes.count_ones() >= 4
     }
 }
 
-impl Changes {
+impl KeyChanges {
     /// Takes a committed write. Gives its change, unless it fell outside the sample.
     pub(super) fn commit(
         &mut self,
         at: Moment,
         write: &Write,
         before: Before,
-        ration: &mut Ration,
+        budget: &mut DiffBudget,
     ) -> Option<Arc<Change>> {
-        let old = self.forget_value(ration);
+        let old = self.forget_value(budget);
         let value = write.value.as_deref().filter(|_| write.operation != Operation::Delete);
         let closed = value.and_then(|value| self.open(value));
         let cost = if closed.is_some() { 0 } else { value.map_or(0, <[u8]>::len) };
         // A value is paid for when it is kept, so that none is copied for a diff that cannot be afforded.
-        let afforded = ration.spend(at, &mut self.share, cost);
+        let afforded = budget.spend(at, &mut self.share, cost);
         if !afforded && old.is_none() {
             return None;
         }
 
         let found = match (write.operation, &old, value) {
-            (Operation::Delete, ..) => Some(Found::default()),
-            _ if closed.is_some() => closed.map(Found::note),
-            (Operation::Create, ..) => Some(Found { writer: value.and_then(creator), ..Found::default() }),
-            _ if before == Before::Unseen => Some(Found::note("the revision before this one was not seen")),
+            (Operation::Delete, ..) => Some(Compared::default()),
+            _ if closed.is_some() => closed.map(Compared::note),
+            (Operation::Create, ..) => Some(Compared { writer: value.and_then(creator), ..Compared::default() }),
+            _ if before == Before::Unseen => Some(Compared::note("the revision before this one was not seen")),
             (_, Some(old), Some(new)) => Some(self.compare(at, old, new, before)),
             _ => None,
         };
         if let Some(value) = value.filter(|_| afforded && closed.is_none())
-            && ration.kept_bytes + value.len() <= KEPT_BYTES
+            && budget.kept_bytes + value.len() <= KEPT_BYTES
         {
-            ration.kept_bytes += value.len();
+            budget.kept_bytes += value.len();
             self.kept = Some(value.to_vec());
         }
         found.map(|found| self.remember(at, write, found))
@@ -105,8 +105,8 @@ impl Changes {
         self.kept.as_ref().map_or(0, Vec::len)
     }
 
-    pub(super) fn forget_value(&mut self, ration: &mut Ration) -> Option<Vec<u8>> {
-        ration.kept_bytes = ration.kept_bytes.saturating_sub(self.kept_bytes());
+    pub(super) fn forget_value(&mut self, budget: &mut DiffBudget) -> Option<Vec<u8>> {
+        budget.kept_bytes = budget.kept_bytes.saturating_sub(self.kept_bytes());
         self.kept.take()
     }
 
@@ -126,10 +126,10 @@ impl Changes {
         closed
     }
 
-    fn compare(&mut self, at: Moment, old: &[u8], new: &[u8], before: Before) -> Found {
+    fn compare(&mut self, at: Moment, old: &[u8], new: &[u8], before: Before) -> Compared {
         let Diff { changes, omitted, only_timestamps, only_order, writer } = match fields::diff(old, new) {
             Ok(diff) => diff,
-            Err(unreadable) => return Found::note(unreadable),
+            Err(unreadable) => return Compared::note(unreadable),
         };
         self.diffs.add(at, 1);
         if only_order {
@@ -140,7 +140,7 @@ impl Changes {
         let watched =
             |change: &&fields::Change| !change.timestamp && !change.bookkeeping && change.kind != ChangeKind::Reordered;
         changes.iter().filter(watched).take(PLACES).for_each(|change| self.watch(at, change));
-        Found {
+        Compared {
             note: changes.is_empty().then(|| "no field changed".to_owned()),
             more_fields: omitted + changes.len().saturating_sub(FIELDS_SHOWN),
             fields: shown(changes),
@@ -150,7 +150,7 @@ impl Changes {
 
     fn watch(&mut self, at: Moment, change: &fields::Change) {
         let known = self.places.iter().position(|place| place.place == change.place);
-        let mut place = known.and_then(|index| self.places.remove(index)).unwrap_or_else(|| Place {
+        let mut place = known.and_then(|index| self.places.remove(index)).unwrap_or_else(|| WatchedField {
             place: change.place,
             path: change.path.clone(),
             values: VecDeque::with_capacity(VALUES_A_PLACE),
@@ -172,7 +172,7 @@ impl Changes {
         self.places.push_front(place);
     }
 
-    fn remember(&mut self, at: Moment, write: &Write, found: Found) -> Arc<Change> {
+    fn remember(&mut self, at: Moment, write: &Write, found: Compared) -> Arc<Change> {
         let change = Arc::new(Change {
             time: Timestamp::try_from(at.time).ok().filter(|_| !at.untimed),
             revision: write.revision.unwrap_or_default(),
@@ -195,14 +195,14 @@ impl Changes {
 }
 
 #[derive(Default)]
-struct Found {
+struct Compared {
     fields: Vec<ChangedField>,
     more_fields: usize,
     writer: Option<String>,
     note: Option<String>,
 }
 
-impl Found {
+impl Compared {
     fn note(note: impl ToString) -> Self {
         Self { note: Some(note.to_string()), ..Self::default() }
     }

@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 
-use super::key::Key;
+use super::activity::Activity;
 use crate::analysis::meter::{Meter, Moment};
 
 const MAX_KEYS: usize = 16;
@@ -14,8 +14,8 @@ const EVIDENCE_SECONDS: u32 = 20;
 const REST_SECONDS: u32 = 10;
 
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Following {
-    state: State,
+pub(crate) struct Following {
+    state: FollowState,
     own: Meter,
     /// Own commits that replaced a revision which this levee did not see.
     after_another: Meter,
@@ -23,7 +23,7 @@ pub(in crate::analysis) struct Following {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum State {
+enum FollowState {
     #[default]
     Off,
     Resting {
@@ -37,8 +37,8 @@ enum State {
 }
 
 impl Following {
-    pub(in crate::analysis) fn is_live(&self) -> bool {
-        matches!(self.state, State::Live { .. })
+    pub(crate) fn is_live(&self) -> bool {
+        matches!(self.state, FollowState::Live { .. })
     }
 
     pub(super) fn own_commit(&mut self, at: Moment, after_another: bool) {
@@ -50,8 +50,8 @@ impl Following {
 
     /// False for an event that was on its way when the watch was given up.
     pub(super) fn watched_commit(&mut self, at: Moment) -> bool {
-        if self.state == State::Wanted {
-            self.state = State::Live { since: at.second() };
+        if self.state == FollowState::Wanted {
+            self.state = FollowState::Live { since: at.second() };
         }
         if self.is_live() {
             self.watched.add(at, 1);
@@ -61,19 +61,19 @@ impl Following {
 
     pub(super) fn watch_lost(&mut self) {
         if self.is_live() {
-            self.state = State::Wanted;
+            self.state = FollowState::Wanted;
         }
     }
 
     fn is_worthwhile(&self, now: u32) -> bool {
         let recent = |meter: &Meter| meter.so_far(now, EVIDENCE_SECONDS);
         match self.state {
-            State::Resting { until } if now < until => false,
+            FollowState::Resting { until } if now < until => false,
             // Replies can overtake each other, which now and then looks like another writer.
-            State::Off | State::Resting { .. } | State::Wanted => {
+            FollowState::Off | FollowState::Resting { .. } | FollowState::Wanted => {
                 recent(&self.after_another) >= (recent(&self.own) / 10).max(3)
             }
-            State::Live { since } => {
+            FollowState::Live { since } => {
                 now <= since + EVIDENCE_SECONDS
                     || recent(&self.watched) >= recent(&self.own) + recent(&self.own) / 20 + 2
             }
@@ -82,33 +82,37 @@ impl Following {
 }
 
 /// Decides which keys to follow from now on, and gives them in order.
-pub(super) fn choose<'a>(keys: impl Iterator<Item = &'a mut Key>, now: u32) -> Vec<Bytes> {
+pub(super) fn choose<'a>(
+    keys: impl Iterator<Item = (&'a mut Following, &'a Activity, Option<&'a Bytes>)>,
+    now: u32,
+) -> Vec<Bytes> {
     let mut worthwhile = Vec::new();
-    for key in keys {
-        // The ranges have a watch of their own.
-        if key.following.is_worthwhile(now) && key.names.resource != "ranges" {
-            worthwhile.push(key);
-        } else if !matches!(key.following.state, State::Resting { .. }) {
-            key.following.state = State::Off;
+    for (following, activity, exact) in keys {
+        if following.is_worthwhile(now) {
+            worthwhile.push((following, activity, exact));
+        } else if !matches!(following.state, FollowState::Resting { .. }) {
+            following.state = FollowState::Off;
         }
     }
-    worthwhile.sort_by_key(|key| std::cmp::Reverse((key.following.is_live(), key.activity.writes.so_far(now, 10))));
+    worthwhile.sort_by_key(|(following, activity, _)| {
+        std::cmp::Reverse((following.is_live(), activity.writes.so_far(now, 10)))
+    });
 
     let (mut chosen, mut spent) = (Vec::new(), 0);
-    for key in worthwhile {
-        // A key that is dear to watch still gets a second or two between rests, which is enough to show a pattern.
-        let cost = if key.following.is_live() { key.activity.bytes.sum(now, 1) } else { 0 };
-        match &key.exact {
+    for (following, activity, exact) in worthwhile {
+        // A costly key is still watched for a second or two between rests, which is enough to show a pattern.
+        let cost = if following.is_live() { activity.bytes.sum(now, 1) } else { 0 };
+        match exact {
             Some(exact) if chosen.len() < MAX_KEYS && spent + cost <= MAX_BYTES_PER_SECOND => {
                 spent += cost;
                 chosen.push(exact.clone());
-                if !key.following.is_live() {
-                    key.following.state = State::Wanted;
+                if !following.is_live() {
+                    following.state = FollowState::Wanted;
                 }
             }
             _ => {
                 let rest = REST_SECONDS * (cost / MAX_BYTES_PER_SECOND).clamp(1, 6) as u32;
-                key.following.state = State::Resting { until: now + rest };
+                following.state = FollowState::Resting { until: now + rest };
             }
         }
     }

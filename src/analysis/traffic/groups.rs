@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use super::activity::Activity;
+use super::budget::{DiffBudget, DiffShare};
 use super::changes::sole_manager;
-use super::ration::{Ration, Share};
-use super::{Names, Subject};
+use super::names::{Names, Subject};
 use crate::analysis::meter::{History, Meter, Moment, Peak};
 use crate::kube::fields;
 use crate::kube::key::printable_cut;
@@ -15,10 +15,10 @@ const ORIGINS: usize = 24;
 const MAX_STEM_BYTES: usize = 128;
 
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Group {
-    pub(in crate::analysis) names: Names,
-    pub(in crate::analysis) activity: Activity,
-    pub(in crate::analysis) largest: Peak,
+pub(crate) struct Group {
+    pub(crate) names: Names,
+    pub(crate) activity: Activity,
+    pub(crate) largest: Peak,
 }
 
 impl Group {
@@ -32,28 +32,28 @@ impl Group {
 
 /// A whole resource, or all traffic.
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Resource {
-    pub(in crate::analysis) group: Group,
-    pub(in crate::analysis) history: History,
+pub(crate) struct ResourceTraffic {
+    pub(crate) group: Group,
+    pub(crate) history: History,
     /// A sample of its latest creates.
-    pub(in crate::analysis) origins: VecDeque<Origin>,
+    pub(crate) origins: VecDeque<Origin>,
     sampled_create: Option<u128>,
-    share: Share,
+    share: DiffShare,
     /// From this second, a key of a busy resource gets a row though it has not earned one.
     pub(super) next_sample: u32,
 }
 
 /// Where a new object came from.
 #[derive(Debug)]
-pub(in crate::analysis) struct Origin {
-    pub(in crate::analysis) namespace: Option<String>,
+pub(crate) struct Origin {
+    pub(crate) namespace: Option<String>,
     /// Its name, up to the part that makes it unique.
-    pub(in crate::analysis) stem: Option<String>,
-    pub(in crate::analysis) owner: Option<String>,
-    pub(in crate::analysis) creator: Option<String>,
+    pub(crate) stem: Option<String>,
+    pub(crate) owner: Option<String>,
+    pub(crate) creator: Option<String>,
 }
 
-impl Resource {
+impl ResourceTraffic {
     pub(super) fn named(names: Names) -> Self {
         Self { group: Group { names, ..Group::default() }, ..Self::default() }
     }
@@ -66,13 +66,13 @@ impl Resource {
     }
 
     /// Looks into four creates a second, once there are several.
-    pub(super) fn sample_create(&mut self, at: Moment, subject: &Subject<'_>, write: &Write, ration: &mut Ration) {
+    pub(super) fn sample_create(&mut self, at: Moment, subject: &Subject<'_>, write: &Write, budget: &mut DiffBudget) {
         let creates = &self.group.activity.creates;
         let turn = if at.untimed { (creates.untimed / 16).into() } else { at.elapsed.as_millis() / 250 };
         if self.sampled_create == Some(turn) || (!at.untimed && creates.so_far(at.second(), 4) < 5) {
             return;
         }
-        let Some(value) = write.value.as_ref().filter(|value| ration.spend(at, &mut self.share, value.len())) else {
+        let Some(value) = write.value.as_ref().filter(|value| budget.spend(at, &mut self.share, value.len())) else {
             return;
         };
         self.sampled_create = Some(turn);
@@ -82,7 +82,7 @@ impl Resource {
         self.origins.push_front(Origin {
             namespace: Names::new(subject).namespace,
             creator: sole_manager(&meta),
-            stem: meta.generate_name.or_else(|| stem(name)),
+            stem: meta.generate_name.or_else(|| stem(name)).filter(|_| !subject.is_redacted()),
             owner: meta.owner,
         });
     }
@@ -96,11 +96,11 @@ fn stem(name: &[u8]) -> Option<String> {
 
 /// How writes have changed the amount of live data. All other bytes written turn into history.
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct LiveData {
-    pub(in crate::analysis) added: Meter,
-    pub(in crate::analysis) removed: Meter,
+pub(crate) struct LiveData {
+    pub(crate) added: Meter,
+    pub(crate) removed: Meter,
     /// Put with no condition on a key not seen before, so perhaps new and perhaps not.
-    pub(in crate::analysis) unsorted: Meter,
+    pub(crate) unsorted: Meter,
 }
 
 impl LiveData {
@@ -124,15 +124,15 @@ impl LiveData {
 
 /// The lists of one prefix.
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Listing {
-    pub(in crate::analysis) prefix: String,
-    pub(in crate::analysis) names: Names,
+pub(crate) struct ListTraffic {
+    pub(crate) prefix: String,
+    pub(crate) names: Names,
     /// Later pages of a list add only to the bytes.
-    pub(in crate::analysis) lists: Meter,
-    pub(in crate::analysis) bytes: Meter,
+    pub(crate) lists: Meter,
+    pub(crate) bytes: Meter,
 }
 
-impl Listing {
+impl ListTraffic {
     pub(super) fn read(&mut self, at: Moment, read: &Read) {
         if !read.key.ends_with(b"\0") || read.key.len() == 1 {
             self.lists.add(at, 1);

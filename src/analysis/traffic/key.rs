@@ -5,67 +5,62 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::activity::Activity;
-use super::changes::{Before, Changes};
+use super::budget::DiffBudget;
+use super::changes::{Before, KeyChanges};
 use super::following::Following;
-use super::ration::Ration;
-use super::{Names, Subject};
-use crate::analysis::auditing::Quota;
+use super::names::{Names, Subject};
 use crate::analysis::meter::{History, Meter, Moment};
 use crate::analysis::table::Id;
-use crate::kube::key::printable_cut;
+use crate::kube::key::{MAX_KEY_BYTES, shown};
+use crate::kube::policy::{LEADER_ANNOTATION, Role};
 use crate::model::{Change, Mode, Operation, Outcome, Source, Write};
 
-/// Kubernetes' own keys are shorter; etcd takes a megabyte.
-pub(in crate::analysis) const MAX_KEY_BYTES: usize = 1024;
-
 #[derive(Debug)]
-pub(in crate::analysis) struct Key {
-    pub(in crate::analysis) id: Id,
-    /// Absent if it is too long to keep.
-    pub(in crate::analysis) exact: Option<Bytes>,
-    pub(in crate::analysis) shown: String,
-    pub(in crate::analysis) names: Names,
-    pub(in crate::analysis) activity: Activity,
-    pub(in crate::analysis) history: History,
+pub(crate) struct Key {
+    pub(crate) id: Id,
+    /// Absent if it is too long to keep, or holds a credential.
+    pub(crate) exact: Option<Bytes>,
+    pub(crate) shown: String,
+    pub(crate) names: Names,
+    pub(crate) activity: Activity,
+    pub(crate) history: History,
     /// Zero once deleted.
-    pub(in crate::analysis) value_bytes: u64,
-    pub(in crate::analysis) revision: Option<i64>,
+    pub(crate) value_bytes: u64,
+    pub(crate) revision: Option<i64>,
     /// The second of the last commit.
-    pub(in crate::analysis) written: Option<u32>,
+    pub(crate) written: Option<u32>,
     /// The last get found nothing, and nothing has been put since.
-    pub(in crate::analysis) missing: bool,
-    pub(in crate::analysis) growth: Growth,
-    pub(in crate::analysis) wasted: Wasted,
-    pub(in crate::analysis) changes: Changes,
-    pub(in crate::analysis) following: Following,
-    pub(in crate::analysis) audit: Quota,
-    /// A finding about its writes is open.
-    pub(in crate::analysis) reported: bool,
+    pub(crate) missing: bool,
+    pub(crate) growth: Growth,
+    pub(crate) wasted: Wasted,
+    pub(crate) changes: KeyChanges,
+    pub(crate) following: Following,
 }
 
 /// A run of writes in which the value has not shrunk to speak of.
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Growth {
-    pub(in crate::analysis) from_bytes: u64,
+pub(crate) struct Growth {
+    pub(crate) from_bytes: u64,
     /// The writes that made it larger, and the second of the last.
-    pub(in crate::analysis) steps: u64,
-    pub(in crate::analysis) last_step: u32,
+    pub(crate) steps: u64,
+    pub(crate) last_step: u32,
 }
 
 /// The bytes of swaps that lost.
 #[derive(Debug, Default)]
-pub(in crate::analysis) struct Wasted {
-    pub(in crate::analysis) bytes: Meter,
-    pub(in crate::analysis) shield_saved: Meter,
-    pub(in crate::analysis) shield_would_save: Meter,
+pub(crate) struct Wasted {
+    pub(crate) bytes: Meter,
+    pub(crate) shield_saved: Meter,
+    pub(crate) shield_would_save: Meter,
 }
 
 impl Key {
     pub(super) fn new(subject: &Subject<'_>) -> Self {
         Self {
             id: subject.id,
-            exact: (subject.key.len() <= MAX_KEY_BYTES).then(|| Bytes::copy_from_slice(subject.key)),
-            shown: printable_cut(subject.key, MAX_KEY_BYTES).into_owned(),
+            exact: (subject.key.len() <= MAX_KEY_BYTES && !subject.is_redacted())
+                .then(|| Bytes::copy_from_slice(subject.key)),
+            shown: shown(subject.key),
             names: Names::new(subject),
             activity: Activity::default(),
             history: History::default(),
@@ -75,15 +70,13 @@ impl Key {
             missing: false,
             growth: Growth::default(),
             wasted: Wasted::default(),
-            changes: Changes::default(),
+            changes: KeyChanges::default(),
             following: Following::default(),
-            audit: Quota::default(),
-            reported: false,
         }
     }
 
     /// Takes a write from the proxy, or from the watch of everything.
-    pub(super) fn write(&mut self, at: Moment, write: &Write, ration: &mut Ration) -> Option<Arc<Change>> {
+    pub(super) fn write(&mut self, at: Moment, write: &Write, budget: &mut DiffBudget) -> Option<Arc<Change>> {
         self.activity.uncommitted(at, write);
         if write.outcome == Outcome::Conflict {
             self.wasted.add(at, write);
@@ -100,17 +93,17 @@ impl Key {
             let mut changes = self.changes.recent.iter().map(|(_, change)| change);
             return changes.find(|change| Some(change.revision) == write.revision).cloned();
         }
-        self.commit(at, write, ration)
+        self.commit(at, write, budget)
     }
 
     /// Takes a commit from the watch of this key alone.
-    pub(super) fn followed_write(&mut self, at: Moment, write: &Write, ration: &mut Ration) {
+    pub(super) fn followed_write(&mut self, at: Moment, write: &Write, budget: &mut DiffBudget) {
         if self.following.watched_commit(at) && write.revision > self.revision {
-            self.commit(at, write, ration);
+            self.commit(at, write, budget);
         }
     }
 
-    fn commit(&mut self, at: Moment, write: &Write, ration: &mut Ration) -> Option<Arc<Change>> {
+    fn commit(&mut self, at: Moment, write: &Write, budget: &mut DiffBudget) -> Option<Arc<Change>> {
         let before = match (self.revision, write.previous_revision) {
             (None, _) => Before::Unseen,
             (Some(seen), Some(replaced)) if seen == replaced => Before::Seen,
@@ -124,13 +117,19 @@ impl Key {
         self.growth.step(at, self.value_bytes, bytes);
         (self.value_bytes, self.revision, self.written) = (bytes, write.revision, Some(at.second()));
         self.missing &= write.operation == Operation::Delete;
-        self.changes.commit(at, write, before, ration)
+        self.changes.commit(at, write, before, budget)
+    }
+
+    /// It is renewed on a timer by design, so only a high rate on this one key is a problem.
+    pub(crate) fn is_heartbeat(&self) -> bool {
+        let old_leader_lock = || self.changes.places.iter().any(|place| place.path.contains(LEADER_ANNOTATION));
+        self.names.role == Role::Heartbeat || self.changes.holds_lease || old_leader_lock()
     }
 
     /// The next write will not be compared with the last one seen.
-    pub(super) fn lose_track(&mut self, ration: &mut Ration) {
+    pub(super) fn lose_track(&mut self, budget: &mut DiffBudget) {
         self.revision = None;
-        self.changes.forget_value(ration);
+        self.changes.forget_value(budget);
     }
 }
 

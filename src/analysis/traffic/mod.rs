@@ -1,97 +1,59 @@
 //! The tables that observations go into, and that findings and snapshots are made from.
 
 mod activity;
+mod budget;
 mod changes;
 mod following;
 mod groups;
 mod key;
-mod ration;
+mod names;
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub(super) use self::groups::{Group, Listing, LiveData, Origin, Resource};
+use self::budget::{DiffBudget, KEPT_BYTES};
+pub(super) use self::groups::{Group, ListTraffic, LiveData, Origin, ResourceTraffic};
 pub(super) use self::key::Key;
-use self::key::MAX_KEY_BYTES;
-use self::ration::{KEPT_BYTES, Ration};
+pub(super) use self::names::{Names, Subject};
 use super::meter::Moment;
-use super::table::{Id, Table};
+use super::table::{BusiestTable, Id};
 use crate::config::findings::FindingSettings;
-use crate::kube::key::{self as kube, KeyMap, KeyParts, printable_cut};
+use crate::kube::key::{self as kube, KeyMap};
 use crate::model::{Change, Operation, Outcome, Read, Write};
 
 const KEYS: usize = 512;
 const RESOURCES: usize = 256;
 const SCOPES: usize = 512;
 const LISTINGS: usize = 128;
-const MAX_NAME_BYTES: usize = 253;
-/// A resource's objects may be written in turn, so a sampled key keeps its row until it can have come round.
+/// A controller may write a resource's objects one after another, so a sampled key is kept until its next turn.
 const SAMPLE_SECONDS: u32 = 180;
 const SAMPLE_INTERVAL_SECONDS: u32 = 5;
 
-/// What a key or group is in Kubernetes' terms, safe to show.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Names {
-    pub(super) resource: String,
-    pub(super) resource_id: Id,
-    pub(super) namespace: Option<String>,
-    pub(super) name: Option<String>,
-}
-
-impl Names {
-    fn new(subject: &Subject<'_>) -> Self {
-        let shown = |part: &str| printable_cut(part.as_bytes(), MAX_NAME_BYTES).into_owned();
-        Self {
-            resource: subject.parts.resource.to_string(),
-            resource_id: subject.resource_id,
-            namespace: subject.parts.namespace.map(shown),
-            name: subject.parts.name.map(shown),
-        }
-    }
-
-    fn of_scope(subject: &Subject<'_>) -> Self {
-        Self { name: None, ..Self::new(subject) }
-    }
-
-    fn of_resource(subject: &Subject<'_>) -> Self {
-        Self { namespace: None, ..Self::of_scope(subject) }
-    }
-}
-
-/// The key of an observation, and the rows that it counts in.
-pub(super) struct Subject<'a> {
-    key: &'a [u8],
-    pub(super) parts: KeyParts<'a>,
-    pub(super) id: Id,
-    resource_id: Id,
-    scope_id: Option<Id>,
-}
-
 pub(super) struct Traffic {
     hasher: foldhash::quality::RandomState,
-    pub(super) keys: Table<Key>,
-    pub(super) resources: Table<Resource>,
+    pub(super) keys: BusiestTable<Key>,
+    pub(super) resources: BusiestTable<ResourceTraffic>,
     /// A resource in one namespace.
-    pub(super) scopes: Table<Group>,
-    pub(super) listings: Table<Listing>,
-    pub(super) total: Resource,
+    pub(super) scopes: BusiestTable<Group>,
+    pub(super) listings: BusiestTable<ListTraffic>,
+    pub(super) total: ResourceTraffic,
     pub(super) live_data: LiveData,
-    ration: Ration,
+    budget: DiffBudget,
 }
 
 impl Traffic {
     pub(super) fn new() -> Self {
         Self {
             hasher: Default::default(),
-            keys: Table::new(KEYS),
-            resources: Table::new(RESOURCES),
-            scopes: Table::new(SCOPES),
-            listings: Table::new(LISTINGS),
-            total: Resource::default(),
+            keys: BusiestTable::new(KEYS),
+            resources: BusiestTable::new(RESOURCES),
+            scopes: BusiestTable::new(SCOPES),
+            listings: BusiestTable::new(LISTINGS),
+            total: ResourceTraffic::default(),
             live_data: LiveData::default(),
-            ration: Ration::default(),
+            budget: DiffBudget::default(),
         }
     }
 
@@ -126,13 +88,13 @@ impl Traffic {
         }
         let mut sample = false;
         let mut typical_bytes = (0, 0);
-        let new = || Resource::named(Names::of_resource(subject));
+        let new = || ResourceTraffic::named(Names::of_resource(subject));
         if let Some(resource) = self.resources.hit(subject.resource_id, now, false, new) {
             resource.write(at, write);
             let activity = &resource.group.activity;
             typical_bytes = (activity.bytes.total, activity.writes.total - activity.deletes.total);
             match write.operation {
-                Operation::Create if committed => resource.sample_create(at, subject, write, &mut self.ration),
+                Operation::Create if committed => resource.sample_create(at, subject, write, &mut self.budget),
                 Operation::Update | Operation::Put if committed && now >= resource.next_sample => {
                     resource.next_sample = now + SAMPLE_INTERVAL_SECONDS;
                     sample = activity.writes.rate(now) >= settings.resource_updates_per_second / 2.0;
@@ -153,7 +115,7 @@ impl Traffic {
             let before = key.as_ref().filter(|key| key.written.is_some()).map(|key| key.value_bytes);
             self.live_data.commit(at, write, before, || typical_bytes.0 / typical_bytes.1.max(1));
         }
-        let change = key.and_then(|key| key.write(at, write, &mut self.ration));
+        let change = key.and_then(|key| key.write(at, write, &mut self.budget));
         if sample {
             self.keys.pin(subject.id, now + SAMPLE_SECONDS);
         }
@@ -163,7 +125,7 @@ impl Traffic {
     /// Takes a commit from the watch of one key. Groups count only this levee's own traffic.
     pub(super) fn followed_write(&mut self, at: Moment, subject: &Subject<'_>, write: &Write) {
         if let Some(key) = self.keys.get_mut(subject.id) {
-            key.followed_write(at, write, &mut self.ration);
+            key.followed_write(at, write, &mut self.budget);
         }
     }
 
@@ -171,7 +133,7 @@ impl Traffic {
         let covers = |key: &Bytes| *key >= write.key && (*key < write.range_end || *write.range_end == [0]);
         for key in self.keys.values_mut().filter(|key| key.exact.as_ref().is_some_and(covers)) {
             key.value_bytes = 0;
-            key.lose_track(&mut self.ration);
+            key.lose_track(&mut self.budget);
         }
     }
 
@@ -183,13 +145,13 @@ impl Traffic {
         if let Some(scope) = self.hit_scope(now, subject) {
             scope.activity.read(at, read);
         }
-        let new = || Resource::named(Names::of_resource(subject));
+        let new = || ResourceTraffic::named(Names::of_resource(subject));
         if let Some(resource) = self.resources.hit(subject.resource_id, now, false, new) {
             resource.group.activity.read(at, read);
         }
         if is_list {
-            let prefix = || printable_cut(subject.key, MAX_KEY_BYTES).into_owned();
-            let new = || Listing { prefix: prefix(), names: Names::new(subject), ..Listing::default() };
+            let prefix = || kube::shown(subject.key);
+            let new = || ListTraffic { prefix: prefix(), names: Names::new(subject), ..ListTraffic::default() };
             if let Some(listing) = self.listings.hit(subject.id, now, read.reply_bytes >= 1 << 20, new) {
                 listing.read(at, read);
             }
@@ -205,7 +167,7 @@ impl Traffic {
 
     /// Writes were missed, so no key's next write follows from its last.
     pub(super) fn lose_track(&mut self) {
-        self.keys.values_mut().for_each(|key| key.lose_track(&mut self.ration));
+        self.keys.values_mut().for_each(|key| key.lose_track(&mut self.budget));
     }
 
     pub(super) fn watches_lost(&mut self) {
@@ -213,7 +175,9 @@ impl Traffic {
     }
 
     pub(super) fn keys_to_follow(&mut self, now: u32) -> Vec<Bytes> {
-        following::choose(self.keys.values_mut(), now)
+        // The ranges have a watch of their own.
+        let keys = self.keys.values_mut().filter(|key| key.names.resource != "ranges");
+        following::choose(keys.map(|key| (&mut key.following, &key.activity, key.exact.as_ref())), now)
     }
 
     pub(super) fn tick(&mut self, now: u32) {
@@ -221,7 +185,7 @@ impl Traffic {
         self.resources.tick(now);
         self.scopes.tick(now);
         self.listings.tick(now);
-        self.divide_ration(now);
+        self.divide_budget(now);
         self.release_values(now);
     }
 
@@ -234,7 +198,7 @@ impl Traffic {
     }
 
     /// Each key gets an equal share or, if that is more, its share of the writes.
-    fn divide_ration(&mut self, now: u32) {
+    fn divide_budget(&mut self, now: u32) {
         let writes = |key: &Key| key.activity.writes.so_far(now, 2) as f64;
         let active = self.keys.values().map(writes).filter(|writes| *writes > 0.0);
         let (keys, total) = active.fold((1.0, 1.0), |(keys, total), writes| (keys + 1.0, total + writes));
@@ -247,15 +211,15 @@ impl Traffic {
     /// Lets go of large values that are no longer being written, then of the idlest keys' until there is room.
     fn release_values(&mut self, now: u32) {
         let mut holders: Vec<_> = self.keys.values_mut().filter(|key| key.changes.kept_bytes() > 0).collect();
-        self.ration.kept_bytes = holders.iter().map(|key| key.changes.kept_bytes()).sum();
-        let crowded = |ration: &Ration| ration.kept_bytes > KEPT_BYTES / 4 * 3;
-        if crowded(&self.ration) {
+        self.budget.kept_bytes = holders.iter().map(|key| key.changes.kept_bytes()).sum();
+        let crowded = |budget: &DiffBudget| budget.kept_bytes > KEPT_BYTES / 4 * 3;
+        if crowded(&self.budget) {
             holders.sort_by_cached_key(|key| (key.activity.writes.so_far(now, 10), key.activity.writes.total));
         }
         for key in holders {
             let stale = key.changes.kept_bytes() > 16 << 10 && key.written < Some(now.saturating_sub(SAMPLE_SECONDS));
-            if stale || crowded(&self.ration) {
-                key.changes.forget_value(&mut self.ration);
+            if stale || crowded(&self.budget) {
+                key.changes.forget_value(&mut self.budget);
             }
         }
     }
@@ -273,8 +237,9 @@ mod tests {
         // Taken for JSON, and so kept, but given up on at once by a diff.
         let value = Bytes::from(vec![b'{'; 100_000]);
         let kept = |traffic: &Traffic| traffic.keys.values().map(|key| key.changes.kept_bytes()).sum::<usize>();
+        let started = std::time::Instant::now();
         for turn in 0..10_000 {
-            let at = Moment { elapsed: Duration::from_millis(turn * 5), time: SystemTime::UNIX_EPOCH, untimed: false };
+            let at = Moment::new(started, started + Duration::from_millis(turn * 5), SystemTime::UNIX_EPOCH);
             let key = if turn % 40 == 0 { "busiest".to_owned() } else { format!("k{}", turn % 499) };
             let write = Write::committed(key.into(), Operation::Update, Some(value.clone()), turn as i64);
             traffic.write(at, &traffic.subject(&write.key, &map), &write, &settings);

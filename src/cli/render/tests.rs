@@ -3,7 +3,7 @@
 use super::Document;
 use crate::admin::api::fixture::{self, get, get_from};
 use crate::cli::{explain, findings, ranges};
-use crate::model::{Kind, ReplayProgress, Source, Unavailable};
+use crate::model::{ReplayProgress, Source, Unavailable};
 
 pub(crate) fn printed(build: impl FnOnce(&mut Document)) -> String {
     let mut page = Document::new(100);
@@ -19,8 +19,8 @@ fn findings_say_what_who_and_what_to_do() {
 #[test]
 fn a_quiet_watch_says_what_it_cannot_see() {
     let mut snapshot = fixture::empty(Source::Watch);
-    let blind = |kind| Unavailable { kind, reason: "a watch sees no reads".into() };
-    snapshot.status.unavailable = vec![blind(Kind::MissStorm), blind(Kind::ListStorm)];
+    let blind = |kind: &str| Unavailable { kind: kind.into(), reason: "a watch sees no reads".into() };
+    snapshot.status.unavailable = vec![blind("miss_storm"), blind("list_storm")];
     snapshot.status.replay =
         Some(ReplayProgress { first_revision: 1, last_revision: 9000, revision: 1200, done: false });
     insta::assert_snapshot!(printed(|page| findings::write(page, &get_from(&snapshot, "findings"), false)));

@@ -9,7 +9,7 @@ use crate::cli::Failure;
 use crate::cli::client::{self, Ask};
 use crate::cli::render::format::{self, rate};
 use crate::cli::render::{Document, Table, alarm, caveats, dim, plain};
-use crate::model::{By, GroupStats, Kind, Rates, Source, Status};
+use crate::model::{By, GroupStats, Rates, Source, Status};
 
 const TREND_STEPS: usize = 12;
 
@@ -49,7 +49,7 @@ pub(super) struct Row {
     value_bytes: u64,
     writes: u64,
     history: Vec<f32>,
-    findings: Vec<Kind>,
+    findings: Vec<String>,
 }
 
 impl Selection {
@@ -120,7 +120,7 @@ impl Listing {
         }
         let mut lines = table.lines(0);
         for (line, row) in lines.iter_mut().skip(1).zip(&self.rows) {
-            line.extend(row.findings.iter().map(|kind| alarm(format!("  {}", kind.name()))));
+            line.extend(row.findings.iter().map(|kind| alarm(format!("  {}", kind))));
         }
         if self.rows.is_empty() {
             lines.push(dim("No traffic seen here yet.").into());

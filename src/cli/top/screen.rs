@@ -199,7 +199,7 @@ impl Screen {
             let open = &self.data.findings.findings;
             lines.extend(open.iter().take(MAX_FINDINGS_ON_TOP).map(|finding| {
                 let subject = format!(" {}", findings::subject(finding));
-                Line::from(vec![alarm(finding.kind.name()), plain(subject), dim(format!("  {}", finding.summary))])
+                Line::from(vec![alarm(&finding.kind), plain(subject), dim(format!("  {}", finding.summary))])
             }));
             match open.len() {
                 0 => lines.push(dim("No open findings.").into()),

@@ -7,8 +7,8 @@ use etcd_client::{Error, GetOptions, KvClient, WatchClient, WatchOptions};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::{has_code, is_gone, object};
-use crate::analysis::ranges::{Collection, Feed, Listing};
+use super::feed::{PrefixFeed, has_code, is_gone, object};
+use crate::analysis::ranges::{Collection, CollectionList};
 
 const PAGE: i64 = 250;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -17,8 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub(super) struct Mirror {
     pub(super) kv: KvClient,
     pub(super) watch: WatchClient,
-    pub(super) feed: Feed,
-    pub(super) prefix: String,
+    pub(super) feed: PrefixFeed,
     pub(super) collection: Collection,
 }
 
@@ -29,7 +28,7 @@ impl Mirror {
         loop {
             let started = Instant::now();
             let Err(error) = self.follow(recent).await;
-            self.feed.interrupted(&self.prefix, self.collection);
+            self.interrupted();
             recent = polled.borrow().unwrap_or(recent);
             if has_code(&error, tonic::Code::PermissionDenied) && !std::mem::replace(&mut warned, true) {
                 tracing::warn!("levee may not read {}, so what depends on them is shown as unknown", self.path());
@@ -40,20 +39,27 @@ impl Mirror {
         }
     }
 
+    fn interrupted(&self) {
+        let collection = self.collection;
+        drop(self.feed.ask(move |feed| feed.interrupted(collection)));
+    }
+
     fn path(&self) -> String {
-        format!("{}/{}", self.prefix, self.collection.path())
+        format!("{}/{}", self.feed.prefix, self.collection.path())
     }
 
     async fn follow(&mut self, recent: i64) -> Result<Infallible, Error> {
-        let listed = self.list_earliest(recent).await?;
+        let (listed, collection) = (self.list_earliest(recent).await?, self.collection);
         let options = WatchOptions::new().with_prefix().with_start_revision(listed + 1);
         let mut stream = self.watch.watch(self.path(), Some(options.with_fragment().with_progress_notify())).await?;
         while let Some(reply) = stream.message().await?.filter(|reply| !reply.canceled()) {
             for kv in reply.events().iter().filter_map(|event| event.kv()) {
-                self.feed.changed(&self.prefix, self.collection, &object(kv));
+                let kv = kv.clone();
+                self.feed.ask(move |feed| feed.changed(collection, &object(&kv))).await?;
             }
             if let Some(header) = reply.header().filter(|_| reply.events().is_empty() && !reply.created()) {
-                self.feed.progressed(&self.prefix, self.collection, header.revision());
+                let revision = header.revision();
+                self.feed.ask(move |feed| feed.progressed(collection, revision)).await?;
             }
         }
         Err(Error::WatchError("etcd ended the watch".into()))
@@ -62,7 +68,8 @@ impl Mirror {
     /// Lists as of where the last watch ended, if etcd still can, so that the next one misses nothing. Merely to
     /// resume would be wrong after a restore that etcd's revision has since outgrown.
     async fn list_earliest(&mut self, recent: i64) -> Result<i64, Error> {
-        let known = self.feed.through(&self.prefix, self.collection);
+        let collection = self.collection;
+        let known = self.feed.ask(move |feed| feed.through(collection)).await?;
         for at in known.into_iter().chain(Some(recent).filter(|recent| Some(*recent) > known)) {
             match self.list(at).await {
                 Err(error) if is_gone(&error) => {}
@@ -74,7 +81,7 @@ impl Mirror {
 
     /// Zero stands for the present revision.
     async fn list(&mut self, mut at: i64) -> Result<i64, Error> {
-        let mut listing = Listing::new(self.collection);
+        let mut listing = CollectionList::new(self.collection);
         let mut from = self.path().into_bytes();
         // `0` is the character after `/`.
         let end = format!("{}0", self.path().trim_end_matches('/'));
@@ -90,13 +97,13 @@ impl Mirror {
                 None => break,
             }
         }
-        self.feed.listed(&self.prefix, listing, at);
+        self.feed.ask(move |feed| feed.listed(listing, at)).await?;
         Ok(at)
     }
 }
 
 impl Drop for Mirror {
     fn drop(&mut self) {
-        self.feed.interrupted(&self.prefix, self.collection);
+        self.interrupted();
     }
 }

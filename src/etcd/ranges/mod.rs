@@ -4,29 +4,28 @@
 //! writes that went past this levee are fetched. Services and IPAddresses are small, and are watched.
 
 mod bitmaps;
+mod feed;
 mod mirror;
 mod survey;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::time::Duration;
 
 use etcd_client::{Error, KeyValue};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use self::feed::{PrefixFeed, object, restarted};
 use self::mirror::Mirror;
-use self::survey::{Found, Group, Surveyor};
+use self::survey::{KeyGroup, PrefixKeys, Surveyor};
 use super::{Etcd, Session};
-use crate::analysis::ranges::{Collection, Feed, Object};
+use crate::analysis::Analysis;
+use crate::analysis::ranges::Collection;
 use crate::config::Live;
 
-/// Time enough for a write that passed through this levee to reach the analysis.
-const IN_FLIGHT: Duration = Duration::from_millis(400);
-
-pub(crate) async fn run(etcd: Etcd, config: Live, feed: Feed) {
-    let mut reader = Reader { config, feed, cluster_id: None, polled: watch::Sender::new(None) };
+pub(crate) async fn run(etcd: Etcd, config: Live, analysis: Analysis) {
+    let mut reader = RangeReader { config, analysis, cluster_id: None, polled: watch::Sender::new(None) };
     loop {
         let session = etcd.session().await;
         tokio::select! {
@@ -36,9 +35,9 @@ pub(crate) async fn run(etcd: Etcd, config: Live, feed: Feed) {
     }
 }
 
-struct Reader {
+struct RangeReader {
     config: Live,
-    feed: Feed,
+    analysis: Analysis,
     cluster_id: Option<u64>,
     /// The revision of the last poll that was acted on.
     polled: watch::Sender<Option<i64>>,
@@ -53,36 +52,37 @@ struct Reading {
     addresses: Option<JoinSet<()>>,
 }
 
-impl Reader {
+impl RangeReader {
     async fn follow(&mut self, session: &Session) -> Result<Infallible, Error> {
+        let ranges = self.analysis.ranges().await;
         let mut surveyor = Surveyor::new(session.kv.clone());
         let mut reading: HashMap<String, Reading> = HashMap::new();
         loop {
             let config = self.config.borrow().clone();
-            let known = self.feed.revision().max(self.polled.borrow().unwrap_or(0));
+            let known = ranges.ask(|ranges, _| ranges.revision()).await.ok_or_else(restarted)?;
+            let known = known.max(self.polled.borrow().unwrap_or(0));
             let keys = config.key_map();
             let survey = surveyor.survey(keys.prefixes()).await?;
             // The read is linearizable, so it cannot be behind anything that was known before it began.
             if survey.revision < known || self.cluster_id.is_some_and(|id| id != survey.cluster_id) {
                 reading.clear();
-                self.feed.restored();
+                ranges.ask(|ranges, moment| ranges.restored(moment)).await;
                 self.polled.send_replace(None);
             }
             self.cluster_id = Some(survey.cluster_id);
-            self.feed.polled(keys.prefixes());
+            let prefixes = keys.prefixes().to_vec();
+            drop(ranges.ask(move |ranges, moment| ranges.polled(&prefixes, moment)));
             reading.retain(|prefix, _| keys.prefixes().contains(prefix));
 
             for found in &survey.prefixes {
                 let reading = reading.entry(found.prefix.clone()).or_default();
-                self.read_objects(session, found, survey.revision, reading).await?;
+                let feed = PrefixFeed { ranges: ranges.clone(), prefix: found.prefix.clone() };
+                self.read_objects(session, &feed, found, survey.revision, reading).await?;
             }
             let earlier = *self.polled.borrow();
-            let poll = bitmaps::Poll { session, feed: &self.feed, revision: survey.revision, earlier };
-            if survey.prefixes.iter().map(|found| poll.count_behind(found)).sum::<usize>() > 0 {
-                sleep(IN_FLIGHT).await;
-                for found in &survey.prefixes {
-                    poll.catch_up(found).await?;
-                }
+            let poll = bitmaps::Poll { session, revision: survey.revision, earlier };
+            for found in &survey.prefixes {
+                poll.catch_up(&PrefixFeed { ranges: ranges.clone(), prefix: found.prefix.clone() }, found).await?;
             }
             self.polled.send_replace(Some(survey.revision));
             sleep(config.ranges.poll_interval.0).await;
@@ -92,29 +92,30 @@ impl Reader {
     async fn read_objects(
         &self,
         session: &Session,
-        found: &Found,
+        feed: &PrefixFeed,
+        found: &PrefixKeys,
         at: i64,
         reading: &mut Reading,
     ) -> Result<(), Error> {
-        let Found { prefix, bitmaps, cidrs, events } = found;
+        let PrefixKeys { prefix, bitmaps, cidrs, events } = found;
         let changed = |read: &Option<_>, keys| match read {
             Some(read) => *read != revisions(keys),
             None => !keys.is_empty() || !bitmaps.is_empty(),
         };
         if changed(&reading.cidrs, cidrs) {
-            let objects = Group::Cidrs.read(session, prefix, cidrs, at).await?;
-            self.feed.service_cidrs(prefix, objects.iter().map(object));
+            let objects = KeyGroup::Cidrs.read(session, prefix, cidrs, at).await?;
+            feed.ask(move |feed| feed.service_cidrs(objects.iter().map(object))).await?;
             reading.cidrs = Some(revisions(cidrs));
         }
         if !cidrs.is_empty() && changed(&reading.events, events) {
-            let objects = Group::Events.read(session, prefix, events, at).await?;
-            self.feed.events(prefix, objects.iter().map(object));
+            let objects = KeyGroup::Events.read(session, prefix, events, at).await?;
+            feed.ask(move |feed| feed.events(objects.iter().map(object))).await?;
             reading.events = Some(revisions(events));
         }
 
         let start = |collection| {
-            let (kv, watch, feed) = (session.kv.clone(), session.watch.clone(), self.feed.clone());
-            let mirror = Mirror { kv, watch, feed, prefix: prefix.clone(), collection };
+            let (kv, watch, feed) = (session.kv.clone(), session.watch.clone(), feed.clone());
+            let mirror = Mirror { kv, watch, feed, collection };
             let from = self.polled.borrow().unwrap_or(at);
             JoinSet::from_iter([mirror.run(from, self.polled.subscribe())])
         };
@@ -131,18 +132,4 @@ impl Reader {
 
 fn revisions(keys: &[KeyValue]) -> Vec<(Vec<u8>, i64)> {
     keys.iter().map(|kv| (kv.key().to_vec(), kv.mod_revision())).collect()
-}
-
-/// A delete event has no create revision, which is how an [`Object`] tells of one too.
-fn object(kv: &KeyValue) -> Object<'_> {
-    Object { key: kv.key(), value: kv.value(), created: kv.create_revision(), revision: kv.mod_revision() }
-}
-
-fn has_code(error: &Error, code: tonic::Code) -> bool {
-    matches!(error, Error::GRpcStatus(status) if status.code() == code)
-}
-
-/// A read at a revision that was compacted, or that a restore took away.
-fn is_gone(error: &Error) -> bool {
-    has_code(error, tonic::Code::OutOfRange)
 }

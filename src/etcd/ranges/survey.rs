@@ -4,21 +4,22 @@ use std::collections::HashSet;
 
 use etcd_client::{Error, GetOptions, KeyValue, KvClient, Txn, TxnOp, TxnOpResponse};
 
-use super::{Session, has_code};
+use super::feed::has_code;
 use crate::analysis::ranges::BITMAP_PATHS;
+use crate::etcd::Session;
 
 /// etcd takes 128 operations in a Txn unless told otherwise.
 const MAX_OPERATIONS: usize = 60;
 
 #[derive(Clone, Copy)]
-pub(super) enum Group {
+pub(super) enum KeyGroup {
     Bitmaps(&'static str),
     Cidrs,
     /// Those about the ServiceCIDR `kubernetes`, among others of that name.
     Events,
 }
 
-impl Group {
+impl KeyGroup {
     fn all() -> impl Iterator<Item = Self> {
         BITMAP_PATHS.into_iter().map(Self::Bitmaps).chain([Self::Cidrs, Self::Events])
     }
@@ -49,7 +50,7 @@ impl Group {
 }
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct PrefixKeys {
     pub(super) prefix: String,
     pub(super) bitmaps: Vec<KeyValue>,
     pub(super) cidrs: Vec<KeyValue>,
@@ -60,7 +61,7 @@ pub(super) struct Found {
 pub(super) struct Survey {
     pub(super) cluster_id: u64,
     pub(super) revision: i64,
-    pub(super) prefixes: Vec<Found>,
+    pub(super) prefixes: Vec<PrefixKeys>,
 }
 
 pub(super) struct Surveyor {
@@ -91,7 +92,7 @@ impl Surveyor {
     async fn find_permitted(&mut self, prefixes: &[String]) -> Result<bool, Error> {
         self.forbidden.clear();
         let mut any = false;
-        for (key, options) in prefixes.iter().flat_map(|prefix| Group::all().map(|group| group.request(prefix))) {
+        for (key, options) in prefixes.iter().flat_map(|prefix| KeyGroup::all().map(|group| group.request(prefix))) {
             match self.kv.get(key.clone(), Some(options.with_count_only())).await {
                 Ok(_) => any = true,
                 Err(error) if has_code(&error, tonic::Code::PermissionDenied) => _ = self.forbidden.insert(key),
@@ -102,12 +103,12 @@ impl Surveyor {
     }
 
     async fn read(&mut self, prefixes: &[String]) -> Result<Survey, Error> {
-        let found = prefixes.iter().map(|prefix| Found { prefix: prefix.clone(), ..Found::default() });
+        let found = prefixes.iter().map(|prefix| PrefixKeys { prefix: prefix.clone(), ..PrefixKeys::default() });
         let mut survey = Survey { prefixes: found.collect(), ..Survey::default() };
         let groups = prefixes
             .iter()
             .enumerate()
-            .flat_map(|(index, prefix)| Group::all().map(move |group| (index, group, group.request(prefix))));
+            .flat_map(|(index, prefix)| KeyGroup::all().map(move |group| (index, group, group.request(prefix))));
         let groups: Vec<_> = groups.filter(|(.., (key, _))| !self.forbidden.contains(key)).collect();
         for groups in groups.chunks(MAX_OPERATIONS) {
             let gets = groups.iter().map(|(.., (key, options))| {
@@ -122,9 +123,9 @@ impl Surveyor {
                     continue;
                 };
                 match group {
-                    Group::Bitmaps(_) => found.bitmaps.extend(reply.take_kvs()),
-                    Group::Cidrs => found.cidrs = reply.take_kvs(),
-                    Group::Events => found.events = reply.take_kvs(),
+                    KeyGroup::Bitmaps(_) => found.bitmaps.extend(reply.take_kvs()),
+                    KeyGroup::Cidrs => found.cidrs = reply.take_kvs(),
+                    KeyGroup::Events => found.events = reply.take_kvs(),
                 }
             }
         }

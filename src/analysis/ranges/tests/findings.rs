@@ -14,10 +14,10 @@ fn churn_is_allocating_for_no_service() {
         }
         rig.wait(1);
     }
-    let summary = rig.summary(Kind::RangeChurn).unwrap();
+    let summary = rig.summary("range_churn").unwrap();
     assert!(summary.contains("serviceips (10.0.0.0/27) are taken and given back 5"), "{summary}");
     rig.wait(25);
-    assert_eq!(rig.summary(Kind::RangeChurn), None);
+    assert_eq!(rig.summary("range_churn"), None);
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn creating_and_deleting_services_however_fast_raises_nothing() {
                 rig.swap([0]);
             }
             rig.wait(1);
-            assert_eq!(rig.ranges.findings(rig.now), []);
+            assert_eq!(rig.findings(), []);
         }
     }
 }
@@ -45,14 +45,14 @@ fn a_leak_is_named_after_its_grace_unless_a_service_cannot_be_read() {
     let mut rig = Rig::started("");
     rig.swap([0, 8]);
     rig.wait(59);
-    assert_eq!(rig.summary(Kind::RangeLeak), None);
+    assert_eq!(rig.summary("range_leak"), None);
     rig.wait(2);
-    assert!(rig.summary(Kind::RangeLeak).unwrap().starts_with("10.0.0.9 is allocated in serviceips (10.0.0.0/27)"));
+    assert!(rig.summary("range_leak").unwrap().starts_with("10.0.0.9 is allocated in serviceips (10.0.0.0/27)"));
     assert_eq!(rig.view("serviceips").leaked, Some(1));
 
     rig.watched(Collection::Services, "default/web", ENCRYPTED);
     let view = rig.view("serviceips");
-    assert_eq!((rig.summary(Kind::RangeLeak), view.leaked, view.owners_known), (None, None, false));
+    assert_eq!((rig.summary("range_leak"), view.leaked, view.owners_known), (None, None, false));
 
     rig.service("web", Some("10.0.0.9"));
     rig.wait(1);
@@ -66,21 +66,21 @@ fn an_ipaddress_with_another_kind_of_parent_is_no_leak() {
     rig.address("10.0.0.7", "gateways");
     rig.address("10.0.0.8", "services");
     rig.wait(3);
-    assert!(rig.summary(Kind::RangeLeak).unwrap().starts_with("10.0.0.8 is"));
+    assert!(rig.summary("range_leak").unwrap().starts_with("10.0.0.8 is"));
 }
 
 #[test]
 fn filling_opens_at_80_percent_with_a_forecast_while_it_grows() {
     let mut rig = Rig::started("");
     for used in 2..=24 {
-        assert_eq!(rig.summary(Kind::RangeFilling), None);
+        assert_eq!(rig.summary("range_filling"), None);
         rig.swap(0..used);
         rig.wait(60);
     }
-    let summary = rig.summary(Kind::RangeFilling).unwrap();
+    let summary = rig.summary("range_filling").unwrap();
     assert!(summary.contains("80% full: 24 of 30") && summary.ends_with("full in about 6 minutes."), "{summary}");
     rig.wait(3600);
-    assert!(rig.summary(Kind::RangeFilling).unwrap().ends_with("6 left."));
+    assert!(rig.summary("range_filling").unwrap().ends_with("6 left."));
     for used in 25..=28 {
         rig.swap(0..used);
         rig.wait(1);
@@ -96,11 +96,11 @@ fn servicecidrs_of_a_family_fill_up_together_and_overlaps_count_once() {
     (1..=23).for_each(|host| rig.address(&format!("10.0.0.{host}"), "services"));
     let inner = rig.view("inner");
     assert_eq!((inner.used, inner.capacity, inner.within.as_deref()), (14, 14, Some("kubernetes")));
-    assert_eq!(rig.summary(Kind::RangeFilling), None);
+    assert_eq!(rig.summary("range_filling"), None);
     rig.address("10.0.0.24", "services");
-    assert!(rig.summary(Kind::RangeFilling).unwrap().starts_with("kubernetes (10.0.0.0/27) is 80% full"));
+    assert!(rig.summary("range_filling").unwrap().starts_with("kubernetes (10.0.0.0/27) is 80% full"));
     rig.cidrs(&[("kubernetes", SMALL), ("more", "10.1.0.0/24")]);
-    assert_eq!(rig.summary(Kind::RangeFilling), None);
+    assert_eq!(rig.summary("range_filling"), None);
 }
 
 #[test]
@@ -110,15 +110,15 @@ fn a_changed_range_is_open_while_services_lie_outside() {
     rig.wait(3600);
     let expected = "The range of serviceips changed from 10.0.0.0/27 to 192.152.183.0/24, and 1 Service lies \
         outside it: default/kubernetes.";
-    assert_eq!(rig.summary(Kind::RangeChanged).unwrap(), expected);
+    assert_eq!(rig.summary("range_changed").unwrap(), expected);
     rig.service("kubernetes", None);
-    assert_eq!(rig.summary(Kind::RangeChanged), None);
+    assert_eq!(rig.summary("range_changed"), None);
 }
 
 #[test]
 fn a_mismatch_is_with_the_settings_or_with_an_apiservers_flag() {
-    assert_eq!(Rig::started("expected_service_cidrs = ['10.0.0.0/27']").summary(Kind::RangeMismatch), None);
-    let summary = Rig::started("expected_service_cidrs = ['10.0.0.0/24']").summary(Kind::RangeMismatch).unwrap();
+    assert_eq!(Rig::started("expected_service_cidrs = ['10.0.0.0/27']").summary("range_mismatch"), None);
+    let summary = Rig::started("expected_service_cidrs = ['10.0.0.0/24']").summary("range_mismatch").unwrap();
     assert!(summary.contains("serviceips (10.0.0.0/27), but levee is set to expect 10.0.0.0/24"), "{summary}");
 
     let mut rig = Rig::started("");
@@ -126,16 +126,16 @@ fn a_mismatch_is_with_the_settings_or_with_an_apiservers_flag() {
     let message = "The default ServiceCIDR [10.0.0.0/27] does not match the controller flag configurations \
         [10.9.0.0/24 fd00::/108]";
     let event = json!({"reason": "KubernetesDefaultServiceCIDRInconsistent", "message": message}).to_string();
-    rig.feed.events(P, [Object { key: b"", value: event.as_bytes(), created: 20, revision: 20 }].into_iter());
-    assert!(rig.summary(Kind::RangeMismatch).unwrap().contains("10.9.0.0/24 and fd00::/108, but"));
+    rig.feed().events([StoredObject { key: b"", value: event.as_bytes(), created: 20, revision: 20 }].into_iter());
+    assert!(rig.summary("range_mismatch").unwrap().contains("10.9.0.0/24 and fd00::/108, but"));
     rig.cidrs(&[("kubernetes", "10.9.0.0/24")]);
-    assert_eq!(rig.summary(Kind::RangeMismatch), None);
+    assert_eq!(rig.summary("range_mismatch"), None);
 }
 
 #[test]
 fn nothing_is_called_churn_while_services_have_never_been_listed() {
     let mut rig = Rig::new("");
-    rig.feed.seed(P, IPS.as_bytes(), Some((5, protobuf(SMALL, [0]))), 10);
+    rig.feed().seed(IPS.as_bytes(), Some((5, protobuf(SMALL, [0]))), 10);
     for _ in 0..10 {
         for offset in 1..6 {
             rig.swap([0, offset]);
@@ -143,5 +143,5 @@ fn nothing_is_called_churn_while_services_have_never_been_listed() {
         }
         rig.wait(1);
     }
-    assert_eq!((rig.view("serviceips").releases, rig.summary(Kind::RangeChurn)), (50, None));
+    assert_eq!((rig.view("serviceips").releases, rig.summary("range_churn")), (50, None));
 }

@@ -1,26 +1,35 @@
 //! The ranges on simulated time, with this test in the place of both the proxy and etcd.
 
+use std::time::SystemTime;
+
 use base64::Engine;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::analysis::analyst::Analyst;
 use crate::config::Config;
 use crate::kube::bitmap::samples::protobuf;
 use crate::kube::key::KeyMap;
-use crate::model::{Event, Kind, RangeAction};
+use crate::model::{Finding, Operation, RangeAction, Snapshot, Source};
 
 mod findings;
 mod ordering;
+
+fn metrics(views: &[RangeView]) -> String {
+    crate::testing::series(
+        &Snapshot { ranges: views.into(), ..Snapshot::empty(Source::Proxy, Default::default()) },
+        true,
+    )
+}
 
 const P: &str = "/registry";
 const IPS: &str = "/registry/ranges/serviceips";
 const SMALL: &str = "10.0.0.0/27";
 
 struct Rig {
-    ranges: Ranges,
-    feed: Feed,
-    records: Box<dyn Fn() -> Vec<Record>>,
+    analyst: Analyst,
+    grace: Duration,
     now: Instant,
     revision: i64,
     /// Of the bitmap at `IPS`.
@@ -30,19 +39,40 @@ struct Rig {
 impl Rig {
     fn new(settings: &str) -> Self {
         let config = Config { ranges: toml::from_str(settings).unwrap(), ..Config::default() };
-        let (audit, records) = Audit::capture();
-        let ranges = Ranges::new(tokio::sync::watch::channel(Arc::new(config)).1, audit);
-        let (feed, records) = (ranges.feed(), Box::new(records));
-        Self { ranges, feed, records, now: Instant::now(), revision: 10, bitmap_revision: 5 }
+        let (now, grace) = (Instant::now(), config.ranges.leak_grace.0);
+        Self {
+            analyst: Analyst::new(Moment::new(now, now, SystemTime::now()), Source::Proxy, config.into()),
+            grace,
+            now,
+            revision: 10,
+            bitmap_revision: 5,
+        }
     }
 
     /// With a bitmap, and the Service `kubernetes` on its first address.
     fn started(settings: &str) -> Self {
         let mut rig = Self::new(settings);
-        rig.feed.seed(P, IPS.as_bytes(), Some((5, protobuf(SMALL, [0]))), 10);
-        rig.feed.listed(P, Listing::new(Collection::Services), 10);
+        rig.feed().seed(IPS.as_bytes(), Some((5, protobuf(SMALL, [0]))), 10);
+        rig.feed().listed(CollectionList::new(Collection::Services), 10);
         rig.service("kubernetes", Some("10.0.0.1"));
         rig
+    }
+
+    fn moment(&self) -> Moment {
+        Moment::new(self.analyst.started.instant, self.now, SystemTime::now())
+    }
+
+    fn feed(&mut self) -> Feed<'_> {
+        let moment = self.moment();
+        self.analyst.ranges.feed(P, moment)
+    }
+
+    fn views(&self) -> Vec<RangeView> {
+        self.analyst.ranges.views(self.grace, self.now)
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        self.analyst.detect(self.moment(), &Default::default(), false).into_iter().map(|found| found.finding).collect()
     }
 
     fn next(&mut self) -> i64 {
@@ -52,8 +82,8 @@ impl Rig {
 
     fn proxied(&mut self, write: Write) -> bool {
         let write = Write { source: Source::Proxy, ..write };
-        let observation = Observation { at: self.now, time: SystemTime::now(), event: Event::Write(write.clone()) };
-        self.ranges.on_write(&observation, &write, &KeyMap::default().parse(&write.key))
+        let moment = self.moment();
+        self.analyst.ranges.on_write(moment, &write, &KeyMap::default().parse(&write.key))
     }
 
     fn swap_value(&mut self, value: Bytes) {
@@ -70,8 +100,9 @@ impl Rig {
     fn watched(&mut self, collection: Collection, name: &str, value: Option<&str>) {
         let (key, revision) = (format!("{P}/{}{name}", collection.path()), self.next());
         let created = value.map_or(0, |_| revision);
-        let object = Object { key: key.as_bytes(), value: value.unwrap_or_default().as_bytes(), created, revision };
-        self.feed.changed(P, collection, &object);
+        let object =
+            StoredObject { key: key.as_bytes(), value: value.unwrap_or_default().as_bytes(), created, revision };
+        self.feed().changed(collection, &object);
     }
 
     fn service(&mut self, name: &str, ip: Option<&str>) {
@@ -91,35 +122,35 @@ impl Rig {
         };
         let stored: Vec<_> = cidrs.iter().map(stored).collect();
         let objects = stored.iter();
-        let objects = objects.map(|(key, value)| Object {
+        let objects = objects.map(|(key, value)| StoredObject {
             key: key.as_bytes(),
             value: value.as_bytes(),
             created: revision,
             revision,
         });
-        self.feed.service_cidrs(P, objects);
-        if self.feed.through(P, Collection::IpAddresses).is_none() {
-            self.feed.listed(P, Listing::new(Collection::IpAddresses), revision);
+        self.feed().service_cidrs(objects);
+        if self.feed().through(Collection::IpAddresses).is_none() {
+            self.feed().listed(CollectionList::new(Collection::IpAddresses), revision);
         }
     }
 
     fn wait(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
-            self.ranges.tick(self.now);
+            self.analyst.ranges.tick(self.now);
         }
     }
 
     fn view(&self, name: &str) -> RangeView {
-        self.ranges.views(self.now).into_iter().find(|view| view.name == name).unwrap()
+        self.views().into_iter().find(|view| view.name == name).unwrap()
     }
 
-    fn summary(&self, kind: Kind) -> Option<String> {
-        self.ranges.findings(self.now).into_iter().find(|finding| finding.kind == kind).map(|finding| finding.summary)
+    fn summary(&self, kind: &str) -> Option<String> {
+        self.findings().into_iter().find(|finding| finding.kind == kind).map(|finding| finding.summary)
     }
 
     /// The new records, each as `REVISION SOURCE +ALLOCATED -RELEASED`, with `?` where it has a note.
-    fn log(&self) -> Vec<String> {
+    fn log(&mut self) -> Vec<String> {
         let line = |record: Value| {
             if record["type"] == "gap" {
                 return "gap".to_owned();
@@ -131,7 +162,7 @@ impl Rig {
             }
             line + record.get("note").map_or("", |_| " ?")
         };
-        (self.records)().iter().map(|record| line(json!(record))).collect()
+        self.analyst.take_records().map(|record| line(json!(record))).collect()
     }
 }
 
@@ -168,7 +199,7 @@ fn a_repair_of_thousands_of_bits_gives_one_bounded_record() {
     rig.swap_value(protobuf("10.0.0.0/16", [0]));
     rig.log();
     rig.swap_value(protobuf("10.0.0.0/16", 1..9001));
-    let [record] = &(rig.records)()[..] else { panic!("not one record") };
+    let [record] = &rig.analyst.take_records().collect::<Vec<_>>()[..] else { panic!("not one record") };
     let record = json!(record);
     assert_eq!((record["allocated"].as_array().unwrap().len(), &record["allocated_total"]), (256, &json!(9000)));
     let view = rig.view("serviceips");
@@ -194,7 +225,7 @@ fn a_bitmap_is_stale_unless_dual_writes_keep_it_in_step_and_they_are_audited_onc
     rig.cidrs(&[("kubernetes", SMALL)]);
     rig.wait(1);
     assert!(rig.view("serviceips").stale);
-    assert_eq!(rig.ranges.findings(rig.now), []);
+    assert_eq!(rig.findings(), []);
 
     rig.address("10.0.0.3", "services");
     rig.swap([0, 2]);
@@ -204,10 +235,11 @@ fn a_bitmap_is_stale_unless_dual_writes_keep_it_in_step_and_they_are_audited_onc
     assert_eq!(rig.log(), ["14 proxy +10.0.0.3", "13 watch ?"]);
 
     rig.service("later", Some("10.0.0.4"));
-    assert!(rig.feed.behind(P, IPS.as_bytes(), rig.bitmap_revision, rig.revision).is_none());
+    let (written, polled) = (rig.bitmap_revision, rig.revision);
+    assert!(rig.feed().behind(IPS.as_bytes(), written, polled).is_none());
     rig.wait(1);
     assert!(rig.view("serviceips").stale);
-    assert!(!metrics(&rig.ranges.views(rig.now)).contains("serviceips"));
+    assert!(!metrics(&rig.views()).contains("serviceips"));
 }
 
 #[test]
@@ -215,7 +247,7 @@ fn history_is_explained_without_times_and_leaves_the_present_alone() {
     let mut rig = Rig::started("");
     let audited = [(2, [3, 4]), (3, [3, 5])].map(|(revision, offsets)| {
         let write = Write::committed(IPS.into(), Operation::Update, Some(protobuf(SMALL, offsets)), revision);
-        rig.ranges.on_replayed(&write, &KeyMap::default().parse(IPS.as_bytes()))
+        rig.analyst.ranges.on_replayed(&write, &KeyMap::default().parse(IPS.as_bytes()))
     });
     assert_eq!(audited, [false, true]);
     assert_eq!(rig.log(), ["3 watch +10.0.0.6 -10.0.0.5"]);

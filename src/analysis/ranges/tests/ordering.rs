@@ -4,8 +4,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn fill(rig: &Rig, value: &[u8], after: i64, revision: i64) {
-    rig.feed.fill(P, &Object { key: IPS.as_bytes(), value, created: 2, revision }, after);
+fn fill(rig: &mut Rig, value: &[u8], after: i64, revision: i64) {
+    rig.feed().fill(&StoredObject { key: IPS.as_bytes(), value, created: 2, revision }, after);
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn a_plain_put_is_compared_only_if_no_revision_went_unseen() {
     rig.proxied(put(IPS, &[0, 1], 12));
     rig.proxied(put(IPS, &[0, 1, 2, 3], 14));
     assert_eq!(rig.log(), ["12 proxy +10.0.0.2"]);
-    fill(&rig, &protobuf(SMALL, [0, 1, 2]), 12, 13);
+    fill(&mut rig, &protobuf(SMALL, [0, 1, 2]), 12, 13);
     assert_eq!(rig.log(), ["13 watch +10.0.0.3", "14 proxy +10.0.0.4"]);
 }
 
@@ -47,7 +47,7 @@ fn a_plain_put_is_compared_only_if_no_revision_went_unseen() {
 fn compacted_writes_leave_a_gap_and_the_right_count() {
     let mut rig = Rig::started("");
     rig.proxied(swap(protobuf(SMALL, [0, 1, 2]), 15, 20));
-    rig.feed.skip(P, IPS.as_bytes(), Some((22, protobuf(SMALL, 0..5))), 30, "compacted");
+    rig.feed().skip(IPS.as_bytes(), Some((22, protobuf(SMALL, 0..5))), 30, "compacted");
     rig.proxied(swap(protobuf(SMALL, 0..6), 22, 31));
     assert_eq!(rig.log(), ["gap", "20 proxy ?", "31 proxy +10.0.0.6"]);
     assert_eq!(rig.view("serviceips").used, 6);
@@ -57,7 +57,7 @@ fn compacted_writes_leave_a_gap_and_the_right_count() {
 fn an_unreadable_value_hides_the_range_until_a_readable_one_comes() {
     let mut rig = Rig::started("");
     rig.swap_value("k8s:enc:aescbc:v1:key:x".into());
-    assert_eq!(rig.ranges.views(rig.now), []);
+    assert_eq!(rig.views(), []);
     rig.swap([0, 1]);
     rig.swap([0]);
     assert_eq!(rig.log(), ["12 proxy ?", "13 proxy ?", "14 proxy -10.0.0.2"]);
@@ -98,7 +98,7 @@ proptest! {
             let write = turn / 2 + 1;
             if turn % 2 == 0 {
                 fetched += 1;
-                fill(&rig, &protobuf(SMALL, 0..=fetched), revision(fetched - 1).max(10), revision(fetched));
+                fill(&mut rig, &protobuf(SMALL, 0..=fetched), revision(fetched - 1).max(10), revision(fetched));
             } else if write % 3 > 0 {
                 let swap = swap(protobuf(SMALL, 0..=write), revision(write - 1), revision(write));
                 rig.proxied(Write { value: swap.value.clone().filter(|_| !shed[turn as usize / 2]), ..swap });

@@ -16,34 +16,34 @@ const BURST: Duration = Duration::from_secs(1);
 pub(super) const KEPT_BYTES: usize = 6 << 20;
 
 #[derive(Debug, Default)]
-pub(super) struct Ration {
+pub(super) struct DiffBudget {
     paid_until: Duration,
     /// Never less than the truth, and made exact at each tick.
     pub(super) kept_bytes: usize,
 }
 
-/// One key's part of the ration.
+/// One key's part of the budget.
 #[derive(Debug)]
-pub(super) struct Share {
+pub(super) struct DiffShare {
     paid_until: Duration,
     rate: f64,
 }
 
-impl Default for Share {
+impl Default for DiffShare {
     fn default() -> Self {
         Self { paid_until: Duration::ZERO, rate: KEY_RATE / 8.0 }
     }
 }
 
-impl Share {
+impl DiffShare {
     pub(super) fn set(&mut self, fraction: f64) {
         self.rate = (SHARED_RATE * fraction).min(KEY_RATE);
     }
 }
 
-impl Ration {
+impl DiffBudget {
     /// Whether a value of this size may be looked into now. Replayed writes have no rate to keep up with.
-    pub(super) fn spend(&mut self, at: Moment, share: &mut Share, bytes: usize) -> bool {
+    pub(super) fn spend(&mut self, at: Moment, share: &mut DiffShare, bytes: usize) -> bool {
         if at.untimed {
             return true;
         }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::Moment;
 use super::addresses::Addresses;
 use super::allocator::Allocator;
-use super::chain::{Content, Follows, Step};
+use super::chain::{ChainedWrite, Content, Follows};
 use super::journal::{AddressWrite, Journal};
 use super::objects::Inconsistency;
 use super::pool::Pool;
 use super::services::Services;
+use crate::analysis::meter::Moment;
 use crate::kube::bitmap::{Bitmap, Item, Range};
 use crate::kube::key::Resource;
 use crate::model::{Operation, RangeView, Write, WriteRecord};
@@ -19,23 +19,19 @@ use crate::model::{Operation, RangeView, Write, WriteRecord};
 /// Kubernetes has three and OpenShift one.
 const MAX_BITMAPS: usize = 8;
 
-pub(super) struct Cluster {
-    pub(super) allocators: BTreeMap<Vec<u8>, Allocator>,
-    pub(super) addresses: Addresses,
-    pub(super) services: Services,
+#[derive(Default)]
+pub(crate) struct RangeSet {
+    pub(crate) allocators: BTreeMap<Vec<u8>, Allocator>,
+    pub(crate) addresses: Addresses,
+    pub(crate) services: Services,
     /// The latest one that etcd still holds.
-    pub(super) inconsistency: Option<Inconsistency>,
-    pub(super) journal: Journal,
+    pub(crate) inconsistency: Option<Inconsistency>,
+    pub(crate) journal: Journal,
 }
 
-impl Cluster {
-    pub(super) fn new(journal: Journal) -> Self {
-        let (allocators, addresses, services, inconsistency) = Default::default();
-        Self { allocators, addresses, services, inconsistency, journal }
-    }
-
+impl RangeSet {
     /// Absent if there is no room for another.
-    pub(super) fn allocator(&mut self, key: &[u8]) -> Option<(&mut Allocator, &mut Journal)> {
+    pub(crate) fn allocator(&mut self, key: &[u8]) -> Option<(&mut Allocator, &mut Journal)> {
         if !self.allocators.contains_key(key) {
             if self.allocators.len() >= MAX_BITMAPS {
                 self.allocators.retain(|_, other| other.chain.revision > 0 || other.chain.first_waiting().is_some());
@@ -47,7 +43,7 @@ impl Cluster {
     }
 
     /// False if this bitmap is not followed.
-    pub(super) fn on_bitmap(
+    pub(crate) fn on_bitmap(
         &mut self,
         write: &Write,
         resource: Resource<'_>,
@@ -60,11 +56,11 @@ impl Cluster {
             Some(value) => Content::Value(value.clone()),
             None => Content::Shed,
         };
-        let step = Step { revision, follows, content, record: WriteRecord::new(write, resource), moment };
+        let step = ChainedWrite { revision, follows, content, record: WriteRecord::new(write, resource), moment };
         self.allocator(&write.key).map(|(allocator, journal)| allocator.offer(step, journal)).is_some()
     }
 
-    pub(super) fn audit_address(&mut self, ip: IpAddr, write: &Write, moment: Moment, from_own_watch: bool) {
+    pub(crate) fn audit_address(&mut self, ip: IpAddr, write: &Write, moment: Moment, from_own_watch: bool) {
         let write = AddressWrite {
             ip,
             revision: write.revision.unwrap_or_default(),
@@ -76,11 +72,11 @@ impl Cluster {
         if from_own_watch { self.journal.address_unless_proxied(write) } else { self.journal.address(write) }
     }
 
-    pub(super) fn tick(&mut self, now: Instant, patience: Duration) {
+    pub(crate) fn tick(&mut self, now: Instant, timeout: Duration) {
         self.journal.release(Some(now));
         self.addresses.tick(&self.services, now);
         for allocator in self.allocators.values_mut() {
-            allocator.advance(now.checked_sub(patience), &mut self.journal);
+            allocator.advance(now.checked_sub(timeout), &mut self.journal);
             allocator.stale = is_stale(allocator, &self.addresses, &self.services);
             let Some((bitmap, pool)) = allocator.current_mut() else { continue };
             pool.tick(&self.services, now);
@@ -92,25 +88,25 @@ impl Cluster {
     }
 
     /// Audits all that is waiting.
-    pub(super) fn flush(&mut self) {
+    pub(crate) fn flush(&mut self, now: Instant) {
         self.journal.release(None);
-        let now = Instant::now();
+
         self.allocators.values_mut().for_each(|allocator| allocator.advance(Some(now), &mut self.journal));
     }
 
     /// The bitmaps that the cluster allocates from.
-    pub(super) fn bitmaps_in_force(&self) -> impl Iterator<Item = (&Allocator, &Pool)> {
+    pub(crate) fn bitmaps_in_force(&self) -> impl Iterator<Item = (&Allocator, &Pool)> {
         let bitmaps = self.allocators.values().filter_map(|allocator| Some((allocator, allocator.current()?.1)));
         bitmaps.filter(|(_, pool)| !matches!(pool.range, Range::Cidr(_)) || self.addresses.in_use_since.is_none())
     }
 
     /// The ranges that the cluster allocates from, less those that another one covers.
-    pub(super) fn pools_in_force(&self) -> impl Iterator<Item = &Pool> {
+    pub(crate) fn pools_in_force(&self) -> impl Iterator<Item = &Pool> {
         let outermost = self.addresses.cidrs().iter().filter(|cidr| cidr.within.is_none());
         self.bitmaps_in_force().map(|(_, pool)| pool).chain(outermost.map(|cidr| &cidr.pool))
     }
 
-    pub(super) fn views(&self, grace: Duration, now: Instant) -> impl Iterator<Item = RangeView> {
+    pub(crate) fn views(&self, grace: Duration, now: Instant) -> impl Iterator<Item = RangeView> {
         let cidrs = self.addresses.cidrs().iter();
         let cidrs = cidrs
             .map(move |cidr| RangeView { within: cidr.within.clone(), ..cidr.pool.view(&self.services, grace, now) });

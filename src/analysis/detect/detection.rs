@@ -1,0 +1,77 @@
+//! What a detector reports besides its evidence, and what the tracker gets.
+
+use super::remedy::Remedy;
+use super::words::{list, object, texts};
+use crate::analysis::ranges::Pool;
+use crate::analysis::table::Id;
+use crate::analysis::traffic::{Key, Names};
+use crate::model::{Finding, NamedRange};
+
+/// With the kind, `resource`, `namespace` and `key` are the finding's identity.
+#[derive(Debug, Default)]
+pub(crate) struct Detection {
+    pub(crate) resource: String,
+    pub(crate) namespace: Option<String>,
+    pub(crate) key: Option<String>,
+    /// The key's row in the traffic table.
+    pub(crate) row: Option<Id>,
+    /// The key as a sentence names it.
+    pub(crate) object: String,
+    /// Where most of a resource's traffic is. A silence for that namespace applies.
+    pub(crate) main_namespace: Option<String>,
+    pub(crate) cause: Cause,
+    /// When a kind has too many findings, the heaviest are kept.
+    pub(crate) weight: f64,
+    pub(crate) fields: Vec<String>,
+    pub(crate) writers: Vec<String>,
+    pub(crate) ranges: Vec<NamedRange>,
+    pub(crate) remedy: Remedy,
+}
+
+/// What a finding explains, so that one cause gives one finding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Cause {
+    #[default]
+    Other,
+    /// A key is written often, and levee cannot say why.
+    Rate,
+    /// A key's changes show why it is written often.
+    Pattern,
+    /// A key's writers race each other.
+    Conflicts,
+    /// Addresses are taken and given back, which writes the allocators' keys.
+    Churn,
+    /// There is one quota, whichever resource is filling it.
+    Quota,
+}
+
+/// A finding that is true now, in words and as it was detected.
+#[derive(Debug)]
+pub(crate) struct Candidate {
+    /// Its kind's place in the table of kinds.
+    pub(crate) rank: usize,
+    pub(crate) finding: Finding,
+    pub(crate) detection: Detection,
+}
+
+impl Detection {
+    pub(super) fn of_group(names: &Names) -> Self {
+        Self { resource: names.resource.clone(), namespace: names.namespace.clone(), ..Self::default() }
+    }
+
+    pub(super) fn of_key(key: &Key) -> Self {
+        Self { key: Some(key.shown.clone()), row: Some(key.id), object: object(key), ..Self::of_group(&key.names) }
+    }
+
+    /// Filed under the key of the first range. `others` are ranges that the cluster does not use.
+    pub(super) fn of_ranges(pools: &[&Pool], others: impl IntoIterator<Item = NamedRange>) -> Self {
+        let named: Vec<_> = pools.iter().map(|pool| NamedRange::new(&pool.name, pool.range)).collect();
+        Self {
+            resource: "ranges".into(),
+            key: pools.first().map(|pool| pool.key.clone()),
+            object: list(&texts(named.iter().map(|it| format!("{} ({})", it.name, it.range))), named.len()),
+            ranges: named.into_iter().chain(others).collect(),
+            ..Self::default()
+        }
+    }
+}

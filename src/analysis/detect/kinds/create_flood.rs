@@ -1,0 +1,98 @@
+//! `create_flood`: objects keep being created.
+
+use serde::Serialize;
+
+use crate::analysis::detect::blame::{by, commonest, named};
+use crate::analysis::detect::context::DetectContext;
+use crate::analysis::detect::detection::Detection;
+use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
+use crate::analysis::detect::words::{Pace, clause, objects};
+use crate::analysis::meter::{Window, subtract};
+use crate::analysis::traffic::{Group, Origin, ResourceTraffic};
+use crate::audit::apiserver::Action;
+use crate::kube::policy::Role;
+use crate::model::Operation;
+
+const WINDOW: Window = Window::FLOOD;
+
+#[derive(Serialize)]
+pub(super) struct CreateFlood {
+    creates: Pace,
+    deletes: Pace,
+    bytes: Pace,
+    name_prefix: Option<String>,
+    owner: Option<String>,
+}
+
+impl Detector for CreateFlood {
+    /// A namespace that floods by itself gets its own finding, and what is left over is judged as one.
+    fn detect(context: &DetectContext<'_>) -> Vec<(Detection, Self)> {
+        let mut found = Vec::new();
+        let rate = context.settings().creates_per_second;
+        for resource in context.traffic.resources.values() {
+            let whole = &resource.group;
+            if context.count(&whole.activity.creates, WINDOW.seconds()) == 0
+                || (context.churning && whole.names.role == Role::Allocator)
+            {
+                continue;
+            }
+            let is_open = |group: &Group| context.is_open(&group.names, None);
+            let mut rest = context.slices(&whole.activity.creates, WINDOW);
+            for scope in context.scopes(&whole.names) {
+                let creates = &scope.activity.creates;
+                if context.meter_lasts(creates, WINDOW, rate, is_open(scope)) {
+                    found.push(measure(context, resource, scope));
+                    subtract(&mut rest, &context.slices(creates, WINDOW));
+                } else if context.pace(creates).amount() >= context.pace(&whole.activity.creates).amount() * 0.8 {
+                    // Wait for this namespace's own finding, even if the whole resource reaches the rate a second sooner.
+                    subtract(&mut rest, &context.slices(creates, WINDOW));
+                }
+            }
+            if context.lasts(&rest, WINDOW, rate, is_open(whole)) {
+                found.push(measure(context, resource, whole));
+            }
+        }
+        found
+    }
+
+    fn summary(&self, Detection { resource, namespace, writers, .. }: &Detection) -> String {
+        let named = clause(" named ", &self.name_prefix.as_ref().map(|prefix| format!("{prefix}*")));
+        let which = named + &clause(" owned by ", &self.owner) + &clause(" in namespace ", namespace);
+        let deleted =
+            if self.deletes.amount() > 0.0 { format!("deleted {}", self.deletes) } else { "none is deleted".into() };
+        let (flow, by) = (self.bytes.as_bytes(), by("created", writers));
+        format!("{}{which} are created {} ({flow}) and {deleted}{by}", objects(resource), self.creates)
+    }
+
+    fn advice(&self, _: &Detection) -> String {
+        "Stop the creator, then delete what it has left: compaction frees history, not live objects. \
+         A ResourceQuota on their count keeps it from happening again."
+            .into()
+    }
+}
+
+fn measure(context: &DetectContext<'_>, resource: &ResourceTraffic, group: &Group) -> (Detection, CreateFlood) {
+    let Group { names, activity, .. } = group;
+    let here = |origin: &&Origin| names.namespace.is_none() || origin.namespace == names.namespace;
+    let origins: Vec<_> = resource.origins.iter().filter(here).collect();
+    let common = |part: fn(&Origin) -> Option<&str>| {
+        let first = commonest(origins.iter().filter_map(|origin| part(origin))).into_iter().next()?;
+        (first.count as usize * 3 >= origins.len() * 2).then_some(first.name)
+    };
+    let evidence = CreateFlood {
+        creates: context.pace(&activity.creates),
+        deletes: context.pace(&activity.deletes),
+        bytes: context.pace(&activity.bytes),
+        name_prefix: common(|origin| origin.stem.as_deref()),
+        owner: common(|origin| origin.owner.as_deref()),
+    };
+    let rule = SuggestedRule::for_group(names, Operation::Create, evidence.creates);
+    let detection = Detection {
+        weight: evidence.bytes.amount(),
+        writers: named(origins.iter().map(|origin| origin.creator.as_deref()), context.users(Action::Create, names)),
+        remedy: Remedy::slow(rule, context.pace(&activity.enforced)),
+        ..Detection::of_group(names)
+    };
+    (detection, evidence)
+}

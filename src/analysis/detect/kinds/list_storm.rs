@@ -1,0 +1,55 @@
+//! `list_storm`: one prefix is listed again and again. Rules never touch reads, so there is no remedy.
+
+use serde::Serialize;
+
+use crate::analysis::detect::blame::{by, named};
+use crate::analysis::detect::context::DetectContext;
+use crate::analysis::detect::detection::Detection;
+use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::words::{Pace, objects};
+use crate::analysis::meter::Window;
+use crate::audit::apiserver::Action;
+
+/// Fewer lists than this in the window are a cache being filled, however large they are.
+const REPEATED_LISTS: u64 = 4;
+
+#[derive(Serialize)]
+pub(super) struct ListStorm {
+    prefix: String,
+    lists: Pace,
+    bytes: Pace,
+}
+
+impl Detector for ListStorm {
+    fn detect(context: &DetectContext<'_>) -> Vec<(Detection, Self)> {
+        let mut found = Vec::new();
+        for listing in context.traffic.listings.values() {
+            let open = context.is_open(&listing.names, Some(&listing.prefix));
+            let most_bytes = context.settings().list_bytes_per_second.0 as f64;
+            let heavy = context.meter_lasts(&listing.bytes, Window::LISTS, most_bytes, open)
+                && (open || context.count(&listing.lists, Window::LISTS.seconds()) >= REPEATED_LISTS);
+            if heavy || context.meter_lasts(&listing.lists, Window::FLOOD, context.settings().lists_per_second, open) {
+                let (lists, bytes) = (context.pace(&listing.lists), context.pace(&listing.bytes));
+                let detection = Detection {
+                    key: Some(listing.prefix.clone()),
+                    weight: bytes.amount(),
+                    writers: named(std::iter::empty(), context.users(Action::List, &listing.names)),
+                    ..Detection::of_group(&listing.names)
+                };
+                found.push((detection, Self { prefix: listing.prefix.clone(), lists, bytes }));
+            }
+        }
+        found
+    }
+
+    fn summary(&self, about: &Detection) -> String {
+        let (objects, flow, by) = (objects(&about.resource), self.bytes.as_bytes(), by("listed", &about.writers));
+        format!("{objects} under {} are listed from etcd {}, for {flow}{by}", self.prefix, self.lists)
+    }
+
+    fn advice(&self, _: &Detection) -> String {
+        "Each of these lists is built in etcd's memory and again in the apiserver's. Have the client watch \
+         instead, or list with resourceVersion=0, which the apiserver answers from its cache."
+            .into()
+    }
+}

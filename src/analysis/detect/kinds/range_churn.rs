@@ -1,0 +1,56 @@
+//! `range_churn`: addresses or ports are taken and given back, and no Service is created with them.
+
+use serde::Serialize;
+
+use crate::analysis::detect::blame::named;
+use crate::analysis::detect::context::DetectContext;
+use crate::analysis::detect::detection::{Cause, Detection};
+use crate::analysis::detect::detector::Detector;
+use crate::analysis::ranges::{CHURN_WINDOW, RangeSet};
+use crate::analysis::traffic::Names;
+use crate::audit::apiserver::Action;
+use crate::kube::bitmap::Range;
+
+#[derive(Serialize)]
+pub(super) struct RangeChurn {
+    wasted_per_second: f64,
+    wasted: u64,
+}
+
+impl Detector for RangeChurn {
+    fn detect(context: &DetectContext<'_>) -> Vec<(Detection, Self)> {
+        context.ranges.sets().filter_map(|set| measure(context, set)).collect()
+    }
+
+    fn summary(&self, Detection { object, .. }: &Detection) -> String {
+        let rate = self.wasted_per_second;
+        format!(
+            "Allocations in {object} are taken and given back {rate} times a second, and no Service is created with them"
+        )
+    }
+
+    fn advice(&self, _: &Detection) -> String {
+        "Look for a client that keeps creating a Service and is refused: by a ResourceQuota \
+        (`kubectl get resourcequota -A`), by an admission webhook, or because the name exists. The apiserver's audit \
+        log has these as creates of services with status 403, 409 or 422; with --apiserver-audit-log levee names the \
+        user. Stop that client or let its Service in. Do not limit these keys: a refused write leaks its allocation."
+            .into()
+    }
+}
+
+pub(crate) fn is_churning(context: &DetectContext<'_>) -> bool {
+    context.tracker.open().any(|open| open.detection.cause == Cause::Churn) || !RangeChurn::detect(context).is_empty()
+}
+
+/// One refused create takes from several ranges, so they make one finding.
+fn measure(context: &DetectContext<'_>, set: &RangeSet) -> Option<(Detection, RangeChurn)> {
+    let enough = (u64::from(context.config.ranges.churn_per_minute) * CHURN_WINDOW.as_secs()).div_ceil(60);
+    let mut pools: Vec<_> = set.pools_in_force().filter(|pool| pool.churn.count() * 2 >= enough).collect();
+    pools.sort_by_key(|pool| !matches!(pool.range, Range::Ports { .. }));
+    let worst = pools.iter().max_by_key(|pool| pool.churn.count()).filter(|pool| pool.churn.count() >= enough)?;
+    let services = Names { resource: "services".into(), ..Names::default() };
+    let writers = named(std::iter::empty(), context.users(Action::RefusedCreate, &services));
+    let wasted_per_second = (worst.churn.per_second(context.at.instant) * 10.0).round() / 10.0;
+    let detection = Detection { cause: Cause::Churn, writers, ..Detection::of_ranges(&pools, []) };
+    Some((detection, RangeChurn { wasted_per_second, wasted: worst.churn.count() }))
+}

@@ -1,0 +1,153 @@
+//! Settings that slow a trouble down until its cause is fixed.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::words::Pace;
+use crate::analysis::traffic::{Key, Names};
+use crate::kube::key::{KeyParts, Resource};
+use crate::kube::policy::{self, Protection};
+use crate::model::{Operation, Per, Span};
+
+const MAX_NAME_CHARS: usize = 60;
+
+#[derive(Debug, Default)]
+pub(crate) enum Remedy {
+    #[default]
+    None,
+    Rule(Box<SuggestedRule>),
+    /// A rule already holds or refuses these writes, this often.
+    Tighten(Pace),
+    Shield,
+}
+
+/// The settings of a rule that differ from their defaults.
+#[derive(Debug, Serialize)]
+pub(crate) struct SuggestedRule {
+    name: String,
+    /// Written by [`ascii_string`].
+    #[serde(skip)]
+    key: Option<String>,
+    resource: Option<String>,
+    namespace: Option<String>,
+    per: Option<Per>,
+    operations: Option<[Operation; 1]>,
+    include_protected: Option<bool>,
+    max_delay: Option<Span>,
+    writes_per_second: toml::Value,
+}
+
+impl Remedy {
+    /// `enforced` is how often a rule already holds or refuses these writes.
+    pub(super) fn slow(rule: Option<SuggestedRule>, enforced: Pace) -> Self {
+        if enforced.amount() > 0.0 {
+            Self::Tighten(enforced)
+        } else {
+            rule.map(Box::new).map_or(Self::None, Self::Rule)
+        }
+    }
+
+    pub(super) fn sentence(&self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Rule(_) => " Meanwhile this rule slows it, once limits.mode is \"enforce\":",
+            Self::Tighten(_) => " A rule already applies to these writes: to slow them further, tighten it.",
+            Self::Shield => " Meanwhile the shield keeps swaps that cannot win out of Raft, and changes no answer:",
+        }
+    }
+
+    pub(super) fn toml(&self) -> Option<String> {
+        match self {
+            Self::Rule(rule) => {
+                let text = toml::to_string(&BTreeMap::from([("limits", BTreeMap::from([("rule", [rule])]))])).ok()?;
+                Some(rule.key.iter().fold(text, |text, key| format!("{text}key = {}\n", ascii_string(key))))
+            }
+            Self::Shield => Some("[shield]\nenabled = true\n".into()),
+            Self::None | Self::Tighten(_) => None,
+        }
+    }
+}
+
+impl SuggestedRule {
+    /// The name ends in a hash of `subject`, since two rules may not share one.
+    fn new(purpose: &str, names: &Names, subject: &str, writes_per_second: toml::Value) -> Self {
+        // A rule's name is a metric label.
+        let object = names.name.as_deref().filter(|_| !policy::has_private_names(&names.resource));
+        let parts = [Some(names.resource.as_str()), names.namespace.as_deref(), object].into_iter().flatten();
+        let words = parts.flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric()));
+        let mut name = words.filter(|word| !word.is_empty()).fold(purpose.to_owned(), |name, word| name + "-" + word);
+        name.truncate(MAX_NAME_CHARS);
+        _ = write!(name, "-{:04x}", foldhash::quality::FixedState::default().hash_one(subject) as u16);
+        let (key, resource, namespace, per, operations, include_protected, max_delay) = Default::default();
+        Self { name, key, resource, namespace, per, operations, include_protected, max_delay, writes_per_second }
+    }
+
+    /// Holds a loop on one key to a fraction of its rate. Holding calms a loop, and refusing does not.
+    pub(super) fn for_key(key: &Key, pace: Pace) -> Option<Self> {
+        let exact = str::from_utf8(key.exact.as_ref()?).ok()?;
+        let protected = protection(&key.names, exact) > Protection::None;
+        // Slowing a protected key does more harm than its storm, but for one node.
+        if key.is_heartbeat() || (protected && key.names.resource != "nodes") {
+            return None;
+        }
+        let slow = matches!(pace, Pace::PerSecond(..2.0));
+        Some(Self {
+            key: Some(exact.into()),
+            include_protected: (protected || Resource::OTHER.is(&key.names.resource)).then_some(true),
+            max_delay: slow.then_some(Span(Duration::from_secs(5))),
+            ..Self::new("slow", &key.names, exact, if slow { 0.2.into() } else { 1.into() })
+        })
+    }
+
+    /// One budget for a whole resource, or for its part in one namespace: a tenth of `pace`.
+    pub(super) fn for_group(names: &Names, operation: Operation, pace: Pace) -> Option<Self> {
+        let rate = if let Pace::PerSecond(rate) = pace { (rate / 10.0).clamp(1.0, 20.0) as u32 } else { 10 };
+        let subject = format!("{} {}", names.namespace.as_deref().unwrap_or_default(), names.resource);
+        (protection(names, "") == Protection::None && !Resource::OTHER.is(&names.resource)).then(|| Self {
+            resource: Some(names.resource.clone()),
+            namespace: names.namespace.clone(),
+            per: Some(if names.namespace.is_some() { Per::Namespace } else { Per::Resource }),
+            operations: Some([operation]),
+            ..Self::new(&format!("slow-{operation}s"), names, &subject, rate.into())
+        })
+    }
+}
+
+fn protection(Names { resource, namespace, name, .. }: &Names, key: &str) -> Protection {
+    let (resource, namespace, name) = (Resource::named(resource), namespace.as_deref(), name.as_deref());
+    policy::protection_of_key(key.as_bytes(), &KeyParts { prefix: "", resource, namespace, name })
+}
+
+/// A key is other people's text. The `toml` crate would write its line breaks and direction marks as they are.
+fn ascii_string(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        match c {
+            '"' | '\\' => quoted.extend(['\\', c]),
+            ' '..='~' => quoted.push(c),
+            _ => _ = write!(quoted, "\\U{:08X}", u32::from(c)),
+        }
+    }
+    quoted + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_text_comes_back_from_toml_as_it_was(text in r#"(?s)(.|["\\\n\x1b\]])*"#) {
+            let quoted = super::ascii_string(&text);
+            prop_assert!(quoted.chars().all(|c| matches!(c, ' '..='~')));
+            let table: toml::Table = format!("key = {quoted}").parse().unwrap();
+            prop_assert_eq!(table.get("key").and_then(|value| value.as_str()), Some(text.as_str()));
+        }
+    }
+}

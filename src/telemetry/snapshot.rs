@@ -1,0 +1,64 @@
+//! The series that name keys and ranges. They are made from the snapshot at each scrape, so they vanish by themselves.
+
+use metrics::{Label, counter, gauge};
+
+use super::metric;
+use crate::kube::key::{REDACTED, Resource};
+use crate::kube::policy::has_private_names;
+use crate::model::{By, KeyStats, Snapshot};
+
+/// For each of writes, bytes and size.
+const TOP_KEYS: usize = 10;
+/// Below both of these a key gets no series, or a quiet cluster would make new ones at every scrape.
+const MIN_WRITES_PER_SECOND: f64 = 1.0;
+const MIN_BYTES_PER_SECOND: f64 = 32.0 * 1024.0;
+const MAX_LABEL_BYTES: usize = 256;
+
+pub(crate) fn record(snapshot: &Snapshot, key_labels: bool) {
+    let subject = |resource: &str, key: &str| {
+        [label("resource", resource)].into_iter().chain(key_labels.then(|| label("key", &public_key(resource, key))))
+    };
+    let is_hot = |key: &&KeyStats| {
+        key.rates.writes_per_second >= MIN_WRITES_PER_SECOND || key.rates.bytes_per_second >= MIN_BYTES_PER_SECOND
+    };
+    let top = |by| snapshot.keys_by(by).into_iter().filter(is_hot).take(TOP_KEYS);
+    let hot: Vec<_> = [By::Writes, By::Bytes, By::Size].into_iter().flat_map(top).map(|key| &key.key).collect();
+    for (name, by) in [
+        (metric::HOT_KEY_WRITES_PER_SECOND, By::Writes),
+        (metric::HOT_KEY_BYTES_PER_SECOND, By::Bytes),
+        (metric::HOT_KEY_VALUE_BYTES, By::Size),
+    ] {
+        // The highest last, so that it stands for all keys whose labels come out alike.
+        for key in snapshot.keys_by(by).into_iter().rev().filter(|key| hot.contains(&&key.key)) {
+            gauge!(name, subject(&key.resource, &key.key).collect::<Vec<_>>())
+                .set(by.measure(&key.rates, key.value_bytes));
+        }
+    }
+    for finding in &snapshot.findings {
+        let subject = subject(&finding.resource, finding.key.as_deref().unwrap_or_default());
+        gauge!(metric::FINDING, [label("kind", &finding.kind)].into_iter().chain(subject).collect::<Vec<_>>()).set(1);
+    }
+    // No alert should fire on a stale bitmap.
+    for range in snapshot.ranges.iter().filter(|range| !range.stale) {
+        let labels = [label("name", &range.name), label("range", &range.range)];
+        gauge!(metric::RANGE_USED, labels.iter()).set(range.used as f64);
+        gauge!(metric::RANGE_CAPACITY, labels.iter()).set(range.capacity as f64);
+        counter!(metric::RANGE_ALLOCATIONS_TOTAL, labels.iter()).absolute(range.allocations);
+        counter!(metric::RANGE_RELEASES_TOTAL, labels.iter()).absolute(range.releases);
+    }
+}
+
+/// The key without its object's name, if that is private. The namespace stays.
+fn public_key(resource: &str, key: &str) -> String {
+    let Some((directory, _)) = key.rsplit_once('/').filter(|(_, name)| !name.is_empty()) else { return key.into() };
+    // Under a prefix that levee does not know, any part of the path may be the resource.
+    let private =
+        has_private_names(resource) || Resource::OTHER.is(resource) && directory.split('/').any(has_private_names);
+    if private { format!("{directory}/{REDACTED}") } else { key.into() }
+}
+
+fn label(name: &'static str, text: &str) -> Label {
+    let (kept, cut) = text.split_at(text.floor_char_boundary(MAX_LABEL_BYTES));
+    // The exporter takes two backslashes for one that is escaped already.
+    Label::new(name, kept.replace('\\', r"\\") + if cut.is_empty() { "" } else { "…" })
+}
