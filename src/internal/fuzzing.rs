@@ -19,7 +19,7 @@ use crate::kube::bitmap::{self, Bitmap, MAX_NAMED, Named};
 use crate::kube::key::{KeyMap, Resource, from_printable, printable};
 use crate::kube::{self, names};
 use crate::model::Source;
-use crate::wire::authority::Mender;
+use crate::wire::authority::AuthorityRewriter;
 use crate::wire::call::Call;
 use crate::wire::reply::{Answer, ReplyReader};
 use crate::wire::{Method, grpc, protobuf};
@@ -43,10 +43,10 @@ fn assert_safe_to_show(text: &str) {
 pub fn frames(data: &[u8]) {
     let (size, data) = stream(data);
     let mended = |size| {
-        let (mut mender, mut bytes, mut done) = (Mender::new(0), Vec::new(), 0);
+        let (mut rewriter, mut bytes, mut done) = (AuthorityRewriter::new(0), Vec::new(), 0);
         for chunk in data.chunks(size) {
             bytes.extend_from_slice(chunk);
-            done += mender.mend(&mut bytes[done..]);
+            done += rewriter.rewrite(&mut bytes[done..]);
         }
         (bytes, done)
     };
@@ -58,8 +58,9 @@ pub fn request(data: &[u8]) {
     for &method in Method::VARIANTS {
         let Ok(call) = Call::parse(method, Bytes::copy_from_slice(message)) else { continue };
         if let (Some(answer), _) = read_reply(method, reply, usize::MAX) {
-            let places = call.writes.iter().map(|write| write.place).chain(call.reads.iter().map(|read| read.place));
-            places.for_each(|place| _ = call.fate(place, &answer));
+            let places =
+                call.writes.iter().map(|write| write.position).chain(call.reads.iter().map(|read| read.position));
+            places.for_each(|place| _ = call.op_result(place, &answer));
         }
         if call.is_plain_swap {
             let probe = Call::parse(method, call.read_only().slice(grpc::PREFIX_BYTES..)).expect("a valid Txn");

@@ -1,24 +1,21 @@
 //! Bytes on their way to a socket: small pieces are copied together, and large ones stay where they are.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes};
 
-use super::{BUFFER_BYTES, SPARE_BUFFERS};
+use super::buffer_pool::{self, BUFFER_BYTES};
 
 /// The limit on copied and shared bytes together. A shared piece keeps its whole request alive until it has gone.
 const MAX_BYTES: usize = 1 << 20;
-
-thread_local!(static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
 
 #[derive(Default)]
 pub(super) struct Backlog {
     copied: Vec<u8>,
     /// How much of `copied` has gone.
     sent: usize,
-    /// Each comes before the byte of `copied` at its offset.
+    /// The pieces that were not copied, each with the offset in `copied` at which it belongs.
     shared: VecDeque<(usize, Bytes)>,
     remaining: usize,
 }
@@ -32,7 +29,7 @@ impl Backlog {
     pub(super) fn copy(&mut self, bytes: &[u8]) -> usize {
         if self.copied.capacity() == 0 && !bytes.is_empty() {
             // A new buffer starts small, since thousands of connections may be greeted in one turn.
-            self.copied = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+            self.copied = buffer_pool::for_socket();
         }
         let fitting = bytes.get(..BUFFER_BYTES - self.copied.len()).unwrap_or(bytes);
         self.copied.extend_from_slice(fitting);
@@ -84,10 +81,7 @@ impl Buf for Backlog {
         }
         self.sent += count;
         if self.remaining == 0 {
-            let mut buffer = std::mem::take(self).copied;
-            buffer.clear();
-            let useful = buffer.capacity() > 0;
-            SPARE.with_borrow_mut(|spare| spare.extend((useful && spare.len() < SPARE_BUFFERS).then_some(buffer)));
+            buffer_pool::return_from_socket(std::mem::take(self).copied);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Large reads for h2 and rustls, which ask for 4 to 16 KiB at a time.
 
-use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,16 +10,14 @@ use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
-use super::{BUFFER_BYTES, SPARE_BUFFERS};
-
-thread_local!(static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
+use super::buffer_pool::{self, BUFFER_BYTES};
 
 pub(crate) struct ReadAhead<T> {
     socket: T,
     buffer: Vec<u8>,
     /// How much of `buffer` has been handed on.
     taken: usize,
-    /// The first read takes only what was asked for: a new client then waits for etcd, and thousands may at once.
+    /// The first read does not read ahead, so that thousands of new clients waiting for etcd hold no buffers.
     begun: bool,
     /// Set whenever the peer sends anything.
     heard: Option<Arc<AtomicBool>>,
@@ -37,7 +34,8 @@ impl<T: AsyncRead + Unpin> AsyncRead for ReadAhead<T> {
         let this = self.get_mut();
         let mut result = Poll::Ready(Ok(()));
         if this.buffer.is_empty() {
-            this.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES));
+            this.buffer = buffer_pool::for_socket();
+            this.buffer.reserve_exact(BUFFER_BYTES);
             let most = if this.begun { BUFFER_BYTES } else { out.remaining() };
             result = poll_read_buf(Pin::new(&mut this.socket), cx, &mut (&mut this.buffer).limit(most)).map_ok(drop);
             this.begun |= result.is_ready();
@@ -50,9 +48,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for ReadAhead<T> {
         this.taken = end;
         if end == this.buffer.len() {
             this.taken = 0;
-            this.buffer.clear();
-            let buffer = std::mem::take(&mut this.buffer);
-            SPARE.with_borrow_mut(|spare| spare.extend((spare.len() < SPARE_BUFFERS).then_some(buffer)));
+            buffer_pool::return_from_socket(std::mem::take(&mut this.buffer));
         }
         result
     }

@@ -1,77 +1,119 @@
 //! Lets a write pass, holds it or refuses it, as the rules say.
 
 use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tonic::Status;
-use tower::ServiceExt;
+use tower::{Layer, Service, ServiceExt};
 
-use super::exchange::{Delivery, Ended, Exchange, Next};
+use super::exchange::{CallFuture, CallResult, CallService, Delivery, Exchange};
 use crate::kube::bitmap;
-use crate::limit::{Admission, LimitRequest};
-use crate::model::{Mode, Outcome};
-use crate::wire::call::WriteOp;
+use crate::limit::{Admission, Gate, LimitRequest};
+use crate::model::{EtcdStatus, Mode, Outcome};
+use crate::wire::call::{Call, WriteOp};
 use crate::wire::grpc;
 
 /// The part of a caller's time that is kept for the answer to reach it.
 const DEADLINE_MARGIN: Duration = Duration::from_millis(100);
 
-pub(super) async fn admit(mut exchange: Box<Exchange>, next: impl Next) -> Result<Ended, Infallible> {
-    let Some(call) = exchange.writing_call().filter(|_| exchange.link.proxy.parts.gate.has_rules()) else {
-        return next.oneshot(exchange).await;
-    };
-    let link = exchange.link.clone();
-    let parts = &link.proxy.parts;
-    let quota_share = {
-        let cluster = parts.cluster.borrow();
-        cluster.quota_bytes.map(|quota| cluster.db_bytes as f64 / quota as f64)
-    };
-    let patience = || {
-        let timeout = grpc::timeout(&exchange.head.headers);
-        let usable = timeout.map_or(Duration::MAX, |timeout| timeout - DEADLINE_MARGIN.min(timeout / 2));
-        usable.saturating_sub(exchange.started.elapsed())
-    };
-    let only_allocates = |write: &WriteOp| link.last_bitmap.only_allocates(write);
-    let arrival =
-        parts.gate.arrive(&LimitRequest { call: &call, quota_share, only_allocates: &only_allocates }, patience);
-
-    let (mut ticket, mut limited) = (None, Vec::new());
-    if let Some(arrival) = arrival {
-        let admission;
-        (admission, limited) = parts.gate.admit(arrival, exchange.client.left()).await;
-        match admission {
-            Admission::Pass(paid) => ticket = Some(paid),
-            Admission::ClientLeft => return Ok(Ended { limited, ..Ended::undelivered(Delivery::Unsent) }),
-            Admission::Refuse(why) => {
-                exchange.client.answer(Status::resource_exhausted(why));
-                return Ok(Ended { limited, ..Ended::undelivered(Delivery::Refused) });
-            }
-        }
-    }
-
-    let ended = next.oneshot(exchange).await?;
-    let commit = call.writes.iter().find(|write| ended.outcome(&call, write) == Some(Outcome::Committed));
-    let commit = commit.zip(ended.answer.as_ref().map(|answer| answer.revision));
-    if let Some((write, revision)) = commit {
-        link.last_bitmap.committed(write, revision);
-    }
-    if let Some(ticket) = ticket {
-        let sent = ended.delivery == Delivery::Sent;
-        let outcomes: Vec<_> = call.writes.iter().map(|write| ended.outcome(&call, write).filter(|_| sent)).collect();
-        let commit = commit.map(|(write, revision)| (write.key.as_ref(), revision));
-        parts.gate.settle(ticket, &outcomes, sent && ended.shielded != Some(Mode::Enforce), commit);
-    }
-    Ok(Ended { limited, ..ended })
+#[derive(Clone)]
+pub(super) struct AdmitLayer {
+    pub(super) gate: Arc<Gate>,
+    pub(super) cluster: watch::Receiver<EtcdStatus>,
 }
 
-/// The bitmap that this connection last committed, kept only once a rule has asked. Each allocator has
-/// a connection of its own whose first write is its start-up repair, so that is never taken for an allocation.
-#[derive(Default)]
-pub(super) struct LastBitmap(Mutex<Option<Kept>>);
+impl<S> Layer<S> for AdmitLayer {
+    type Service = Admit<S>;
 
-struct Kept {
+    fn layer(&self, inner: S) -> Admit<S> {
+        Admit { state: Arc::new(self.clone()), last_bitmap: Arc::default(), inner }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Admit<S> {
+    state: Arc<AdmitLayer>,
+    last_bitmap: Arc<LastBitmap>,
+    inner: S,
+}
+
+impl<S: CallService> Service<Box<Exchange>> for Admit<S> {
+    type Response = CallResult;
+    type Error = Infallible;
+    type Future = CallFuture;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, exchange: Box<Exchange>) -> CallFuture {
+        match exchange.writing_call().filter(|_| self.state.gate.has_rules()) {
+            Some(call) => Box::pin(self.clone().admit(exchange, call)),
+            None => self.inner.call(exchange),
+        }
+    }
+}
+
+impl<S: CallService> Admit<S> {
+    async fn admit(self, mut exchange: Box<Exchange>, call: Arc<Call>) -> Result<CallResult, Infallible> {
+        let AdmitLayer { gate, cluster } = &*self.state;
+        let quota_share = {
+            let cluster = cluster.borrow();
+            cluster.quota_bytes.map(|quota| cluster.db_bytes as f64 / quota as f64)
+        };
+        let max_wait = || {
+            let timeout = grpc::timeout(&exchange.head.headers);
+            let usable = timeout.map_or(Duration::MAX, |timeout| timeout - DEADLINE_MARGIN.min(timeout / 2));
+            usable.saturating_sub(exchange.started.elapsed())
+        };
+        let only_allocates = |write: &WriteOp| self.last_bitmap.only_allocates(write);
+        let arrival =
+            gate.arrive(&LimitRequest { call: &call, quota_share, only_allocates: &only_allocates }, max_wait);
+
+        let (mut ticket, mut limited) = (None, Vec::new());
+        if let Some(arrival) = arrival {
+            let admission;
+            (admission, limited) = gate.admit(arrival, exchange.client.left()).await;
+            match admission {
+                Admission::Pass(paid) => ticket = Some(paid),
+                Admission::ClientLeft => {
+                    return Ok(CallResult { limited, ..CallResult::undelivered(Delivery::Unsent) });
+                }
+                Admission::Refuse(why) => {
+                    exchange.client.answer(Status::resource_exhausted(why));
+                    return Ok(CallResult { limited, ..CallResult::undelivered(Delivery::Refused) });
+                }
+            }
+        }
+
+        let result = self.inner.oneshot(exchange).await?;
+        let commit = call.writes.iter().find(|write| result.outcome(&call, write) == Some(Outcome::Committed));
+        let commit = commit.zip(result.answer.as_ref().map(|answer| answer.revision));
+        if let Some((write, revision)) = commit {
+            self.last_bitmap.committed(write, revision);
+        }
+        if let Some(ticket) = ticket {
+            let sent = result.delivery == Delivery::Sent;
+            let outcomes: Vec<_> =
+                call.writes.iter().map(|write| result.outcome(&call, write).filter(|_| sent)).collect();
+            let commit = commit.map(|(write, revision)| (write.key.as_ref(), revision));
+            gate.settle(ticket, &outcomes, sent && result.shielded != Some(Mode::Enforce), commit);
+        }
+        Ok(CallResult { limited, ..result })
+    }
+}
+
+/// The bitmap that this connection last committed, to tell an allocation from a release or a repair. It is kept only
+/// once a rule has asked. An allocator's first write, its repair at start-up, finds none and so is never limited.
+#[derive(Default)]
+struct LastBitmap(Mutex<Option<KeptBitmap>>);
+
+struct KeptBitmap {
     key: Vec<u8>,
     committed: Option<(i64, Bytes)>,
 }
@@ -81,7 +123,7 @@ impl LastBitmap {
         let mut kept = self.0.lock();
         let kept = match kept.take().filter(|kept| kept.key == write.key) {
             Some(same) => kept.insert(same),
-            None => kept.insert(Kept { key: write.key.to_vec(), committed: None }),
+            None => kept.insert(KeptBitmap { key: write.key.to_vec(), committed: None }),
         };
         let (Some((revision, old)), Some(new)) = (&kept.committed, &write.value) else { return false };
         write.expected_revision.is_none_or(|expected| expected == *revision) && bitmap::takes_one(old, new)

@@ -2,86 +2,59 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use h2::client::SendRequest;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
+use tower::Service;
 
-use super::Proxy;
-use super::admit::LastBitmap;
-use super::request::{Share, Uploads};
 use crate::model::{Limited, Mode, Operation, Outcome};
-use crate::net::Lender;
-use crate::wire::Method;
-use crate::wire::call::{Call, Fate, WriteOp};
-use crate::wire::grpc::Closing;
+use crate::wire::call::{Call, OpResult, WriteOp};
+use crate::wire::grpc::StatusClass;
 use crate::wire::reply::Answer;
+use crate::wire::{self, Method};
 
-/// The rest of the stack.
-pub(super) trait Next:
-    tower::Service<Box<Exchange>, Response = Ended, Error = Infallible, Future: Send> + Copy + Send + 'static
+pub(super) type CallFuture = Pin<Box<dyn Future<Output = Result<CallResult, Infallible>> + Send>>;
+
+/// Any stage of the stack. Every stage answers the client itself, so none can fail. All have one type of future,
+/// so a layer that has nothing to do for a call returns its inner service's future and allocates nothing.
+pub(super) trait CallService:
+    Service<Box<Exchange>, Response = CallResult, Error = Infallible, Future = CallFuture> + Clone + Send + Sync + 'static
 {
 }
 
-impl<S> Next for S where
-    S: tower::Service<Box<Exchange>, Response = Ended, Error = Infallible, Future: Send> + Copy + Send + 'static
+impl<S: Clone + Send + Sync + 'static> CallService for S where
+    S: Service<Box<Exchange>, Response = CallResult, Error = Infallible, Future = CallFuture>
 {
-}
-
-/// What the calls of one connection share.
-pub(super) struct Link {
-    pub(super) proxy: Arc<Proxy>,
-    pub(super) etcd: SendRequest<Bytes>,
-    pub(super) etcd_socket: Lender,
-    /// Cancel to close the client's connection.
-    pub(super) broken: CancellationToken,
-    pub(super) last_bitmap: LastBitmap,
-    pub(super) uploads: Uploads,
-}
-
-impl Link {
-    pub(super) fn new(proxy: Arc<Proxy>, etcd: SendRequest<Bytes>, etcd_socket: Lender) -> Self {
-        Self {
-            proxy,
-            etcd,
-            etcd_socket,
-            broken: CancellationToken::new(),
-            last_bitmap: LastBitmap::default(),
-            uploads: Uploads::default(),
-        }
-    }
 }
 
 pub(super) struct Exchange {
-    pub(super) link: Arc<Link>,
     pub(super) head: http::request::Parts,
     /// The start of the request's body, already taken from `upload`.
-    pub(super) taken: Bytes,
-    pub(super) share: Share,
+    pub(super) buffered: Bytes,
+    /// Its part of the byte budget, as received and inflated. Released when etcd begins to answer, so that a client
+    /// that reads no replies cannot starve the others.
+    pub(super) reservation: [Option<OwnedSemaphorePermit>; 2],
     pub(super) upload: RecvStream,
-    pub(super) client: Client,
+    pub(super) client: ClientStream,
     pub(super) started: Instant,
-    pub(super) endless: bool,
+    pub(super) long_lived: bool,
     /// Set by inspect if it understood the request.
     pub(super) call: Option<(Method, Arc<Call>)>,
 }
 
 impl Exchange {
-    pub(super) fn new(
-        link: Arc<Link>,
-        request: http::Request<RecvStream>,
-        respond: SendResponse<Bytes>,
-        endless: bool,
-    ) -> Box<Self> {
+    pub(super) fn new(request: http::Request<RecvStream>, respond: SendResponse<Bytes>) -> Box<Self> {
         let (head, upload) = request.into_parts();
-        let client = Client { respond, answered: false };
-        let (taken, share, started) = (Bytes::new(), Share::default(), Instant::now());
-        Box::new(Self { link, head, taken, share, upload, client, started, endless, call: None })
+        let client = ClientStream { respond, answered: false };
+        let (buffered, reservation, started) = (Bytes::new(), [None, None], Instant::now());
+        let long_lived = wire::is_long_lived(head.uri.path());
+        Box::new(Self { head, buffered, reservation, upload, client, started, long_lived, call: None })
     }
 
     pub(super) fn writing_call(&self) -> Option<Arc<Call>> {
@@ -90,13 +63,13 @@ impl Exchange {
 }
 
 /// The client's side of a stream.
-pub(super) struct Client {
+pub(super) struct ClientStream {
     pub(super) respond: SendResponse<Bytes>,
     /// Set once the reply's last frame is queued.
     pub(super) answered: bool,
 }
 
-impl Client {
+impl ClientStream {
     /// Ends when the client cancels the call or disconnects. Only for use before a reply has begun.
     pub(super) async fn left(&mut self) {
         _ = poll_fn(|cx| self.respond.poll_reset(cx)).await;
@@ -108,7 +81,7 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for ClientStream {
     fn drop(&mut self) {
         // Left to itself h2 would send CANCEL, and on that etcd's client sends a write again.
         if !self.answered {
@@ -127,39 +100,39 @@ pub(super) enum Delivery {
     Refused,
 }
 
-/// By default, nothing is known.
+/// How a call ended. The default means that it was sent and no reply came.
 #[derive(Debug, Default)]
-pub(super) struct Ended {
+pub(super) struct CallResult {
     pub(super) delivery: Delivery,
     /// etcd's own status.
-    pub(super) status: Option<Closing>,
+    pub(super) status: Option<StatusClass>,
     pub(super) answer: Option<Answer>,
     pub(super) reply_bytes: u64,
     pub(super) limited: Vec<Limited>,
     pub(super) shielded: Option<Mode>,
 }
 
-impl Ended {
+impl CallResult {
     pub(super) fn undelivered(delivery: Delivery) -> Self {
         Self { delivery, ..Self::default() }
     }
 
-    /// `None` for the fallback of a compare that held.
+    /// `None` for a write in the failure branch of a Txn that succeeded.
     pub(super) fn outcome(&self, call: &Call, write: &WriteOp) -> Option<Outcome> {
         let Some(answer) = &self.answer else {
             return Some(match self.delivery {
                 Delivery::Refused => Outcome::Refused,
-                Delivery::Sent if self.status != Some(Closing::TurnedDown) => Outcome::Unknown,
+                Delivery::Sent if self.status != Some(StatusClass::Rejected) => Outcome::Unknown,
                 Delivery::Sent | Delivery::Unsent => Outcome::Failed,
             });
         };
-        match call.fate(write.place, answer) {
+        match call.op_result(write.position, answer) {
             // Deleting nothing makes no revision.
-            Fate::Ran(answer) if write.operation == Operation::Delete && !answer.found => Some(Outcome::Conflict),
-            Fate::Ran(_) => Some(Outcome::Committed),
-            Fate::Lost => Some(Outcome::Conflict),
-            Fate::NotNeeded => None,
-            Fate::Unanswered => Some(Outcome::Unknown),
+            OpResult::Ran(answer) if write.operation == Operation::Delete && !answer.found => Some(Outcome::Conflict),
+            OpResult::Ran(_) => Some(Outcome::Committed),
+            OpResult::Lost => Some(Outcome::Conflict),
+            OpResult::NotNeeded => None,
+            OpResult::Unanswered => Some(Outcome::Unknown),
         }
     }
 }

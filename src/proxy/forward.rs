@@ -3,132 +3,166 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
 use http::HeaderMap;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
+use tower::Service;
 
-use super::exchange::{Client, Delivery, Ended, Exchange};
-use crate::wire::grpc::{self, Closing};
+use super::exchange::{CallFuture, CallResult, ClientStream, Delivery, Exchange};
+use super::upstream::Upstream;
+use crate::wire::grpc::{self, StatusClass};
 use crate::wire::reply::ReplyReader;
 
-pub(super) async fn forward(exchange: Box<Exchange>) -> Result<Ended, Infallible> {
-    let Exchange { link, mut head, taken, mut share, upload, mut client, endless, call, .. } = *exchange;
-    let complete = upload.is_end_stream();
-    grpc::leave_timeout_unindexed(&mut head.headers);
-    let mut loan = link.etcd_socket.lend(&taken);
-    let request = http::Request::from_parts(head, ());
-    let Ok((response, mut to_etcd)) = link.etcd.clone().send_request(request, false) else {
-        client.respond.send_reset(Reason::REFUSED_STREAM);
-        return Ok(Ended::undelivered(Delivery::Unsent));
-    };
-    // The end goes in a DATA frame even if that is empty: etcd never answers a call that ends with its headers.
-    if complete || !taken.is_empty() {
-        // A failure here shows in the response too.
-        _ = to_etcd.send_data(taken, complete);
+/// The connection to etcd, and the token that ends long-lived streams at shutdown.
+#[derive(Clone)]
+pub(super) struct Forward(Arc<(Upstream, CancellationToken)>);
+
+impl Service<Box<Exchange>> for Forward {
+    type Response = CallResult;
+    type Error = Infallible;
+    type Future = CallFuture;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
     }
 
-    let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd));
-    let reader = ReplyReader::new(call.map(|(method, _)| method));
-    let mut reply = Reply { response, body: None, reader, status: None };
-    let mut ending = pin!(endless.then(|| link.proxy.ending.cancelled()));
-    let end = poll_fn(|cx| {
-        // etcd may answer before it has read everything, so only the reply decides how the call ends.
-        if upload.as_mut().is_some_and(|upload| upload.poll_upload(cx).is_ready()) {
-            upload = None;
-        }
-        let ending = ending.as_mut().as_pin_mut().is_some_and(|ending| ending.poll(cx).is_ready());
-        let end = reply.poll(cx, &mut client, ending);
-        if reply.body.is_some() {
-            share.fill_with(|| None);
-            loan = None;
-        }
-        end
-    })
-    .await;
+    fn call(&mut self, exchange: Box<Exchange>) -> CallFuture {
+        Box::pin(self.clone().forward(exchange))
+    }
+}
 
-    let mut delivery = Delivery::Sent;
-    match end {
-        Ok(()) => client.answered = true,
-        Err(Break::Receiver) => {}
-        Err(Break::Stopped) => reply.interrupt(&mut client, "levee is shutting down"),
-        Err(Break::Sender(error)) => match error.reason().filter(|_| error.is_remote()) {
-            // h2 gives a stream this error only if it is past the last one that etcd promised to serve.
-            Some(reason) if reason == Reason::REFUSED_STREAM || error.is_go_away() && reply.body.is_none() => {
-                delivery = Delivery::Unsent;
-                client.respond.send_reset(Reason::REFUSED_STREAM);
+impl Forward {
+    pub(super) fn new(etcd: Upstream, ending: CancellationToken) -> Self {
+        Self(Arc::new((etcd, ending)))
+    }
+
+    async fn forward(self, exchange: Box<Exchange>) -> Result<CallResult, Infallible> {
+        let (etcd, ending) = &*self.0;
+        let Exchange { mut head, buffered, mut reservation, upload, mut client, long_lived, call, .. } = *exchange;
+        let complete = upload.is_end_stream();
+        grpc::leave_timeout_unindexed(&mut head.headers);
+        let mut zero_copy = etcd.zero_copy.register(&buffered);
+        let request = http::Request::from_parts(head, ());
+        let Ok((response, mut to_etcd)) = etcd.sender.clone().send_request(request, false) else {
+            client.respond.send_reset(Reason::REFUSED_STREAM);
+            return Ok(CallResult::undelivered(Delivery::Unsent));
+        };
+        // The end goes in a DATA frame even if that is empty: etcd never answers a call that ends with its headers.
+        if complete || !buffered.is_empty() {
+            // A failure here shows in the response too.
+            _ = to_etcd.send_data(buffered, complete);
+        }
+
+        let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd));
+        let reader = ReplyReader::new(call.map(|(method, _)| method));
+        let mut reply = ReplyPipe { response, body: None, reader, status: None };
+        let mut ending = pin!(long_lived.then(|| ending.cancelled()));
+        let end = poll_fn(|cx| {
+            // etcd may answer before it has read everything, so only the reply decides how the call ends.
+            if upload.as_mut().is_some_and(|upload| upload.poll_upload(cx).is_ready()) {
+                upload = None;
             }
-            Some(reason) if error.is_reset() => client.respond.send_reset(reason),
-            _ if reply.reader.at_boundary() => reply.interrupt(&mut client, "levee lost its connection to etcd"),
-            // Trailers after half a message would read as corruption, not as a lost connection.
-            _ => {
-                link.broken.cancel();
-                if let Some(body) = &mut reply.body {
-                    _ = poll_fn(|cx| body.to.poll_reset(cx)).await;
+            let ending = ending.as_mut().as_pin_mut().is_some_and(|ending| ending.poll(cx).is_ready());
+            let end = reply.poll(cx, &mut client, ending);
+            if reply.body.is_some() {
+                reservation.fill_with(|| None);
+                zero_copy = None;
+            }
+            end
+        })
+        .await;
+
+        let mut delivery = Delivery::Sent;
+        match end {
+            Ok(()) => client.answered = true,
+            Err(Interruption::Receiver) => {}
+            Err(Interruption::Stopped) => reply.interrupt(&mut client, "levee is shutting down"),
+            Err(Interruption::Sender(error)) => match error.reason().filter(|_| error.is_remote()) {
+                // h2 gives a stream this error only if it is past the last one that etcd promised to serve.
+                Some(reason) if reason == Reason::REFUSED_STREAM || error.is_go_away() && reply.body.is_none() => {
+                    delivery = Delivery::Unsent;
+                    client.respond.send_reset(Reason::REFUSED_STREAM);
                 }
-            }
-        },
+                Some(reason) if error.is_reset() => client.respond.send_reset(reason),
+                _ if reply.reader.at_boundary() => reply.interrupt(&mut client, "levee lost its connection to etcd"),
+                // Trailers after half a message would read as corruption, not as a lost connection.
+                _ => {
+                    etcd.broken.cancel();
+                    if let Some(body) = &mut reply.body {
+                        _ = poll_fn(|cx| body.to.poll_reset(cx)).await;
+                    }
+                }
+            },
+        }
+        let (answer, reply_bytes) = reply.reader.finish();
+        Ok(CallResult { delivery, status: reply.status, answer, reply_bytes, ..CallResult::default() })
     }
-    let (answer, reply_bytes) = reply.reader.finish();
-    Ok(Ended { delivery, status: reply.status, answer, reply_bytes, ..Ended::default() })
 }
 
 /// Why a pipe did not reach the end of its stream.
-enum Break {
+enum Interruption {
     Sender(h2::Error),
     Receiver,
     Stopped,
 }
 
-struct Reply {
+struct ReplyPipe {
     response: ResponseFuture,
     body: Option<Pipe>,
     reader: ReplyReader,
-    status: Option<Closing>,
+    status: Option<StatusClass>,
 }
 
-impl Reply {
+impl ReplyPipe {
     /// With `ending`, stops at the next message boundary.
-    fn poll(&mut self, cx: &mut Context<'_>, client: &mut Client, ending: bool) -> Poll<Result<(), Break>> {
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut ClientStream,
+        ending: bool,
+    ) -> Poll<Result<(), Interruption>> {
         let body = match &mut self.body {
             Some(body) => body,
             None => {
-                let Poll::Ready(response) = Pin::new(&mut self.response).poll(cx).map_err(Break::Sender)? else {
+                let Poll::Ready(response) = Pin::new(&mut self.response).poll(cx).map_err(Interruption::Sender)? else {
                     return if ending {
-                        Poll::Ready(Err(Break::Stopped))
+                        Poll::Ready(Err(Interruption::Stopped))
                     } else {
-                        client.respond.poll_reset(cx).map(|_| Err(Break::Receiver))
+                        client.respond.poll_reset(cx).map(|_| Err(Interruption::Receiver))
                     };
                 };
                 let (head, from) = response.into_parts();
-                self.status = grpc::closing(&head.headers);
+                self.status = grpc::status_class(&head.headers);
                 let complete = from.is_end_stream();
                 let to = client.respond.send_response(http::Response::from_parts(head, ()), complete);
                 if complete {
-                    return Poll::Ready(to.map(drop).map_err(|_| Break::Receiver));
+                    return Poll::Ready(to.map(drop).map_err(|_| Interruption::Receiver));
                 }
-                self.body.insert(Pipe::new(from, to.map_err(|_| Break::Receiver)?))
+                self.body.insert(Pipe::new(from, to.map_err(|_| Interruption::Receiver)?))
             }
         };
         loop {
             ready!(body.poll_send(cx))?;
             if ending && self.reader.at_boundary() {
-                return Poll::Ready(Err(Break::Stopped));
+                return Poll::Ready(Err(Interruption::Stopped));
             }
             let Some(mut chunk) = ready!(body.poll_chunk(cx))? else { break };
             chunk.truncate(self.reader.feed(&chunk, ending));
             body.unsent = chunk;
         }
-        let trailers = ready!(body.from.poll_trailers(cx)).map_err(Break::Sender)?;
-        self.status = trailers.as_ref().and_then(grpc::closing);
+        let trailers = ready!(body.from.poll_trailers(cx)).map_err(Interruption::Sender)?;
+        self.status = trailers.as_ref().and_then(grpc::status_class);
         Poll::Ready(body.finish(trailers))
     }
 
     /// Unavailable is the one status after which a watch resumes unnoticed and a write is not sent again.
-    fn interrupt(&mut self, client: &mut Client, why: &str) {
+    fn interrupt(&mut self, client: &mut ClientStream, why: &str) {
         let status = Status::unavailable(why);
         let Some(body) = &mut self.body else { return client.answer(status) };
         let mut trailers = HeaderMap::new();
@@ -148,42 +182,42 @@ impl Pipe {
         Self { from, to, unsent: Bytes::new() }
     }
 
-    fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Break>> {
+    fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Interruption>> {
         loop {
             ready!(self.poll_send(cx))?;
             let Some(chunk) = ready!(self.poll_chunk(cx))? else { break };
             self.unsent = chunk;
         }
-        let trailers = ready!(self.from.poll_trailers(cx)).map_err(Break::Sender)?;
+        let trailers = ready!(self.from.poll_trailers(cx)).map_err(Interruption::Sender)?;
         Poll::Ready(self.finish(trailers))
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Break>> {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Interruption>> {
         while !self.unsent.is_empty() {
             self.to.reserve_capacity(self.unsent.len());
             let mut room = self.to.capacity();
             while room == 0 {
-                room = ready!(self.to.poll_capacity(cx)).and_then(Result::ok).ok_or(Break::Receiver)?;
+                room = ready!(self.to.poll_capacity(cx)).and_then(Result::ok).ok_or(Interruption::Receiver)?;
             }
             let piece = self.unsent.split_to(room.min(self.unsent.len()));
             _ = self.from.flow_control().release_capacity(piece.len());
-            self.to.send_data(piece, false).map_err(|_| Break::Receiver)?;
+            self.to.send_data(piece, false).map_err(|_| Interruption::Receiver)?;
         }
         Poll::Ready(Ok(()))
     }
 
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Break>> {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Interruption>> {
         match self.from.poll_data(cx) {
-            Poll::Ready(chunk) => Poll::Ready(chunk.transpose().map_err(Break::Sender)),
-            Poll::Pending => self.to.poll_reset(cx).map(|_| Err(Break::Receiver)),
+            Poll::Ready(chunk) => Poll::Ready(chunk.transpose().map_err(Interruption::Sender)),
+            Poll::Pending => self.to.poll_reset(cx).map(|_| Err(Interruption::Receiver)),
         }
     }
 
-    fn finish(&mut self, trailers: Option<HeaderMap>) -> Result<(), Break> {
+    fn finish(&mut self, trailers: Option<HeaderMap>) -> Result<(), Interruption> {
         let sent = match trailers {
             Some(trailers) => self.to.send_trailers(trailers),
             None => self.to.send_data(Bytes::new(), true),
         };
-        sent.map_err(|_| Break::Receiver)
+        sent.map_err(|_| Interruption::Receiver)
     }
 }

@@ -12,7 +12,9 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
-use super::{Proxy, Workers, connection};
+use super::connection;
+use super::state::Proxy;
+use super::workers::Workers;
 use crate::config::address::Address;
 use crate::net::{self, ReadAhead, Stream};
 use crate::telemetry::metric;
@@ -28,11 +30,11 @@ pub(crate) struct Error {
 
 pub(crate) struct Listener {
     address: Address,
-    place: Place,
+    target: BindTarget,
     open: Arc<AtomicBool>,
 }
 
-enum Place {
+enum BindTarget {
     Tcp(SocketAddr),
     /// The lock tells a socket in use from one that a killed levee left.
     Unix {
@@ -45,8 +47,8 @@ impl Listener {
     /// Fails now, rather than when etcd first answers, if the address is taken.
     pub(crate) fn claim(address: &Address) -> Result<Self, Error> {
         let mut address = address.clone();
-        match Place::claim(&mut address) {
-            Ok(place) => Ok(Self { address, place, open: Arc::default() }),
+        match BindTarget::claim(&mut address) {
+            Ok(target) => Ok(Self { address, target, open: Arc::default() }),
             Err(cause) => Err(Error { address, cause }),
         }
     }
@@ -61,9 +63,9 @@ impl Listener {
         let mut any_up = proxy.parts.members.any_up();
         loop {
             // Bound but not listening: connecting is refused, and the kernel gives the port to no one else.
-            let reserved = self.place.bind();
+            let reserved = self.target.bind();
             _ = any_up.wait_for(|up| *up).await;
-            let socket = match reserved.and_then(|socket| self.place.listen(socket)) {
+            let socket = match reserved.and_then(|socket| self.target.listen(socket)) {
                 Ok(socket) => socket,
                 Err(cause) => {
                     tracing::error!("{}", Error { address: self.address.clone(), cause });
@@ -82,7 +84,7 @@ impl Listener {
     }
 
     async fn accept(&self, listener: &Listening, proxy: &Arc<Proxy>, workers: &mut Workers) {
-        let tcp = matches!(self.place, Place::Tcp(_));
+        let tcp = matches!(self.target, BindTarget::Tcp(_));
         loop {
             let socket = match listener.accept().await {
                 Ok(socket) => socket,
@@ -108,13 +110,13 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         self.open.store(false, Ordering::Relaxed);
-        if let Place::Unix { path, .. } = &self.place {
+        if let BindTarget::Unix { path, .. } = &self.target {
             _ = fs::remove_file(path);
         }
     }
 }
 
-impl Place {
+impl BindTarget {
     /// Also fills in the port, where `address` left it to the kernel.
     fn claim(address: &mut Address) -> io::Result<Self> {
         match address {
@@ -129,8 +131,8 @@ impl Place {
                 if lock.try_lock().is_err() || std::os::unix::net::UnixStream::connect(&path).is_ok() {
                     return Err(io::Error::new(io::ErrorKind::AddrInUse, "another program is using this socket"));
                 }
-                let place = Self::Unix { path: path.clone(), _lock: lock };
-                place.bind().map(|_| place)
+                let target = Self::Unix { path: path.clone(), _lock: lock };
+                target.bind().map(|_| target)
             }
         }
     }
@@ -153,7 +155,7 @@ impl Place {
                     socket.set_reuse_address(reuse)?;
                     socket.bind(&(*address).into()).map(|()| socket)
                 };
-                // Old connections may linger on the port, but until `listen`, reuse lets a second levee bind it too.
+                // Reuse is needed while old connections linger, but it would also let a second levee bind the port.
                 bind(false).or_else(|_| bind(true))
             }
             Self::Unix { path, .. } => {

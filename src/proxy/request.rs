@@ -8,15 +8,15 @@ use h2::RecvStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::connection::REQUEST_WINDOW;
-use super::exchange::{Exchange, Link};
-use super::spare;
+use super::exchange::Exchange;
+use super::windows::REQUEST_WINDOW;
+use crate::net::buffer_pool;
 use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
 
 /// The budget, and so the largest message that is inspected. etcd takes 1.5 MiB by default and advises 10 at most.
 const BUDGET_BYTES: usize = 16 << 20;
 /// What held writes leave free. A request that asked for more would wait for them, with all others behind it.
-const LARGEST_SHARE: usize = BUDGET_BYTES / 2;
+const MAX_RESERVATION_BYTES: usize = BUDGET_BYTES / 2;
 /// Of one connection's messages that are still arriving, so that a frozen client cannot sit on the whole budget.
 const UPLOADS_BYTES: usize = 3 << 20;
 /// A message this small fits in its stream's window anyway, so probes and leases never wait for the budget.
@@ -26,28 +26,27 @@ const WINDOW_STEP: usize = REQUEST_WINDOW as usize / 4 * 3;
 /// A client that stops in the middle of a message must not keep its share from others who are waiting.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) struct Budget {
+#[derive(Clone)]
+pub(super) struct RequestBudget {
     received: Arc<Semaphore>,
-    /// Separate, because calls that hold one share while they wait for a second of the same budget can deadlock.
+    /// Separate, because calls that hold one reservation while they wait for a second from the same budget can deadlock.
     inflated: Arc<Semaphore>,
+    /// One connection's own.
+    uploads: Arc<Semaphore>,
 }
 
-impl Default for Budget {
+impl Default for RequestBudget {
     fn default() -> Self {
-        Self { received: Semaphore::new(BUDGET_BYTES).into(), inflated: Semaphore::new(BUDGET_BYTES).into() }
+        let [received, inflated, uploads] = [BUDGET_BYTES, BUDGET_BYTES, 0].map(|bytes| Semaphore::new(bytes).into());
+        Self { received, inflated, uploads }
     }
 }
 
-pub(super) struct Uploads(Arc<Semaphore>);
-
-impl Default for Uploads {
-    fn default() -> Self {
-        Self(Semaphore::new(UPLOADS_BYTES).into())
+impl RequestBudget {
+    pub(super) fn for_connection(&self) -> Self {
+        Self { uploads: Semaphore::new(UPLOADS_BYTES).into(), ..self.clone() }
     }
 }
-
-/// Kept until etcd begins to answer. Any longer, and a client that reads no replies could starve the others.
-pub(super) type Share = [Option<OwnedSemaphorePermit>; 2];
 
 pub(super) enum Error {
     ClientLeft,
@@ -56,25 +55,24 @@ pub(super) enum Error {
     Malformed,
 }
 
-/// The message, inflated if need be. Whatever the result, what was read is in `exchange.taken`.
-pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, Error> {
+/// The message, inflated if need be. Whatever the result, what was read is in `exchange.buffered`.
+pub(super) async fn read(exchange: &mut Exchange, budget: &RequestBudget) -> Result<Bytes, Error> {
     let Prefix { compressed, length } = loop {
-        if let Some(prefix) = Prefix::read(&exchange.taken) {
+        if let Some(prefix) = Prefix::read(&exchange.buffered) {
             break prefix;
         }
         let chunk = next_chunk(&mut exchange.upload).await?;
         _ = exchange.upload.flow_control().release_capacity(chunk.len());
-        exchange.taken = if exchange.taken.is_empty() { chunk } else { [&*exchange.taken, &chunk].concat().into() };
+        exchange.buffered =
+            if exchange.buffered.is_empty() { chunk } else { [&*exchange.buffered, &chunk].concat().into() };
     };
-    let Link { proxy, uploads, .. } = link;
-    let budget = &proxy.budget;
-    let uploading = wait_for(&uploads.0, length, UPLOADS_BYTES, exchange).await?;
-    exchange.share[0] = wait_for(&budget.received, length, LARGEST_SHARE, exchange).await?;
+    let uploading = wait_for(&budget.uploads, length, UPLOADS_BYTES, exchange).await?;
+    exchange.reservation[0] = wait_for(&budget.received, length, MAX_RESERVATION_BYTES, exchange).await?;
 
     // Always a copy: a chunk would pin h2's whole read buffer for as long as the analysis keeps the value.
     let total = PREFIX_BYTES + length;
-    let mut whole = spare::take(total);
-    whole.extend_from_slice(&exchange.taken);
+    let mut whole = buffer_pool::for_request(total);
+    whole.extend_from_slice(&exchange.buffered);
     let (mut filled, mut released) = (Ok(()), whole.len());
     while whole.len() < total && filled.is_ok() {
         let before = whole.len();
@@ -89,9 +87,9 @@ pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, 
         _ = exchange.upload.flow_control().release_capacity(whole.len() - released);
     }
     drop(uploading);
-    exchange.taken = spare::share(whole);
+    exchange.buffered = buffer_pool::freeze(whole);
     filled?;
-    let message = exchange.taken.slice(PREFIX_BYTES..total);
+    let message = exchange.buffered.slice(PREFIX_BYTES..total);
     if !compressed {
         return Ok(message);
     }
@@ -99,7 +97,7 @@ pub(super) async fn take(exchange: &mut Exchange, link: &Link) -> Result<Bytes, 
         return Err(Error::Malformed);
     }
     let length = grpc::gunzip(&message, BUDGET_BYTES + 1, &mut std::io::sink()).map_err(|_| Error::Malformed)?;
-    exchange.share[1] = wait_for(&budget.inflated, length, LARGEST_SHARE, exchange).await?;
+    exchange.reservation[1] = wait_for(&budget.inflated, length, MAX_RESERVATION_BYTES, exchange).await?;
     let mut inflated = Vec::with_capacity(length);
     grpc::gunzip(&message, length, &mut inflated).map_err(|_| Error::Malformed)?;
     Ok(inflated.into())

@@ -10,24 +10,22 @@ use h2::client::SendRequest;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{CONNECTION_WINDOW, MAX_HEADER_BYTES, SEND_BUFFER_BYTES};
+use super::windows::{CONNECTION_WINDOW, MAX_HEADER_BYTES, REPLY_WINDOW, SEND_BUFFER_BYTES};
 use crate::etcd::members::{Members, Protocol};
-use crate::net::{Cork, Lender};
-
-/// What etcd may send on a stream before the client has taken any: the cost of a stalled reader.
-const REPLY_WINDOW: u32 = 512 << 10;
+use crate::net::{CoalescingWriter, ZeroCopy};
+use crate::wire::frames::PREFACE_BYTES;
 
 pub(super) struct Upstream {
     pub(super) sender: SendRequest<Bytes>,
-    pub(super) socket: Lender,
-    /// Dropping this closes the connection.
-    pub(super) task: JoinSet<()>,
+    pub(super) zero_copy: ZeroCopy,
+    /// Cancelled when etcd is lost in the middle of a message, which only closing the client's connection can report.
+    pub(super) broken: CancellationToken,
 }
 
-/// `going_away` is cancelled once the connection takes no new calls, because of a GOAWAY or its end.
-pub(super) async fn connect(members: &Members, going_away: CancellationToken) -> io::Result<Upstream> {
+/// `going_away` is cancelled once the connection takes no new calls. Dropping the task closes the connection.
+pub(super) async fn connect(members: &Members, going_away: CancellationToken) -> io::Result<(Upstream, JoinSet<()>)> {
     let (member, stream) = members.dial(Protocol::Http2).await?;
-    let cork = Cork::to_server(stream);
+    let writer = CoalescingWriter::new(stream, PREFACE_BYTES);
     let (sender, mut connection) = h2::client::Builder::new()
         .initial_window_size(REPLY_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -36,11 +34,11 @@ pub(super) async fn connect(members: &Members, going_away: CancellationToken) ->
         // Clients may cancel any number of calls, and etcd's replies to those are still under way.
         .max_local_error_reset_streams(None)
         .enable_push(false)
-        .handshake(cork.clone())
+        .handshake(writer.clone())
         .await
         .map_err(io::Error::other)?;
 
-    let socket = cork.lender();
+    let zero_copy = writer.zero_copy();
     let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
     task.spawn(async move {
         let drive = poll_fn(|cx| {
@@ -49,7 +47,7 @@ pub(super) async fn connect(members: &Members, going_away: CancellationToken) ->
                 going_away.cancel();
             }
             if state.is_pending() {
-                _ = cork.poll_release(cx)?;
+                _ = writer.poll_send(cx)?;
             }
             state
         });
@@ -59,5 +57,5 @@ pub(super) async fn connect(members: &Members, going_away: CancellationToken) ->
         going_away.cancel();
         member.suspect();
     });
-    Ok(Upstream { sender, socket, task })
+    Ok((Upstream { sender, zero_copy, broken: CancellationToken::new() }, task))
 }

@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Proxy;
+use super::state::Proxy;
 use crate::etcd::members::{self, Protocol};
 use crate::net::Stream;
 
@@ -24,7 +24,7 @@ use crate::net::Stream;
 const READ_ONLY: [&str; 7] = ["/version", "/health", "/livez", "/readyz", "/metrics", "/debug/vars", "/debug/pprof"];
 const MAX_GATEWAY_BODY: usize = 16 << 20;
 
-type Body = Either<Incoming, Full<Bytes>>;
+type WebBody = Either<Incoming, Full<Bytes>>;
 
 pub(super) async fn serve_http1(proxy: &Proxy, mut client: Stream, start: &[u8]) -> io::Result<()> {
     let serve = async {
@@ -80,7 +80,7 @@ fn allows_gateway(proxy: &Proxy) -> bool {
     proxy.parts.config.borrow().allow_json_gateway
 }
 
-async fn answer(proxy: &Proxy, request: Request<Full<Bytes>>, gateway: bool) -> Response<Body> {
+async fn answer(proxy: &Proxy, request: Request<Full<Bytes>>, gateway: bool) -> Response<WebBody> {
     if !gateway && !is_read_only(request.method(), request.uri().path()) {
         let why = "levee forwards only gRPC and etcd's read-only paths, because the JSON gateway would bypass limits \
                    and audit; --allow-json-gateway allows it\n";
@@ -91,7 +91,7 @@ async fn answer(proxy: &Proxy, request: Request<Full<Bytes>>, gateway: bool) -> 
         .unwrap_or_else(|error| own(StatusCode::BAD_GATEWAY, format!("levee cannot reach etcd: {error}\n")))
 }
 
-async fn fetch(proxy: &Proxy, request: Request<Full<Bytes>>) -> io::Result<Response<Body>> {
+async fn fetch(proxy: &Proxy, request: Request<Full<Bytes>>) -> io::Result<Response<WebBody>> {
     let (mut head, body) = request.into_parts();
     if let Some(host) = head.uri.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
         head.headers.insert(HOST, host);
@@ -118,7 +118,7 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
     headers.remove("keep-alive");
 }
 
-fn own(status: StatusCode, text: String) -> Response<Body> {
+fn own(status: StatusCode, text: String) -> Response<WebBody> {
     let mut response = Response::new(Either::Right(text.into()));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

@@ -1,16 +1,16 @@
-//! Mends the `:authority` header on its way from a client.
+//! Rewrites a malformed `:authority` header on its way from a client.
 //!
 //! Older clientv3 versions put a whole URL, a socket's path or `#initially=[...]` there. etcd ignores the header, but
 //! h2 resets a stream for a malformed one before levee sees it. So such a value is overwritten in place.
 
 use http::uri::Authority;
 
-use super::frames::{FRAME_HEADER_BYTES, HEADERS, Header};
+use super::frames::{FRAME_HEADER_BYTES, FrameHeader, HEADERS};
 
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
 /// HTTP/2's default limit, and so the most that is ever held back.
-const LONGEST_FRAME: usize = 16 << 10;
+const MAX_FRAME_BYTES: usize = 16 << 10;
 /// In HPACK's static table.
 const AUTHORITY_INDEX: usize = 1;
 const HUFFMAN: u8 = 0x80;
@@ -33,24 +33,24 @@ const SYMBOLS_BY_LENGTH: [&[u8]; 13] = [
 ];
 
 /// Follows the frames that a client sends.
-pub(crate) struct Mender {
+pub(crate) struct AuthorityRewriter {
     /// Bytes before the next frame.
     skip: usize,
 }
 
-impl Mender {
+impl AuthorityRewriter {
     pub(crate) fn new(bytes_before_first_frame: usize) -> Self {
         Self { skip: bytes_before_first_frame }
     }
 
-    /// Says how many of `bytes` are done. The rest start a frame, and must be given again with what follows them.
-    pub(crate) fn mend(&mut self, bytes: &mut [u8]) -> usize {
+    /// Returns how many of `bytes` are done. The rest are an incomplete frame: pass them again with what follows.
+    pub(crate) fn rewrite(&mut self, bytes: &mut [u8]) -> usize {
         let mut at = self.skip;
         while let Some((header, rest)) = bytes.get_mut(at..).and_then(<[u8]>::split_first_chunk_mut) {
-            let Header { length, kind, flags } = Header::read(*header);
-            if kind == HEADERS && length <= LONGEST_FRAME {
+            let FrameHeader { length, kind, flags } = FrameHeader::read(*header);
+            if kind == HEADERS && length <= MAX_FRAME_BYTES {
                 let Some(payload) = rest.get_mut(..length) else { break };
-                mend_headers(payload, flags);
+                rewrite_headers(payload, flags);
             }
             at += FRAME_HEADER_BYTES + length;
         }
@@ -60,7 +60,7 @@ impl Mender {
 }
 
 /// Walks the fields as far as the authority. Whatever does not parse is left for h2 to judge.
-fn mend_headers(payload: &mut [u8], flags: u8) -> Option<()> {
+fn rewrite_headers(payload: &mut [u8], flags: u8) -> Option<()> {
     let padding = if flags & PADDED == 0 { 0 } else { usize::from(*payload.first()?) };
     let start = usize::from(flags & PADDED != 0) + if flags & PRIORITY == 0 { 0 } else { 5 };
     let end = payload.len().checked_sub(padding)?;
@@ -84,13 +84,13 @@ fn mend_headers(payload: &mut [u8], flags: u8) -> Option<()> {
         let length = integer(block, &mut at, 7)?;
         if name == AUTHORITY_INDEX {
             let (head, value) = block.get_mut(first..at + length)?.split_at_mut(at - first);
-            return mend_value(head.first_mut()?, value);
+            return rewrite_value(head.first_mut()?, value);
         }
         at += length;
     }
 }
 
-fn mend_value(first: &mut u8, value: &mut [u8]) -> Option<()> {
+fn rewrite_value(first: &mut u8, value: &mut [u8]) -> Option<()> {
     let text = if *first & HUFFMAN == 0 { value.to_vec() } else { decode(value)? };
     // A longer entry would push others out of HPACK's table before the client expects it. A shorter one is harmless.
     if value.len() <= text.len() && Authority::try_from(text).is_err() {
@@ -155,11 +155,11 @@ mod tests {
         [b"\x83\x44\x02/a\x00\x01k\x01/\x41", &[huffman | authority.len() as u8][..], authority, b"\x86"].concat()
     }
 
-    fn mended(stream: &[u8], chunk_size: usize) -> Vec<u8> {
-        let (mut mender, mut bytes, mut done) = (Mender::new(0), Vec::new(), 0);
+    fn rewritten(stream: &[u8], chunk_size: usize) -> Vec<u8> {
+        let (mut rewriter, mut bytes, mut done) = (AuthorityRewriter::new(0), Vec::new(), 0);
         for chunk in stream.chunks(chunk_size) {
             bytes.extend(chunk);
-            done += mender.mend(&mut bytes[done..]);
+            done += rewriter.rewrite(&mut bytes[done..]);
         }
         bytes.truncate(done);
         bytes
@@ -180,7 +180,7 @@ mod tests {
         };
         let sent = stream([block(HUFFMAN, URL), block(0, b"#initially=[a:1]"), block(0, b"[::1]:2379")]);
         let expected = stream([block(0, &[b'x'; 17]), block(0, &[b'x'; 16]), block(0, b"[::1]:2379")]);
-        (1..=sent.len()).for_each(|chunk_size| assert_eq!(mended(&sent, chunk_size), expected));
+        (1..=sent.len()).for_each(|chunk_size| assert_eq!(rewritten(&sent, chunk_size), expected));
     }
 
     proptest! {
@@ -189,8 +189,8 @@ mod tests {
         #[test]
         fn frames_keep_their_length(frames in vec((0..3_u8, vec(any::<u8>(), 0..40)), 0..6), chunk_size in 1..60_usize) {
             let stream: Vec<_> = frames.iter().flat_map(|(kind, payload)| frame(*kind, payload)).collect();
-            prop_assert_eq!(mended(&stream, chunk_size).len(), stream.len());
-            prop_assert_eq!(mended(&stream, chunk_size), mended(&stream, 1000));
+            prop_assert_eq!(rewritten(&stream, chunk_size).len(), stream.len());
+            prop_assert_eq!(rewritten(&stream, chunk_size), rewritten(&stream, 1000));
         }
     }
 }

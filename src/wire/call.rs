@@ -4,17 +4,12 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::grpc;
-use super::method::{Method, Operation};
+use super::method::{MAX_DEPTH, MAX_PARTS, Method, Operation};
 use super::proto::compare::{self, Operand, Target};
 use super::proto::request_op::Request;
 use super::proto::{Compare, DeleteRangeRequest, PutRequest, RangeRequest, RequestOp, TxnRequest};
 use super::reply::Answer;
 use crate::wire::protobuf::{self, Value};
-
-/// Deeper than etcd's default of 128 operations a Txn allows.
-pub(crate) const MAX_DEPTH: usize = 128;
-/// Compares and operations in one request. Decoding millions of empty ones would take gigabytes.
-pub(crate) const MAX_PARTS: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
@@ -32,7 +27,7 @@ impl From<prost::DecodeError> for Error {
 
 /// Where an operation stands in a Txn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct TxnPosition {
     /// An index into `Call::nested`, or `None` for the outermost Txn.
     txn: Option<usize>,
     on_success: bool,
@@ -48,7 +43,7 @@ pub(crate) struct WriteOp {
     pub(crate) value: Option<Bytes>,
     /// The revision that the key must have for this to run; 0 means absent.
     pub(crate) expected_revision: Option<i64>,
-    pub(crate) place: Option<Place>,
+    pub(crate) position: Option<TxnPosition>,
 }
 
 impl WriteOp {
@@ -61,12 +56,12 @@ impl WriteOp {
 pub(crate) struct ReadOp {
     pub(crate) key: Bytes,
     pub(crate) range_end: Bytes,
-    pub(crate) place: Option<Place>,
+    pub(crate) position: Option<TxnPosition>,
 }
 
 /// What became of one operation, by etcd's reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fate<'a> {
+pub(crate) enum OpResult<'a> {
     Ran(&'a Answer),
     /// A compare failed.
     Lost,
@@ -83,7 +78,7 @@ pub(crate) struct Call {
     /// The apiserver's update: one `MOD == revision > 0` compare, one put with no lease, and on
     /// failure one linearizable get, all of the same key.
     pub(crate) is_plain_swap: bool,
-    nested: Vec<Place>,
+    nested: Vec<TxnPosition>,
     message: Bytes,
 }
 
@@ -110,19 +105,19 @@ impl Call {
         self.message.len()
     }
 
-    pub(crate) fn fate<'a>(&self, place: Option<Place>, reply: &'a Answer) -> Fate<'a> {
-        let Some(place) = place else { return Fate::Ran(reply) };
-        match self.fate(place.txn.and_then(|txn| self.nested.get(txn).copied()), reply) {
-            Fate::Ran(txn) if txn.succeeded == place.on_success => {
-                txn.answers.get(place.index).map_or(Fate::Unanswered, Fate::Ran)
+    pub(crate) fn op_result<'a>(&self, position: Option<TxnPosition>, reply: &'a Answer) -> OpResult<'a> {
+        let Some(position) = position else { return OpResult::Ran(reply) };
+        match self.op_result(position.txn.and_then(|txn| self.nested.get(txn).copied()), reply) {
+            OpResult::Ran(txn) if txn.succeeded == position.on_success => {
+                txn.answers.get(position.index).map_or(OpResult::Unanswered, OpResult::Ran)
             }
-            Fate::Ran(_) if place.on_success => Fate::Lost,
-            Fate::Ran(_) => Fate::NotNeeded,
+            OpResult::Ran(_) if position.on_success => OpResult::Lost,
+            OpResult::Ran(_) => OpResult::NotNeeded,
             outer => outer,
         }
     }
 
-    /// This Txn without its success branch, framed.
+    /// This Txn without its success branch, with its gRPC prefix.
     pub(crate) fn read_only(&self) -> Bytes {
         let mut message = Vec::new();
         for field in protobuf::fields(&self.message) {
@@ -150,18 +145,18 @@ impl Call {
         let (compare, success, failure) = (for_one(), for_one(), for_one());
         let mut request = TxnRequest { compare, success, failure };
         request.merge(message)?;
-        // Three fields in all: one that levee does not know could change the meaning.
+        // Exactly three fields, because a fourth that levee does not know could change the meaning.
         self.is_plain_swap = *parts == 3 && depth == 0 && is_plain_swap(&request);
         for (on_success, ops) in [(true, request.success), (false, request.failure)] {
             let conditions = Conditions { compares: &request.compare, held: on_success, outer };
             for (index, op) in ops.into_iter().enumerate() {
-                let place = Place { txn, on_success, index };
+                let position = TxnPosition { txn, on_success, index };
                 match op.request {
-                    Some(Request::Range(range)) => self.add_read(range, Some(place)),
-                    Some(Request::Put(put)) => self.add_put(put, Some(place), Some(&conditions)),
-                    Some(Request::Delete(delete)) => self.add_delete(delete, Some(place), Some(&conditions)),
+                    Some(Request::Range(range)) => self.add_read(range, Some(position)),
+                    Some(Request::Put(put)) => self.add_put(put, Some(position), Some(&conditions)),
+                    Some(Request::Delete(delete)) => self.add_delete(delete, Some(position), Some(&conditions)),
                     Some(Request::Txn(inner)) => {
-                        self.nested.push(place);
+                        self.nested.push(position);
                         self.add_txn(inner, Some(self.nested.len() - 1), Some(&conditions), depth + 1, parts)?;
                     }
                     None => {}
@@ -171,11 +166,11 @@ impl Call {
         Ok(())
     }
 
-    fn add_read(&mut self, RangeRequest { key, range_end, .. }: RangeRequest, place: Option<Place>) {
-        push(&mut self.reads, ReadOp { key, range_end, place });
+    fn add_read(&mut self, RangeRequest { key, range_end, .. }: RangeRequest, position: Option<TxnPosition>) {
+        push(&mut self.reads, ReadOp { key, range_end, position });
     }
 
-    fn add_put(&mut self, put: PutRequest, place: Option<Place>, conditions: Option<&Conditions<'_>>) {
+    fn add_put(&mut self, put: PutRequest, position: Option<TxnPosition>, conditions: Option<&Conditions<'_>>) {
         let (operation, expected_revision) = match expectation(conditions, &put.key) {
             None => (Operation::Put, None),
             Some(Some(0)) => (Operation::Create, Some(0)),
@@ -184,16 +179,21 @@ impl Call {
         let value = (!put.ignore_value).then_some(put.value);
         push(
             &mut self.writes,
-            WriteOp { key: put.key, range_end: Bytes::new(), operation, value, expected_revision, place },
+            WriteOp { key: put.key, range_end: Bytes::new(), operation, value, expected_revision, position },
         );
     }
 
-    fn add_delete(&mut self, delete: DeleteRangeRequest, place: Option<Place>, conditions: Option<&Conditions<'_>>) {
+    fn add_delete(
+        &mut self,
+        delete: DeleteRangeRequest,
+        position: Option<TxnPosition>,
+        conditions: Option<&Conditions<'_>>,
+    ) {
         let DeleteRangeRequest { key, range_end } = delete;
         let expected_revision = expectation(conditions, &key).flatten();
         push(
             &mut self.writes,
-            WriteOp { key, range_end, operation: Operation::Delete, value: None, expected_revision, place },
+            WriteOp { key, range_end, operation: Operation::Delete, value: None, expected_revision, position },
         );
     }
 }
@@ -210,7 +210,7 @@ fn push<T>(list: &mut Vec<T>, item: T) {
     list.push(item);
 }
 
-/// `None` if no compare is about `key`; otherwise the revision that they demand of it, if they demand one.
+/// `None` if no compare names `key`, `Some(None)` if one does but requires no exact revision, or that revision.
 fn expectation(conditions: Option<&Conditions<'_>>, key: &[u8]) -> Option<Option<i64>> {
     let mut found = None;
     for level in std::iter::successors(conditions, |level| level.outer) {

@@ -7,20 +7,20 @@ const PUSH_PROMISE: u8 = 5;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 0x04;
 
-pub(super) struct Header {
-    /// Of the payload.
+pub(super) struct FrameHeader {
+    /// The payload's length.
     pub(super) length: usize,
     pub(super) kind: u8,
     pub(super) flags: u8,
 }
 
-impl Header {
+impl FrameHeader {
     pub(super) fn read([high, middle, low, kind, flags, ..]: [u8; FRAME_HEADER_BYTES]) -> Self {
         Self { length: u32::from_be_bytes([0, high, middle, low]) as usize, kind, flags }
     }
 }
 
-pub(crate) struct Frames {
+pub(crate) struct FrameTracker {
     header: [u8; FRAME_HEADER_BYTES],
     header_seen: usize,
     /// Bytes before the next frame's header.
@@ -28,13 +28,13 @@ pub(crate) struct Frames {
     in_header_block: bool,
 }
 
-impl Frames {
+impl FrameTracker {
     pub(crate) fn new(bytes_before_first_frame: usize) -> Self {
         Self { header: [0; _], header_seen: 0, skip: bytes_before_first_frame, in_header_block: false }
     }
 
-    /// Whether a frame of the connection's own may come next.
-    pub(crate) fn at_gap(&self) -> bool {
+    /// Whether a control frame could be inserted here: between frames, and not inside a header block.
+    pub(crate) fn at_boundary(&self) -> bool {
         self.skip == 0 && self.header_seen == 0 && !self.in_header_block
     }
 
@@ -46,7 +46,7 @@ impl Frames {
                 *slot = *byte;
                 self.header_seen += 1;
             }
-            let Header { length, kind, flags } = Header::read(self.header);
+            let FrameHeader { length, kind, flags } = FrameHeader::read(self.header);
             (self.header_seen, self.skip) = (0, length);
             self.in_header_block = matches!(kind, HEADERS | PUSH_PROMISE | CONTINUATION) && flags & END_HEADERS == 0;
         }
@@ -74,11 +74,11 @@ mod tests {
                 stream.extend([&length.to_be_bytes()[1..], &[kind, flags, 0, 0, 0, 1], &vec![0; length as usize]].concat());
                 gaps.extend(gap.then_some(stream.len()));
             }
-            let (mut follower, mut at) = (Frames::new(PREFACE_BYTES), 0);
+            let (mut follower, mut at) = (FrameTracker::new(PREFACE_BYTES), 0);
             for chunk in stream.chunks(chunk_size) {
                 follower.pass(chunk);
                 at += chunk.len();
-                prop_assert_eq!(follower.at_gap(), gaps.contains(&at));
+                prop_assert_eq!(follower.at_boundary(), gaps.contains(&at));
             }
         }
     }

@@ -45,7 +45,7 @@ impl Framing {
         self.prefix_seen == 0
     }
 
-    /// Of the current or just ended message.
+    /// Whether the current message, or the one that just ended, is compressed.
     pub(crate) fn compressed(&self) -> bool {
         self.prefix[0] != 0
     }
@@ -67,9 +67,9 @@ impl Framing {
     }
 }
 
-/// Inflates at most `most` bytes into `out`, and says how many that was.
-pub(crate) fn gunzip(compressed: &[u8], most: usize, out: &mut impl io::Write) -> io::Result<usize> {
-    io::copy(&mut flate2::bufread::MultiGzDecoder::new(compressed).take(most as u64), out).map(|bytes| bytes as usize)
+/// Inflates at most `limit` bytes into `out`, and says how many that was.
+pub(crate) fn gunzip(compressed: &[u8], limit: usize, out: &mut impl io::Write) -> io::Result<usize> {
+    io::copy(&mut flate2::bufread::MultiGzDecoder::new(compressed).take(limit as u64), out).map(|bytes| bytes as usize)
 }
 
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
@@ -82,22 +82,22 @@ pub(crate) fn is_gzip(headers: &HeaderMap) -> bool {
 
 /// What a status from etcd says about a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Closing {
+pub(crate) enum StatusClass {
     Ok,
-    TurnedDown,
+    Rejected,
     /// After a timeout, a lost leader or an internal error, the write may still commit.
-    Doubtful,
+    Indeterminate,
 }
 
-pub(crate) fn closing(headers: &HeaderMap) -> Option<Closing> {
+pub(crate) fn status_class(headers: &HeaderMap) -> Option<StatusClass> {
     use Code::*;
     // etcd stores the writes that take it past its quota, and gives them this error all the same.
     let is_full = || headers.get("grpc-message").is_some_and(|text| text.as_bytes().ends_with(b"space exceeded"));
     Some(match Code::from_bytes(headers.get(&STATUS)?.as_bytes()) {
-        Ok => Closing::Ok,
-        Cancelled | Unknown | DeadlineExceeded | Aborted | Internal | Unavailable => Closing::Doubtful,
-        _ if is_full() => Closing::Doubtful,
-        _ => Closing::TurnedDown,
+        Ok => StatusClass::Ok,
+        Cancelled | Unknown | DeadlineExceeded | Aborted | Internal | Unavailable => StatusClass::Indeterminate,
+        _ if is_full() => StatusClass::Indeterminate,
+        _ => StatusClass::Rejected,
     })
 }
 

@@ -3,7 +3,12 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
 
-/// The calls that levee looks into.
+/// Of nested Txns. Deeper than etcd's default of 128 operations a Txn allows.
+pub(super) const MAX_DEPTH: usize = 128;
+/// Compares and operations in one request. Decoding millions of empty ones would take gigabytes.
+pub(super) const MAX_PARTS: usize = 16_384;
+
+/// The calls that levee parses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumString, IntoStaticStr, VariantArray)]
 pub(crate) enum Method {
     Range,
@@ -20,7 +25,7 @@ impl Method {
 }
 
 /// Streams that stay open until someone ends them.
-pub(crate) fn is_endless(path: &str) -> bool {
+pub(crate) fn is_long_lived(path: &str) -> bool {
     matches!(
         path,
         "/etcdserverpb.Watch/Watch"

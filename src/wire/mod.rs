@@ -9,4 +9,4 @@ mod proto;
 pub(crate) mod protobuf;
 pub(crate) mod reply;
 
-pub(crate) use self::method::{Method, Operation, is_endless};
+pub(crate) use self::method::{Method, Operation, is_long_lived};

@@ -4,19 +4,18 @@ use std::io::{self, Write};
 
 use flate2::write::MultiGzDecoder;
 
-use super::call::{MAX_DEPTH, MAX_PARTS};
 use super::grpc::Framing;
-use super::method::Method;
+use super::method::{MAX_DEPTH, MAX_PARTS, Method};
 
 /// What a reply says of a call, or of one operation in a Txn.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Answer {
-    /// Of the store. Only in the outermost answer.
+    /// The store's revision. Set only in the outermost answer.
     pub(crate) revision: i64,
     pub(crate) succeeded: bool,
     /// A range found a key, or a delete removed one.
     pub(crate) found: bool,
-    /// Of the first key that a range returned.
+    /// The revision of the first key that a range returned.
     pub(crate) mod_revision: i64,
     pub(crate) bytes: u64,
     /// One for each operation of the branch that a Txn took.
@@ -26,11 +25,11 @@ pub(crate) struct Answer {
 /// Follows any reply's message boundaries, and reads the first message of a KV reply.
 pub(crate) struct ReplyReader {
     framing: Framing,
-    state: State,
+    state: Decoding,
     bytes: u64,
 }
 
-enum State {
+enum Decoding {
     Plain(Scanner),
     Gzip(Box<MultiGzDecoder<Scanner>>),
     Done(Option<Answer>),
@@ -39,13 +38,13 @@ enum State {
 impl ReplyReader {
     pub(crate) fn new(method: Option<Method>) -> Self {
         let kind = match method {
-            Some(Method::Txn) => Some(Kind::Txn),
-            Some(Method::Put) => Some(Kind::Put),
-            Some(Method::DeleteRange) => Some(Kind::Delete),
-            Some(Method::Range) => Some(Kind::Range),
+            Some(Method::Txn) => Some(MessageType::Txn),
+            Some(Method::Put) => Some(MessageType::Put),
+            Some(Method::DeleteRange) => Some(MessageType::Delete),
+            Some(Method::Range) => Some(MessageType::Range),
             Some(Method::RangeStream) | None => None,
         };
-        let state = kind.map_or(State::Done(None), |kind| State::Plain(Scanner::new(kind)));
+        let state = kind.map_or(Decoding::Done(None), |kind| Decoding::Plain(Scanner::new(kind)));
         Self { framing: Framing::default(), state, bytes: 0 }
     }
 
@@ -66,34 +65,34 @@ impl ReplyReader {
 
     /// The answer, if its message came whole, and the bytes of all messages.
     pub(crate) fn finish(self) -> (Option<Answer>, u64) {
-        (if let State::Done(answer) = self.state { answer } else { None }, self.bytes)
+        (if let Decoding::Done(answer) = self.state { answer } else { None }, self.bytes)
     }
 
     fn scan(&mut self, piece: &[u8]) {
-        if let State::Plain(scanner) = &mut self.state
+        if let Decoding::Plain(scanner) = &mut self.state
             && self.framing.compressed()
         {
-            self.state = State::Gzip(Box::new(MultiGzDecoder::new(Scanner::new(scanner.outermost))));
+            self.state = Decoding::Gzip(Box::new(MultiGzDecoder::new(Scanner::new(scanner.outermost))));
         }
         let scanned = match &mut self.state {
-            State::Plain(scanner) => scanner.write_all(piece),
-            State::Gzip(decoder) => decoder.write_all(piece),
-            State::Done(_) => return,
+            Decoding::Plain(scanner) => scanner.write_all(piece),
+            Decoding::Gzip(decoder) => decoder.write_all(piece),
+            Decoding::Done(_) => return,
         };
         if scanned.is_err() {
-            self.state = State::Done(None);
+            self.state = Decoding::Done(None);
         } else if self.at_boundary() {
-            self.state = State::Done(match std::mem::replace(&mut self.state, State::Done(None)) {
-                State::Plain(scanner) => scanner.finish(),
-                State::Gzip(decoder) => decoder.finish().ok().and_then(Scanner::finish),
-                State::Done(answer) => answer,
+            self.state = Decoding::Done(match std::mem::replace(&mut self.state, Decoding::Done(None)) {
+                Decoding::Plain(scanner) => scanner.finish(),
+                Decoding::Gzip(decoder) => decoder.finish().ok().and_then(Scanner::finish),
+                Decoding::Done(answer) => answer,
             });
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum MessageType {
     Txn,
     Put,
     Delete,
@@ -114,9 +113,9 @@ enum Expect {
 
 /// A protobuf reader that can stop after any byte.
 struct Scanner {
-    outermost: Kind,
+    outermost: MessageType,
     /// The messages that it is inside, with the offset at which each ends.
-    open: Vec<(Kind, u64)>,
+    open: Vec<(MessageType, u64)>,
     /// The answer being filled, and those of the Txns around it.
     answer: Answer,
     outer: Vec<Answer>,
@@ -128,7 +127,7 @@ struct Scanner {
 }
 
 impl Scanner {
-    fn new(outermost: Kind) -> Self {
+    fn new(outermost: MessageType) -> Self {
         let (open, answer, outer) = Default::default();
         Self { outermost, open, answer, outer, operations: 0, offset: 0, expect: Expect::Tag, varint: 0, shift: 0 }
     }
@@ -169,10 +168,10 @@ impl Scanner {
         match self.expect {
             Expect::Varint(field) => {
                 match (inside, field) {
-                    (Kind::Header, 3) => self.answer.revision = varint as i64,
-                    (Kind::Txn, 2) => self.answer.succeeded = varint != 0,
-                    (Kind::Delete, 2) | (Kind::Range, 4) => self.answer.found |= varint != 0,
-                    (Kind::KeyValue, 3) => self.answer.mod_revision = varint as i64,
+                    (MessageType::Header, 3) => self.answer.revision = varint as i64,
+                    (MessageType::Txn, 2) => self.answer.succeeded = varint != 0,
+                    (MessageType::Delete, 2) | (MessageType::Range, 4) => self.answer.found |= varint != 0,
+                    (MessageType::KeyValue, 3) => self.answer.mod_revision = varint as i64,
                     _ => {}
                 }
                 Some(Expect::Tag)
@@ -188,18 +187,18 @@ impl Scanner {
         }
     }
 
-    fn enter(&mut self, inside: Kind, field: u64, length: u64) -> Option<Expect> {
+    fn enter(&mut self, inside: MessageType, field: u64, length: u64) -> Option<Expect> {
         let kind = match (inside, field) {
-            (_, 1) if self.open.is_empty() => Kind::Header,
-            (Kind::Txn, 3) => Kind::Op,
-            (Kind::Op, 1) => Kind::Range,
-            (Kind::Op, 3) => Kind::Delete,
-            (Kind::Op, 4) => Kind::Txn,
-            (Kind::Range, 2) if !self.answer.found => Kind::KeyValue,
+            (_, 1) if self.open.is_empty() => MessageType::Header,
+            (MessageType::Txn, 3) => MessageType::Op,
+            (MessageType::Op, 1) => MessageType::Range,
+            (MessageType::Op, 3) => MessageType::Delete,
+            (MessageType::Op, 4) => MessageType::Txn,
+            (MessageType::Range, 2) if !self.answer.found => MessageType::KeyValue,
             _ => return Some(skip(length)),
         };
-        self.answer.found |= kind == Kind::KeyValue;
-        if kind == Kind::Op {
+        self.answer.found |= kind == MessageType::KeyValue;
+        if kind == MessageType::Op {
             self.operations += 1;
             if self.operations > MAX_PARTS || self.outer.len() > MAX_DEPTH {
                 return None;
@@ -215,7 +214,7 @@ impl Scanner {
             if end != self.offset {
                 return None;
             }
-            if kind == Kind::Op {
+            if kind == MessageType::Op {
                 let ended = std::mem::replace(&mut self.answer, self.outer.pop()?);
                 self.answer.answers.push(ended);
             }

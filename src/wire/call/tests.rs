@@ -41,8 +41,8 @@ fn the_reply_decides_each_branch_of_a_nested_txn() {
     let done = Answer::default();
     let inner = Answer { answers: vec![done.clone()], ..done.clone() };
     let reply = Answer { succeeded: true, answers: vec![done.clone(), inner], ..done.clone() };
-    let fates: Vec<_> = call.writes.iter().map(|write| call.fate(write.place, &reply)).collect();
-    assert_eq!(fates, [Fate::Ran(&done), Fate::Lost, Fate::Ran(&done), Fate::NotNeeded]);
+    let op_results: Vec<_> = call.writes.iter().map(|write| call.op_result(write.position, &reply)).collect();
+    assert_eq!(op_results, [OpResult::Ran(&done), OpResult::Lost, OpResult::Ran(&done), OpResult::NotNeeded]);
 }
 
 #[test]

@@ -10,29 +10,29 @@ use std::time::Duration;
 
 use tokio::time::{Sleep, sleep};
 
-use crate::wire::frames::Frames;
+use crate::wire::frames::FrameTracker;
 
 /// A PING frame with the ACK flag and the probe's fixed payload.
-pub(super) const ANSWER: &[u8] = &[0, 0, 8, 6, 1, 0, 0, 0, 0, 2, 4, 16, 16, 9, 14, 7, 7];
+pub(super) const PROBE_ACK: &[u8] = &[0, 0, 8, 6, 1, 0, 0, 0, 0, 2, 4, 16, 16, 9, 14, 7, 7];
 pub(super) const DELAY: Duration = Duration::from_millis(20);
 
-pub(super) struct LateAnswer {
-    frames: Frames,
+pub(super) struct DelayedAck {
+    frames: FrameTracker,
     due: Option<Pin<Box<Sleep>>>,
 }
 
-impl LateAnswer {
+impl DelayedAck {
     pub(super) fn new(bytes_before_first_frame: usize) -> Self {
-        Self { frames: Frames::new(bytes_before_first_frame), due: None }
+        Self { frames: FrameTracker::new(bytes_before_first_frame), due: None }
     }
 
-    /// Says whether the next bytes to be sent start with [`ANSWER`], which is then kept back.
-    pub(super) fn keep(&mut self, next: &[u8]) -> bool {
-        let keep = self.due.is_none() && self.frames.at_gap() && next.starts_with(ANSWER);
-        if keep {
+    /// Says whether the next bytes to be sent start with [`PROBE_ACK`], which is then kept back.
+    pub(super) fn hold_back(&mut self, next: &[u8]) -> bool {
+        let hold = self.due.is_none() && self.frames.at_boundary() && next.starts_with(PROBE_ACK);
+        if hold {
             self.due = Some(Box::pin(sleep(DELAY)));
         }
-        keep
+        hold
     }
 
     /// Must be told of all other bytes that are sent.
@@ -40,8 +40,8 @@ impl LateAnswer {
         self.frames.pass(sent);
     }
 
-    /// Says whether [`ANSWER`] must be sent now.
+    /// Says whether [`PROBE_ACK`] must be sent now.
     pub(super) fn take_if_due(&mut self, cx: &mut Context<'_>) -> bool {
-        self.due.take_if(|due| due.as_mut().poll(cx).is_ready() && self.frames.at_gap()).is_some()
+        self.due.take_if(|due| due.as_mut().poll(cx).is_ready() && self.frames.at_boundary()).is_some()
     }
 }
