@@ -7,10 +7,10 @@ mod page;
 
 use std::sync::Arc;
 
-use axum::extract::{Path, RawQuery, State as Shared};
+use axum::Router;
+use axum::extract::State as Shared;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
 use http::{StatusCode, header};
 use tokio::net::TcpListener;
 
@@ -43,11 +43,13 @@ pub(crate) async fn serve(listener: TcpListener, state: State, scope: Scope) {
 }
 
 fn router(state: State, scope: Scope) -> Router {
+    let (analysis, config) = (state.analysis.clone(), state.config.clone());
+    let current = Arc::new(move || (analysis.snapshot(), config.borrow().clone()));
     let routes = Router::new().route("/metrics", get(metrics));
     let routes = match scope {
         Scope::Metrics => routes,
         Scope::Full => routes
-            .route("/api/v1/{route}", get(api))
+            .nest("/api/v1", api::routes(current))
             .merge(page::routes())
             .layer(axum::middleware::from_fn_with_state(state.config.clone(), guard::check)),
     };
@@ -57,18 +59,6 @@ fn router(state: State, scope: Scope) -> Router {
         .route("/livez", get(async move || probe(&live)))
         .route("/readyz", get(async move || probe(&ready)))
         .with_state(state)
-}
-
-async fn api(Shared(state): Shared<State>, Path(route): Path<String>, RawQuery(query): RawQuery) -> Response {
-    let config = state.config.borrow().clone();
-    match api::reply(&route, &query.unwrap_or_default(), &state.analysis.snapshot(), &config) {
-        Ok(Some(json)) => ([(header::CONTENT_TYPE, "application/json")], json + "\n").into_response(),
-        Ok(None) => {
-            let error = format!("no such route; /api/v1/ has {}", api::ROUTES.join(", "));
-            (StatusCode::NOT_FOUND, Json(serde_json::json!({ "error": error }))).into_response()
-        }
-        Err(error) => (StatusCode::BAD_REQUEST, Json(error)).into_response(),
-    }
 }
 
 async fn metrics(Shared(state): Shared<State>) -> Response {

@@ -3,11 +3,10 @@
 use jiff::Timestamp;
 
 use super::render::format::{self, count, counted, rate};
-use super::render::{Document, Table, bold, caveats, dim, plain};
+use super::render::{Document, Table, blind_spots, bold, caveats, dim, no_findings, plain};
 use super::{Failure, client, findings, ranges};
-use crate::admin::api::key::{Activity, Explanation};
 use crate::kube::fields::ChangeKind;
-use crate::model::{Change, HISTORY_STEP_SECONDS, HISTORY_STEPS, UNKNOWN};
+use crate::model::{Change, Explanation, HISTORY_STEP_SECONDS, HISTORY_STEPS, KeyActivity, UNKNOWN};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +38,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
 
 pub(super) fn write(page: &mut Document, key: &Explanation, changes: usize) {
     let now = key.status.time;
+    blind_spots(page, &key.status);
     page.line(bold(&key.key));
     page.paragraph(2, plain(&key.about));
     page.gap();
@@ -66,9 +66,13 @@ pub(super) fn write(page: &mut Document, key: &Explanation, changes: usize) {
     key.findings.iter().for_each(|finding| findings::in_full(page, finding, now));
     if key.tracked && key.findings.is_empty() {
         page.gap();
-        page.line(plain("No finding is open for this key."));
+        page.line(plain(if key.status.blind.is_empty() {
+            "No finding is open for this key."
+        } else {
+            no_findings(&key.status)
+        }));
     }
-    for finding in key.recent.iter().take(3) {
+    for finding in key.silenced.iter().chain(key.recent.iter().take(3).map(|finding| &**finding)) {
         page.gap();
         findings::in_brief(page, finding, now);
     }
@@ -80,7 +84,7 @@ pub(super) fn write(page: &mut Document, key: &Explanation, changes: usize) {
     caveats(page, &key.status);
 }
 
-fn traffic(page: &mut Document, activity: &Activity) {
+fn traffic(page: &mut Document, activity: &KeyActivity) {
     let rates = activity.rates;
     let (now, volume) = (rate(rates.writes_per_second), format::bytes(rates.bytes_per_second as u64));
     let followed = if activity.followed { ", other apiservers' too" } else { "" };
@@ -110,7 +114,7 @@ fn traffic(page: &mut Document, activity: &Activity) {
     }
 }
 
-fn causes(page: &mut Document, activity: &Activity) {
+fn causes(page: &mut Document, activity: &KeyActivity) {
     let compared = counted(activity.changes.len() as u64, "recent write");
     let fields = activity.fields.iter().take(MAX_FIELDS);
     page.items("changes", fields.map(|field| format!("{}  (in {} of {compared})", field.name, field.count)));

@@ -4,10 +4,9 @@ use jiff::Timestamp;
 use ratatui::text::Line;
 
 use super::render::format::{self, counted};
-use super::render::{Document, alarm, bold, caveats, dim, plain};
+use super::render::{Document, alarm, blind_spots, bold, caveats, dim, no_findings, plain};
 use super::{Failure, client};
-use crate::admin::api::lists::Findings;
-use crate::model::Finding;
+use crate::model::{Finding, FindingList};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,18 +32,21 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     args.flags.show("findings", |page, reply| write(page, reply, args.all))
 }
 
-pub(super) fn write(page: &mut Document, reply: &Findings, all: bool) {
+pub(super) fn write(page: &mut Document, reply: &FindingList, all: bool) {
     let now = reply.status.time;
+    blind_spots(page, &reply.status);
     if reply.findings.is_empty() {
-        let watched = format::between(reply.status.started, now);
-        page.line(plain(format!(
-            "No open findings. levee has been watching for {watched}; `levee top` shows the traffic."
-        )));
+        let (none, watched) = (no_findings(&reply.status), format::between(reply.status.started, now));
+        page.line(plain(format!("{none} levee has been watching for {watched}; `levee top` shows the traffic.")));
     } else {
         page.line(bold(counted(reply.findings.len() as u64, "open finding")));
     }
     reply.findings.iter().for_each(|finding| in_full(page, finding, now));
 
+    if !reply.silenced.is_empty() {
+        page.heading("Silenced, and still going on");
+    }
+    reply.silenced.iter().for_each(|finding| in_brief(page, finding, now));
     if !reply.recent.is_empty() {
         page.heading("Earlier");
     }
@@ -75,14 +77,22 @@ pub(super) fn subject(finding: &Finding) -> String {
 }
 
 fn title(finding: &Finding, now: Timestamp) -> Line<'static> {
-    let (kind, when) = (&finding.kind, (finding.since, finding.until));
-    let (kind, when) = match when {
-        (None, _) => (bold(kind), "in replayed history".into()),
-        (Some(since), None) => (alarm(kind), format!("open for {}", format::between(since, now))),
-        (Some(since), Some(until)) => {
-            (bold(kind), format!("ended {} ago, after {}", format::between(until, now), format::between(since, until)))
+    let ago = |time| format::between(time, now);
+    let when = match (finding.since, finding.until, finding.unconfirmed_since) {
+        (None, ..) => "in replayed history".into(),
+        (_, Some(until), _) if finding.silenced => format!("silenced {} ago", ago(until)),
+        (Some(since), ..) if finding.silenced => format!("silenced, for {}", ago(since)),
+        (Some(since), None, None) => format!("open for {}", ago(since)),
+        (Some(since), None, Some(seen)) => {
+            format!("open for {}; unconfirmed for {}, as levee was blind", ago(since), ago(seen))
+        }
+        (_, Some(until), Some(_)) => format!("last seen {} ago, before levee was blind; over now", ago(until)),
+        (Some(since), Some(until), None) => {
+            format!("ended {} ago, after {}", ago(until), format::between(since, until))
         }
     };
+    let is_open = finding.since.is_some() && finding.until.is_none() && !finding.silenced;
+    let kind = if is_open { alarm(&finding.kind) } else { bold(&finding.kind) };
     Line::from(vec![kind, plain("  "), bold(subject(finding)), dim(format!("  {when}"))])
 }
 

@@ -4,10 +4,9 @@ use jiff::Timestamp;
 
 use super::client::{self, Ask};
 use super::render::format::{self, count};
-use super::render::{Document, Table, bold, caveats, dim, plain};
+use super::render::{Document, Table, blind_spots, bold, caveats, dim, plain};
 use super::{Failure, findings};
-use crate::admin::api::lists::{Findings, Ranges};
-use crate::model::{RangeAction, RangeSource, RangeView};
+use crate::model::{FindingList, RangeAction, RangeList, RangeSource, RangeView};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,8 +30,11 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     args.flags.show("ranges", |page, reply| write(page, reply, found.as_ref(), args.changes))
 }
 
-pub(super) fn write(page: &mut Document, reply: &Ranges, found: Option<&Findings>, changes: usize) {
-    if reply.ranges.is_empty() {
+pub(super) fn write(page: &mut Document, reply: &RangeList, found: Option<&FindingList>, changes: usize) {
+    blind_spots(page, &reply.status);
+    if reply.ranges.is_empty() && !reply.status.blind.is_empty() {
+        page.line(plain("No ranges are known, which may be for the reason above."));
+    } else if reply.ranges.is_empty() {
         let why = "No ranges. levee has found no bitmap or ServiceCIDR in this etcd. \
             If the apiserver has its own --etcd-prefix, add that to `prefixes` in levee's configuration.";
         page.paragraph(0, plain(why));

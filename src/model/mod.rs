@@ -1,5 +1,6 @@
 //! The data that passes between modules, crosses a process or reaches a disk. It decides nothing.
 
+mod api;
 mod finding;
 
 mod observation;
@@ -9,6 +10,7 @@ mod rule;
 mod snapshot;
 mod units;
 
+pub(crate) use self::api::*;
 pub(crate) use self::finding::*;
 
 pub(crate) use self::observation::*;

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
+use tower::ServiceExt;
 
 use crate::config::Config;
 use crate::kube::fields;
@@ -24,8 +26,11 @@ pub(crate) fn get<T: DeserializeOwned>(path: &str) -> T {
 
 pub(crate) fn get_from<T: DeserializeOwned>(snapshot: &Snapshot, path: &str) -> T {
     let config: Config = toml::from_str("[[limits.rule]]\nname = 'clusters'\nwrites_per_second = 2").unwrap();
-    let (route, query) = path.split_once('?').unwrap_or((path, ""));
-    serde_json::from_str(&super::reply(route, query, snapshot, &config).unwrap().unwrap()).unwrap()
+    let current = (Arc::new(snapshot.clone()), Arc::new(config));
+    let request = http::Request::get(format!("/{}", path.replace(' ', "+"))).body(axum::body::Body::empty()).unwrap();
+    let response = super::routes(Arc::new(move || current.clone())).oneshot(request).now_or_never().unwrap().unwrap();
+    serde_json::from_slice(&axum::body::to_bytes(response.into_body(), usize::MAX).now_or_never().unwrap().unwrap())
+        .unwrap()
 }
 
 pub(crate) fn empty(source: Source) -> Snapshot {

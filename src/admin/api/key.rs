@@ -1,62 +1,20 @@
 //! Everything that levee knows about one key.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::about;
 use super::query::Query;
-use super::{Error, about};
 use crate::config::Config;
-use crate::kube::key::{KeyMap, Resource, from_printable, printable, storage_path};
+use crate::kube::key::{KeyMap, Resource, from_printable, printable, shown, storage_path};
 use crate::kube::names::{full_resource, names_key};
-use crate::model::{Change, FieldCount, Finding, KeyStats, RangeView, Rates, Snapshot, Status};
+use crate::model::{ApiError, Explanation, Finding, KeyActivity, KeyStats, Snapshot};
 
 const MAX_SIMILAR: usize = 5;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Explanation {
-    pub(crate) key: String,
-    pub(crate) resource: String,
-    pub(crate) namespace: Option<String>,
-    pub(crate) name: Option<String>,
-    /// What the key is, in a sentence or two.
-    pub(crate) about: String,
-    /// False for a key too quiet to be followed. It then has no rates: they are unknown, not zero.
-    pub(crate) tracked: bool,
-    #[serde(flatten)]
-    pub(crate) activity: Option<Activity>,
-    /// About this key, or about its resource as a whole.
-    pub(crate) findings: Vec<Finding>,
-    pub(crate) recent: Vec<Arc<Finding>>,
-    pub(crate) ranges: Vec<RangeView>,
-    /// For a shell, quoted.
-    pub(crate) commands: Vec<String>,
-    /// Tracked keys that may have been meant, if this one is not.
-    pub(crate) similar: Vec<String>,
-    pub(crate) status: Status,
-}
-
-/// As in [`KeyStats`].
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Activity {
-    #[serde(flatten)]
-    pub(crate) rates: Rates,
-    pub(crate) value_bytes: u64,
-    pub(crate) writes: u64,
-    pub(crate) revision: Option<i64>,
-    pub(crate) encoding: Option<String>,
-    pub(crate) followed: bool,
-    pub(crate) history: Vec<f32>,
-    pub(crate) fields: Vec<FieldCount>,
-    pub(crate) writers: Vec<String>,
-    pub(crate) changes: Vec<Arc<Change>>,
-}
-
-pub(super) fn explain(snapshot: &Snapshot, config: &Config, query: &Query) -> Result<Explanation, Error> {
-    let typed = query.get("key").ok_or_else(|| Error::new("key", "is required"))?;
+pub(super) fn explain(snapshot: &Snapshot, config: &Config, query: &Query) -> Result<Explanation, ApiError> {
+    let typed = query.get("key").ok_or_else(|| ApiError::new("key", "is required"))?;
     let map = config.key_map();
-    let key = resolve(typed, snapshot, &map)?;
+    let key = shown(&from_printable(&resolve(typed, snapshot, &map)?));
     let raw = from_printable(&key);
     let parts = map.parse(&raw);
     let text = |part: Option<&str>| part.map(|part| printable(part.as_bytes()).into_owned());
@@ -71,9 +29,10 @@ pub(super) fn explain(snapshot: &Snapshot, config: &Config, query: &Query) -> Re
         about: about::describe(&raw, &parts),
         commands: about::commands(&key, &parts),
         tracked: tracked.is_some(),
-        activity: tracked.cloned().map(Activity::from),
+        activity: tracked.cloned().map(KeyActivity::from),
         findings: snapshot.findings.iter().filter(|finding| concerns(finding)).cloned().collect(),
         recent: snapshot.recent.iter().filter(|finding| concerns(finding)).cloned().collect(),
+        silenced: snapshot.silenced.iter().filter(|finding| concerns(finding)).cloned().collect(),
         similar: if tracked.is_none() && ranges.is_empty() { similar(typed, snapshot) } else { Vec::new() },
         ranges,
         status: snapshot.status.clone(),
@@ -85,7 +44,7 @@ pub(super) fn explain(snapshot: &Snapshot, config: &Config, query: &Query) -> Re
 }
 
 /// The etcd key, in printable form, for one that is typed in full or as `RESOURCE/[NAMESPACE/]NAME`.
-fn resolve(typed: &str, snapshot: &Snapshot, map: &KeyMap) -> Result<String, Error> {
+fn resolve(typed: &str, snapshot: &Snapshot, map: &KeyMap) -> Result<String, ApiError> {
     let typed = printable(&from_printable(typed)).into_owned();
     let findings = snapshot.findings.iter().chain(snapshot.recent.iter().map(|finding| &**finding));
     let known: BTreeSet<_> = (snapshot.keys.iter().map(|key| &key.key))
@@ -104,7 +63,7 @@ fn resolve(typed: &str, snapshot: &Snapshot, map: &KeyMap) -> Result<String, Err
             let prefix = prefixes.find(|prefix| !prefix.is_empty()).unwrap_or("/registry");
             Ok(format!("{prefix}/{}/{path}", storage_path(Resource::named(&resource))))
         }
-        several => Err(Error::new("key", format!("fits several keys; name one of {}", several.join(", ")))),
+        several => Err(ApiError::new("key", format!("fits several keys; name one of {}", several.join(", ")))),
     }
 }
 
@@ -114,7 +73,7 @@ fn similar(typed: &str, snapshot: &Snapshot) -> Vec<String> {
     keys.take(MAX_SIMILAR).map(|key| key.key.clone()).collect()
 }
 
-impl From<KeyStats> for Activity {
+impl From<KeyStats> for KeyActivity {
     fn from(key: KeyStats) -> Self {
         let KeyStats {
             rates,

@@ -1,108 +1,81 @@
-//! The routes that list things. Each reply carries the status, so that it says when it was true.
+//! The routes that list things.
 
-use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
-
-use super::Error;
 use super::query::Query;
 use crate::kube::names::names_resource;
-use crate::model::{Finding, GroupStats, KeyStats, RangeView, Rates, Snapshot, Status, groups_by};
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Overview {
-    pub(crate) status: Status,
-    pub(crate) version: String,
-    pub(crate) total: GroupStats,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Findings {
-    pub(crate) findings: Vec<Finding>,
-    pub(crate) recent: Vec<Arc<Finding>>,
-    pub(crate) status: Status,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Ranges {
-    pub(crate) ranges: Vec<RangeView>,
-    pub(crate) status: Status,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Keys {
-    pub(crate) keys: Vec<KeyRow>,
-    pub(crate) status: Status,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Namespaces {
-    pub(crate) namespaces: Vec<GroupStats>,
-    pub(crate) status: Status,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Resources {
-    pub(crate) resources: Vec<GroupStats>,
-    pub(crate) status: Status,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct KeyRow {
-    pub(crate) key: String,
-    pub(crate) resource: String,
-    pub(crate) namespace: Option<String>,
-    pub(crate) name: Option<String>,
-    #[serde(flatten)]
-    pub(crate) rates: Rates,
-    pub(crate) value_bytes: u64,
-    pub(crate) writes: u64,
-    /// The kinds of its open findings.
-    pub(crate) findings: Vec<String>,
-    pub(crate) history: Vec<f32>,
-}
+use crate::model::{
+    ApiError, By, FindingList, GroupStats, KeyList, KeyRow, KeyStats, NamespaceList, Overview, RangeList, Rates,
+    ResourceList, Snapshot, groups_by,
+};
 
 pub(super) fn overview(snapshot: &Snapshot) -> Overview {
     let version = env!("CARGO_PKG_VERSION").into();
     Overview { status: snapshot.status.clone(), version, total: snapshot.total.clone() }
 }
 
-pub(super) fn findings(snapshot: &Snapshot) -> Findings {
-    Findings { findings: snapshot.findings.clone(), recent: snapshot.recent.clone(), status: snapshot.status.clone() }
+pub(super) fn findings(snapshot: &Snapshot) -> FindingList {
+    FindingList {
+        findings: snapshot.findings.clone(),
+        recent: snapshot.recent.clone(),
+        silenced: snapshot.silenced.clone(),
+        status: snapshot.status.clone(),
+    }
 }
 
-pub(super) fn ranges(snapshot: &Snapshot) -> Ranges {
-    Ranges { ranges: snapshot.ranges.clone(), status: snapshot.status.clone() }
+pub(super) fn ranges(snapshot: &Snapshot) -> RangeList {
+    RangeList { ranges: snapshot.ranges.clone(), status: snapshot.status.clone() }
 }
 
-pub(super) fn keys(snapshot: &Snapshot, query: &Query) -> Result<Keys, Error> {
+pub(super) fn keys(snapshot: &Snapshot, query: &Query) -> Result<KeyList, ApiError> {
     let mut keys = snapshot.keys_by(query.by()?);
     keys.retain(|key| query.get("resource").is_none_or(|wanted| names_resource(wanted, &key.resource)));
     keys.retain(|key| query.get("namespace").is_none_or(|wanted| key.namespace.as_deref() == Some(wanted)));
-    Ok(rows(snapshot, keys, query.limit()?))
+    keys.truncate(query.limit()?);
+    let share = share(snapshot, query.by()?, keys.iter().map(|key| &key.rates));
+    Ok(rows(snapshot, keys, share))
 }
 
 /// The keys written most over their whole history, so that a storm that has ended still shows.
-pub(super) fn heat(snapshot: &Snapshot, query: &Query) -> Result<Keys, Error> {
+pub(super) fn heat(snapshot: &Snapshot, query: &Query) -> Result<KeyList, ApiError> {
     let area = |key: &KeyStats| key.history.iter().sum::<f32>();
     let mut keys: Vec<_> = snapshot.keys.iter().filter(|key| area(key) > 0.0).collect();
     keys.sort_by(|a, b| area(b).total_cmp(&area(a)).then_with(|| a.key.cmp(&b.key)));
-    Ok(rows(snapshot, keys, query.limit()?))
+    keys.truncate(query.limit()?);
+    let (listed, all) = (keys.iter().map(|key| area(key)).sum::<f32>(), snapshot.total.history.iter().sum::<f32>());
+    Ok(rows(snapshot, keys, fraction(listed.into(), all.into())))
 }
 
-pub(super) fn namespaces(snapshot: &Snapshot, query: &Query) -> Result<Namespaces, Error> {
-    Ok(Namespaces { namespaces: groups(&snapshot.namespaces, query)?, status: snapshot.status.clone() })
+pub(super) fn namespaces(snapshot: &Snapshot, query: &Query) -> Result<NamespaceList, ApiError> {
+    let (namespaces, share) = groups(snapshot, &snapshot.namespaces, query)?;
+    Ok(NamespaceList { namespaces, share, status: snapshot.status.clone() })
 }
 
-pub(super) fn resources(snapshot: &Snapshot, query: &Query) -> Result<Resources, Error> {
-    Ok(Resources { resources: groups(&snapshot.resources, query)?, status: snapshot.status.clone() })
+pub(super) fn resources(snapshot: &Snapshot, query: &Query) -> Result<ResourceList, ApiError> {
+    let (resources, share) = groups(snapshot, &snapshot.resources, query)?;
+    Ok(ResourceList { resources, share, status: snapshot.status.clone() })
 }
 
-fn groups(groups: &[GroupStats], query: &Query) -> Result<Vec<GroupStats>, Error> {
-    Ok(groups_by(groups, query.by()?).into_iter().take(query.limit()?).cloned().collect())
+fn groups(
+    snapshot: &Snapshot,
+    groups: &[GroupStats],
+    query: &Query,
+) -> Result<(Vec<GroupStats>, Option<f64>), ApiError> {
+    let rows: Vec<_> = groups_by(groups, query.by()?).into_iter().take(query.limit()?).cloned().collect();
+    let share = share(snapshot, query.by()?, rows.iter().map(|row| &row.rates));
+    Ok((rows, share))
 }
 
-fn rows(snapshot: &Snapshot, keys: Vec<&KeyStats>, limit: usize) -> Keys {
+fn share<'a>(snapshot: &Snapshot, by: By, rows: impl Iterator<Item = &'a Rates>) -> Option<f64> {
+    // Sizes do not add up, but the bytes written do.
+    let amount = |rates: &Rates| if by == By::Size { By::Bytes } else { by }.measure(rates, 0);
+    fraction(rows.map(amount).sum(), amount(&snapshot.total.rates))
+}
+
+/// A followed key counts other apiservers' writes too, and so can pass the total.
+fn fraction(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| (part.abs() / whole).min(1.0))
+}
+
+fn rows(snapshot: &Snapshot, keys: Vec<&KeyStats>, share: Option<f64>) -> KeyList {
     let row = |key: &KeyStats| KeyRow {
         key: key.key.clone(),
         resource: key.resource.clone(),
@@ -119,5 +92,5 @@ fn rows(snapshot: &Snapshot, keys: Vec<&KeyStats>, limit: usize) -> Keys {
             .collect(),
         history: key.history.clone(),
     };
-    Keys { keys: keys.into_iter().take(limit).map(row).collect(), status: snapshot.status.clone() }
+    KeyList { keys: keys.into_iter().map(row).collect(), share, status: snapshot.status.clone() }
 }

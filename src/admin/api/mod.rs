@@ -3,58 +3,57 @@
 mod about;
 #[cfg(test)]
 pub(crate) mod fixture;
-pub(crate) mod key;
+mod key;
 mod limits;
-pub(crate) mod lists;
+mod lists;
 pub(crate) mod query;
 
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use axum::{Json, Router};
+use http::StatusCode;
+use serde::Serialize;
 
 use self::query::Query;
 use crate::config::Config;
-use crate::model::Snapshot;
+use crate::model::{ApiError, Snapshot};
 
-/// The body of a 400.
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("{error}")]
-pub(crate) struct Error {
-    pub(crate) error: String,
-    pub(crate) parameter: String,
+/// Gives the latest snapshot, and the configuration in force.
+pub(crate) type Current = Arc<dyn Fn() -> (Arc<Snapshot>, Arc<Config>) + Send + Sync>;
+
+/// The routes below `/api/v1`.
+pub(super) fn routes<S>(current: Current) -> Router<S> {
+    let routes = [
+        ("/status", route(&[], |snapshot, _, _| Ok(lists::overview(snapshot)))),
+        ("/findings", route(&[], |snapshot, _, _| Ok(lists::findings(snapshot)))),
+        ("/keys", route(&["by", "limit", "resource", "namespace"], |snapshot, _, query| lists::keys(snapshot, query))),
+        ("/namespaces", route(&["by", "limit"], |snapshot, _, query| lists::namespaces(snapshot, query))),
+        ("/resources", route(&["by", "limit"], |snapshot, _, query| lists::resources(snapshot, query))),
+        ("/heat", route(&["limit"], |snapshot, _, query| lists::heat(snapshot, query))),
+        ("/key", route(&["key"], key::explain)),
+        ("/ranges", route(&[], |snapshot, _, _| Ok(lists::ranges(snapshot)))),
+        ("/limits", route(&[], |snapshot, config, _| Ok(serde_json::json!(limits::limits(snapshot, config))))),
+    ];
+    let names: Vec<_> = routes.iter().map(|(path, _)| path.trim_start_matches('/')).collect();
+    let error = Json(serde_json::json!({ "error": format!("no such route; /api/v1/ has {}", names.join(", ")) }));
+    let router = routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route));
+    router.fallback((StatusCode::NOT_FOUND, error)).with_state(current)
 }
 
-impl Error {
-    fn new(parameter: &str, problem: impl AsRef<str>) -> Self {
-        Self { error: format!("the parameter `{parameter}` {}", problem.as_ref()), parameter: parameter.into() }
-    }
-}
-
-pub(crate) const ROUTES: [&str; 9] =
-    ["status", "findings", "keys", "namespaces", "resources", "heat", "key", "ranges", "limits"];
-
-/// The JSON for `/api/v1/ROUTE?QUERY`, or `None` if there is no such route.
-pub(crate) fn reply(route: &str, query: &str, snapshot: &Snapshot, config: &Config) -> Result<Option<String>, Error> {
-    let takes = |known: &[&str]| Query::parse(query, known);
-    Ok(match route {
-        "status" => takes(&[]).map(|_| json(lists::overview(snapshot)))?,
-        "findings" => takes(&[]).map(|_| json(lists::findings(snapshot)))?,
-        "keys" => json(lists::keys(snapshot, &takes(&["by", "limit", "resource", "namespace"])?)?),
-        "namespaces" => json(lists::namespaces(snapshot, &takes(&["by", "limit"])?)?),
-        "resources" => json(lists::resources(snapshot, &takes(&["by", "limit"])?)?),
-        "heat" => json(lists::heat(snapshot, &takes(&["limit"])?)?),
-        "key" => json(key::explain(snapshot, config, &takes(&["key"])?)?),
-        "ranges" => takes(&[]).map(|_| json(lists::ranges(snapshot)))?,
-        "limits" => takes(&[]).map(|_| json(limits::limits(snapshot, config)))?,
-        _ => None,
+fn route<T: Serialize + 'static>(
+    parameters: &'static [&'static str],
+    reply: fn(&Snapshot, &Config, &Query) -> Result<T, ApiError>,
+) -> MethodRouter<Current> {
+    get(async move |State(current): State<Current>, RawQuery(query): RawQuery| -> Response {
+        let (snapshot, config) = current();
+        match Query::parse(&query.unwrap_or_default(), parameters).and_then(|query| reply(&snapshot, &config, &query)) {
+            Ok(reply) => Json(reply).into_response(),
+            Err(error) => (StatusCode::BAD_REQUEST, Json(error)).into_response(),
+        }
     })
-}
-
-fn json(reply: impl Serialize) -> Option<String> {
-    serde_json::to_string(&reply).ok()
-}
-
-/// A value as it is typed in a flag or a query.
-pub(crate) fn spelled(value: impl clap::ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -80,7 +79,7 @@ mod tests {
             ("key", "", "key"),
             ("key", "key=", "key"),
         ] {
-            let error = reply(route, query, &fixture::snapshot(), &Config::default()).unwrap_err();
+            let error: ApiError = fixture::get(&format!("{route}?{query}"));
             assert_eq!(error.parameter, parameter, "{route}?{query}");
         }
     }

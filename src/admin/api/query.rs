@@ -2,29 +2,27 @@
 
 use clap::ValueEnum;
 
-use super::Error;
 use crate::kube::key::printable_cut;
-use crate::model::By;
+use crate::model::{ApiError, By, MAX_ROWS};
 
 const DEFAULT_LIMIT: usize = 20;
-pub(crate) const MAX_ROWS: usize = 1000;
 
 pub(crate) struct Query(Vec<(String, String)>);
 
 impl Query {
-    pub(crate) fn parse(text: &str, known: &[&str]) -> Result<Self, Error> {
+    pub(crate) fn parse(text: &str, known: &[&str]) -> Result<Self, ApiError> {
         let mut pairs: Vec<(String, String)> = Vec::new();
         for (name, value) in form_urlencoded::parse(text.as_bytes()) {
             if !known.contains(&&*name) {
                 let known = if known.is_empty() { "none".into() } else { known.join(", ") };
                 let name = printable_cut(name.as_bytes(), 64);
-                return Err(Error::new(&name, format!("is not known; this route takes {known}")));
+                return Err(ApiError::new(&name, format!("is not known; this route takes {known}")));
             }
             if pairs.iter().any(|(seen, _)| *seen == name) {
-                return Err(Error::new(&name, "is given twice"));
+                return Err(ApiError::new(&name, "is given twice"));
             }
             if value.is_empty() {
-                return Err(Error::new(&name, "is empty"));
+                return Err(ApiError::new(&name, "is empty"));
             }
             pairs.push((name.into(), value.into()));
         }
@@ -35,17 +33,17 @@ impl Query {
         self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
-    pub(super) fn by(&self) -> Result<By, Error> {
+    pub(super) fn by(&self) -> Result<By, ApiError> {
         By::from_str(self.get("by").unwrap_or("writes"), false).map_err(|_| {
-            let names: Vec<_> = By::value_variants().iter().map(|&by| super::spelled(by)).collect();
-            Error::new("by", format!("must be one of {}", names.join(", ")))
+            let names: Vec<_> = By::value_variants().iter().map(|&by| by.to_string()).collect();
+            ApiError::new("by", format!("must be one of {}", names.join(", ")))
         })
     }
 
-    pub(super) fn limit(&self) -> Result<usize, Error> {
+    pub(super) fn limit(&self) -> Result<usize, ApiError> {
         let Some(text) = self.get("limit") else { return Ok(DEFAULT_LIMIT) };
         let limit = text.parse().ok().filter(|limit| (1..=MAX_ROWS).contains(limit));
-        limit.ok_or_else(|| Error::new("limit", format!("must be a whole number from 1 to {MAX_ROWS}")))
+        limit.ok_or_else(|| ApiError::new("limit", format!("must be a whole number from 1 to {MAX_ROWS}")))
     }
 }
 

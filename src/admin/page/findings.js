@@ -4,11 +4,11 @@ import { address, code, facts, html, keyLink, note, section } from "./dom.js";
 import { between, count, rate } from "./format.js";
 
 /**
- * @param {Findings} reply
+ * @param {FindingList} reply
  * @param {boolean} expanded Whether the advice starts out shown.
  * @param {Child} whenEmpty
  */
-export function findingsSection({ findings, recent, status }, expanded, whenEmpty) {
+export function findingsSection({ findings, recent, silenced, status }, expanded, whenEmpty) {
   /** @param {Finding[]} list */
   const cards = (list) =>
     html(
@@ -18,17 +18,20 @@ export function findingsSection({ findings, recent, status }, expanded, whenEmpt
     );
   const replayed = recent.some((finding) => !finding.since);
   const earlier = html("summary", {}, `${recent.length} earlier`);
-  return section(
+  const hidden = html("summary", {}, `${silenced.length} silenced, and still going on`);
+const none = status.blind.length > 0 ? "No finding is open, but that is no all-clear" : "No open findings";
+return section(
     "findings",
-    findings.length > 0 ? `Open findings (${findings.length})` : "No open findings",
-    findings.length > 0 ? cards(findings) : whenEmpty,
+    findings.length > 0 ? `Open findings (${findings.length})` : none,
+    findings.length > 0 ? cards(findings) : status.blind.length === 0 && whenEmpty,
+silenced.length > 0 && html("details", { class: "earlier" }, hidden, cards(silenced)),
     recent.length > 0 && html("details", { class: "earlier", open: replayed }, earlier, cards(recent)),
-    blindSpots(status),
+    cannotFind(status),
   );
 }
 
 /** @param {Status} status */
-function blindSpots({ unavailable }) {
+function cannotFind({ unavailable }) {
   return [...new Set(unavailable.map(({ reason }) => reason))].map((reason) => {
     const kinds = unavailable.filter((one) => one.reason === reason).map(({ kind }) => kind);
     return note(`Cannot find ${kinds.join(", ")}: ${reason}`);
@@ -41,13 +44,13 @@ function blindSpots({ unavailable }) {
  * @param {boolean} expanded
  */
 function card(finding, now, expanded) {
-  const { kind, resource, namespace, key, rule, advice, since, until } = finding;
+  const { kind, resource, namespace, key, rule, todo, since, until } = finding;
   const id = JSON.stringify([kind, resource, namespace, key, since]);
-  const prose = rule && advice.endsWith(rule) ? advice.slice(0, -rule.length) : advice;
+  
   const evidence = Object.entries(finding.evidence);
   return html(
     "article",
-    { class: since && !until ? "card finding open" : "card finding", "data-id": id },
+    { class: since && !until && !finding.silenced ? "card finding open" : "card finding", "data-id": id },
     html("h3", {}, html("span", { class: "kind" }, kind), " ", subject(finding), " ", age(finding, now)),
     html("p", {}, finding.summary),
     facts([
@@ -62,7 +65,7 @@ function card(finding, now, expanded) {
       "details",
       { open: expanded },
       html("summary", {}, "What to do"),
-      html("p", {}, prose),
+      html("p", {}, todo),
       rule && html("pre", {}, rule),
       html("div", { class: "note" }, facts(evidence.map(([name, value]) => [name.replaceAll("_", " "), told(value)]))),
     ),
@@ -80,9 +83,11 @@ function subject({ key, resource, namespace }) {
  * @param {Finding} finding
  * @param {string} now
  */
-function age({ since, until }, now) {
+function age({ since, until, silenced, unconfirmed_since: unconfirmed }, now) {
   let text = "in replayed history";
-  if (since) text = until ? `ended ${between(until, now)} ago` : `for ${between(since, now)}`;
+  if (until) text = `${silenced ? "silenced" : unconfirmed ? "last seen" : "ended"} ${between(until, now)} ago`;
+  else if (since) text = `${silenced ? "silenced, " : ""}for ${between(since, now)}`;
+  if (unconfirmed) text += until ? ", before levee was blind" : `; unconfirmed for ${between(unconfirmed, now)}`;
   return html("span", { class: "note age" }, text);
 }
 

@@ -38,7 +38,7 @@ function untracked(similar) {
 }
 
 /**
- * @param {Activity} activity
+ * @param {KeyActivity} activity
  * @param {Status} status
  */
 function traffic(activity, status) {
@@ -51,7 +51,7 @@ function traffic(activity, status) {
   return html("div", { class: "card" }, html("div", { class: "figures" }, figures), activity.writes > 0 && history);
 }
 
-/** @param {Activity} activity */
+/** @param {KeyActivity} activity */
 function causes({ fields, writers, changes: recent, encoding, writes }) {
   const why = recent.find((change) => change.note)?.note;
   const tallies = fields.map((field) =>

@@ -5,7 +5,7 @@ import { address, html, keyLink, note, section, table } from "./dom.js";
 import { between, bytes, rate } from "./format.js";
 
 /** @typedef {{by: string, group: string, namespace?: string, resource?: string}} Choice */
-/** @typedef {{by: string, title: string, field: Exclude<keyof Traffic, "history">, text: typeof rate}} Column */
+/** @typedef {{by: string, title: string, field: Exclude<keyof GroupStats, "name" | "history">, text: typeof rate}} Column */
 
 export const GROUPS = ["keys", "namespaces", "resources"];
 
@@ -23,28 +23,29 @@ const COLUMNS = [
 /** @param {Status} status */
 export const columns = (status) => (status.source === "watch" ? COLUMNS.slice(0, 3) : COLUMNS);
 
-/**
- * @param {Row[]} keys
- * @param {Status} status
- */
-export function heatSection(keys, status) {
+/** @param {number | null} share */
+const coverage = (share) => share !== null && share < 0.995 && note(`These rows cover ${Math.round(100 * share)}% of the traffic that this levee sees.`);
+
+/** @param {KeyList} reply */
+export function heatSection({ keys, share, status }) {
   const steps = stepsWatched(status);
   const young = minutes(steps) < 15 ? ` (levee started ${between(status.started, status.time)} ago)` : "";
-  const rows = keys.map(({ key = "", history }) => {
+  const rows = keys.map(({ key, history }) => {
     const most = html("span", { class: "note number" }, `peak ${rate(peak(history))}/s`);
     return html("div", { class: "heat-row", "data-id": key }, keyLink(key), heatStrip(history, steps), most);
   });
   const foot = html("div", { class: "heat-row" }, heatLegend(), timeAxis(steps));
   const title = `Writes in the last ${minutes(steps)} minutes${young}`;
-  return section("heat", title, rows.length > 0 ? [rows, foot] : note("None so far."));
+  return section("heat", title, rows.length > 0 ? [rows, foot, coverage(share)] : note("None so far."));
 }
 
 /**
- * @param {Row[]} rows
+ * @param {KeyList | NamespaceList | ResourceList} reply
  * @param {Choice} choice
- * @param {Status} status
  */
-export function topSection(rows, choice, status) {
+export function topSection(reply, choice) {
+const { share, status } = reply;
+const rows = "keys" in reply ? reply.keys : "namespaces" in reply ? reply.namespaces : reply.resources;
   const within = [choice.resource, choice.namespace]
     .filter(Boolean)
     .map((name) => ` in ${name}`)
@@ -66,8 +67,8 @@ export function topSection(rows, choice, status) {
   const body = rows.map((row) =>
     html(
       "tr",
-      { "data-id": row.key ?? row.name },
-      html("td", { class: "name" }, name(row, choice), row.findings?.map(badge)),
+      { "data-id": "key" in row ? row.key : row.name },
+      html("td", { class: "name" }, name(row, choice), "findings" in row && row.findings.map(badge)),
       trends && html("td", { class: "trend" }, sparkline(row.history, steps)),
       columns(status).map(({ field, text }) => figure(row[field], text)),
     ),
@@ -77,6 +78,7 @@ export function topSection(rows, choice, status) {
     `Top ${choice.group}${within}`,
     html("nav", { "aria-label": "Group by" }, tabs),
     rows.length > 0 ? table(heads, body) : note("No traffic seen here yet."),
+coverage(share),
   );
 }
 
@@ -90,11 +92,11 @@ const badge = (kind) => [" ", html("span", { class: "kind" }, kind)];
 const figure = (value, text) => html("td", { class: value ? "number" : "number note" }, value ? text(value) : "0");
 
 /**
- * @param {Row} row
+ * @param {KeyRow | GroupStats} row
  * @param {Choice} choice
  */
 function name(row, { by, group }) {
-  if (row.key !== undefined) return keyLink(row.key);
+  if ("key" in row) return keyLink(row.key);
   const href = address({ by, [group === "namespaces" ? "namespace" : "resource"]: row.name });
   return html("a", { class: "key", href }, row.name);
 }

@@ -8,7 +8,7 @@ import { limitsSection } from "./limits.js";
 import { rangesSection } from "./ranges.js";
 import { GROUPS, heatSection, topSection } from "./traffic.js";
 
-const PATIENCE_MS = 5000;
+const TIMEOUT_MS = 5000;
 
 /** levee answered, and refused the query. */
 class Refusal extends Error {}
@@ -19,7 +19,7 @@ class Refusal extends Error {}
  */
 async function ask(route, query = {}) {
   const response = await fetch(`api/v1/${route}?${new URLSearchParams(query)}`, {
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (response.status === 400) throw new Refusal((await response.json()).error);
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
@@ -32,7 +32,7 @@ async function ask(route, query = {}) {
  * @returns {Promise<{title: string, vitals: string, content: Child}>}
  */
 export async function load(parameters) {
-  /** @type {{status: Status, total: Traffic}} */
+  /** @type {Overview} */
   const { status, total } = await ask("status");
   const key = parameters.get("key");
   const view = await (key ? oneKey(key) : overview(parameters, total)).catch((error) => {
@@ -55,13 +55,13 @@ async function oneKey(key) {
 
 /**
  * @param {URLSearchParams} parameters
- * @param {Traffic} total
+ * @param {GroupStats} total
  */
 async function overview(parameters, total) {
   const group = GROUPS.find((name) => name === parameters.get("group")) ?? "keys";
   const filters = [...parameters].filter(([name]) => name === "namespace" || name === "resource");
   const query = { by: parameters.get("by") ?? "writes", ...Object.fromEntries(filters) };
-  /** @type {[Findings, {keys: Row[]}, Record<string, Row[]>, {ranges: RangeView[]}, Limits]} */
+  /** @type {[FindingList, KeyList, KeyList | NamespaceList | ResourceList, RangeList, Limits]} */
   const [found, heat, top, { ranges }, limits] = await Promise.all([
     ask("findings"),
     ask("heat", { limit: "10" }),
@@ -71,11 +71,11 @@ async function overview(parameters, total) {
   ]);
   const { status, findings } = found;
   return {
-    title: findings.length > 0 ? `(${findings.length}) levee` : "levee",
+    title: findings.length > 0 ? `(${findings.length}) levee` : status.blind.length > 0 ? "(?) levee" : "levee",
     content: [
       findingsSection(found, false, calm(status, total)),
-      heatSection(heat.keys, status),
-      topSection(top[group], { ...query, group }, status),
+      heatSection(heat),
+      topSection(top, { ...query, group }),
       rangesSection(ranges, status, 3),
       limitsSection(limits),
     ],
@@ -85,7 +85,7 @@ async function overview(parameters, total) {
 /**
  * What stands in place of findings.
  * @param {Status} status
- * @param {Traffic} total
+ * @param {GroupStats} total
  */
 function calm({ source, started, time }, total) {
   if (total.writes > 0) {
@@ -107,7 +107,7 @@ function calm({ source, started, time }, total) {
 
 /**
  * @param {Status} status
- * @param {Traffic} total
+ * @param {GroupStats} total
  */
 function vitals({ source, database }, total) {
   const share = database?.quota_bytes ? `, ${percent(database.bytes, database.quota_bytes)} of its quota` : "";
@@ -121,17 +121,19 @@ function vitals({ source, database }, total) {
 }
 
 /** @param {Status} status */
-function caveats({ replay, database, skipped }) {
+function caveats({ replay, database, skipped, blind, time, share_of_commits: share }) {
   const texts = [
     replay &&
       !replay.done &&
       `Still replaying history: at revision ${count(replay.revision)} of ${count(replay.last_revision)}.`,
     !database && "etcd has not answered levee's own reads yet.",
     skipped > 0 && `The analysis has had to skip ${count(skipped)} requests, so figures may be low.`,
+share !== null && share < 0.9 && `About ${Math.round(100 * share)}% of etcd's recent commits passed through this levee, and its figures cover only those.`,
   ];
   return html(
     "div",
     { "data-id": "caveats" },
-    texts.map((text) => text && html("p", { class: "caveat" }, text)),
+    blind.map(({ since, reason }) => html("p", { class: "caveat blind" }, `For ${between(since, time)}, since ${since.slice(11, 19)} UTC: ${reason}`)),
+texts.map((text) => text && html("p", { class: "caveat" }, text)),
   );
 }

@@ -12,7 +12,6 @@ use serde_json::Value;
 
 use super::Failure;
 use super::render::{Document, Output, print_json, safe};
-use crate::admin::api;
 use crate::config::address::HostPort;
 use crate::config::{SERVE_ADMIN_PORT, WATCH_ADMIN_PORT};
 
@@ -120,7 +119,7 @@ impl Ask for Client {
             StatusCode::NOT_FOUND => {
                 Err(stranger("HTTP 404; the --metrics and --listen ports do not serve the API".into()))
             }
-            _ => Err(match serde_json::from_slice::<api::Error>(&body) {
+            _ => Err(match serde_json::from_slice::<crate::model::ApiError>(&body) {
                 Ok(refusal) => Error::Query(safe(&refusal.error)),
                 Err(_) => stranger(format!("HTTP {status}")),
             }),

@@ -9,6 +9,6 @@ pub(super) mod tests;
 mod text;
 
 pub(super) use self::output::{Output, colour_allowed, print_json};
-pub(super) use self::status::caveats;
+pub(super) use self::status::{blind_spots, caveats, list_share, no_findings};
 pub(super) use self::table::Table;
 pub(super) use self::text::{Document, alarm, bold, dim, plain, safe, warning};

@@ -3,17 +3,16 @@
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use crate::admin::api::lists::{KeyRow, Keys, Namespaces, Resources};
-use crate::admin::api::spelled;
 use crate::cli::Failure;
 use crate::cli::client::{self, Ask};
 use crate::cli::render::format::{self, rate};
-use crate::cli::render::{Document, Table, alarm, caveats, dim, plain};
-use crate::model::{By, GroupStats, Rates, Source, Status};
+use crate::cli::render::{Document, Table, alarm, blind_spots, caveats, dim, list_share, plain};
+use crate::model::{By, GroupStats, KeyList, KeyRow, NamespaceList, Rates, ResourceList, Source, Status};
 
 const TREND_STEPS: usize = 12;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Grouping {
     #[default]
     Key,
@@ -37,13 +36,14 @@ pub(super) struct Selection {
     pub(super) resource: Option<String>,
 }
 
-pub(super) struct Listing {
+pub(super) struct TopList {
     pub(super) selection: Selection,
-    pub(super) rows: Vec<Row>,
+    pub(super) rows: Vec<TopRow>,
+    pub(super) share: Option<f64>,
     status: Status,
 }
 
-pub(super) struct Row {
+pub(super) struct TopRow {
     pub(super) name: String,
     rates: Rates,
     value_bytes: u64,
@@ -61,34 +61,40 @@ impl Selection {
     }
 
     pub(super) fn path(&self, limit: u16) -> String {
-        let (by, limit) = (spelled(self.by), limit.to_string());
+        let (by, limit) = (self.by.to_string(), limit.to_string());
         let query = [
             ("by", Some(&by)),
             ("limit", Some(&limit)),
             ("namespace", self.namespace.as_ref()),
             ("resource", self.resource.as_ref()),
         ];
-        let route = spelled(self.group) + "s";
+        let route = self.group.to_string() + "s";
         client::path(&route, query.into_iter().filter_map(|(name, value)| Some((name, value?.as_str()))))
     }
 
-    pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<Listing, client::Error> {
-        fn rows<T: Into<Row>>(rows: Vec<T>) -> Vec<Row> {
+    pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<TopList, client::Error> {
+        fn rows<T: Into<TopRow>>(rows: Vec<T>) -> Vec<TopRow> {
             rows.into_iter().map(Into::into).collect()
         }
         let path = self.path(limit);
-        let (rows, status) = match self.group {
-            Grouping::Key => levee.get(&path).map(|reply: Keys| (rows(reply.keys), reply.status)),
-            Grouping::Namespace => levee.get(&path).map(|reply: Namespaces| (rows(reply.namespaces), reply.status)),
-            Grouping::Resource => levee.get(&path).map(|reply: Resources| (rows(reply.resources), reply.status)),
+        let (rows, share, status) = match self.group {
+            Grouping::Key => levee.get(&path).map(|reply: KeyList| (rows(reply.keys), reply.share, reply.status)),
+            Grouping::Namespace => {
+                levee.get(&path).map(|reply: NamespaceList| (rows(reply.namespaces), reply.share, reply.status))
+            }
+            Grouping::Resource => {
+                levee.get(&path).map(|reply: ResourceList| (rows(reply.resources), reply.share, reply.status))
+            }
         }?;
-        Ok(Listing { selection: self.clone(), rows, status })
+        Ok(TopList { selection: self.clone(), rows, share, status })
     }
 }
 
-impl Listing {
+impl TopList {
     pub(super) fn write(&self, page: &mut Document) {
+        blind_spots(page, &self.status);
         page.lines.extend(self.table(usize::MAX, false));
+        list_share(page, self.share);
         caveats(page, &self.status);
     }
 
@@ -108,7 +114,7 @@ impl Listing {
         let seen = self.status.replay.is_some();
         let trends = trends && width >= 100 && self.selection.group != Grouping::Namespace;
 
-        let name = spelled(self.selection.group).to_uppercase();
+        let name = self.selection.group.to_string().to_uppercase();
         let mut titles: Vec<_> = columns.iter().map(|&column| title(column)).collect();
         titles.extend([seen.then_some(">SEEN"), trends.then_some(">LAST 2 MIN"), Some(&name)].into_iter().flatten());
         let mut table = Table::new(&titles);
@@ -128,7 +134,7 @@ impl Listing {
         lines
     }
 
-    fn cell(&self, row: &Row, column: By) -> ratatui::text::Span<'static> {
+    fn cell(&self, row: &TopRow, column: By) -> ratatui::text::Span<'static> {
         let value = column.measure(&row.rates, row.value_bytes);
         let text = match column {
             // A watch sees only commits.
@@ -156,13 +162,13 @@ fn title(column: By) -> &'static str {
     }
 }
 
-impl From<KeyRow> for Row {
+impl From<KeyRow> for TopRow {
     fn from(KeyRow { key, rates, value_bytes, writes, history, findings, .. }: KeyRow) -> Self {
         Self { name: key, rates, value_bytes, writes, history, findings }
     }
 }
 
-impl From<GroupStats> for Row {
+impl From<GroupStats> for TopRow {
     fn from(GroupStats { name, rates, value_bytes, writes, history, .. }: GroupStats) -> Self {
         Self { name, rates, value_bytes, writes, history, findings: Vec::new() }
     }

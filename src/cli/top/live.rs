@@ -10,15 +10,15 @@ use ratatui::style::Color;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::listing::Selection;
-use super::screen::{Data, Screen, View};
+use super::screen::{Refreshed, Screen, View};
 use crate::cli::Failure;
 use crate::cli::client::{self, Client};
 use crate::cli::render::colour_allowed;
 
 const REFRESH: Duration = Duration::from_secs(1);
 
-enum Message {
-    Refresh(Box<Result<Data, client::Error>>),
+enum ScreenEvent {
+    Refresh(Box<Result<Refreshed, client::Error>>),
     Terminal(io::Result<Event>),
     Terminated,
 }
@@ -34,7 +34,7 @@ pub(super) fn run(mut client: Client, selection: Selection, limit: u16) -> Resul
     forward_sigterm(messages.clone())?;
     let mut terminal = ratatui::try_init()?;
     let typed = messages.clone();
-    std::thread::spawn(move || while typed.send(Message::Terminal(event::read())).is_ok() {});
+    std::thread::spawn(move || while typed.send(ScreenEvent::Terminal(event::read())).is_ok() {});
     std::thread::spawn(move || refresh(client, view, limit, &wanted, &messages));
     let result = interact(&mut terminal, screen, &inbox, &views);
     ratatui::restore();
@@ -44,7 +44,7 @@ pub(super) fn run(mut client: Client, selection: Selection, limit: u16) -> Resul
 fn interact(
     terminal: &mut DefaultTerminal,
     mut screen: Screen,
-    inbox: &Receiver<Message>,
+    inbox: &Receiver<ScreenEvent>,
     views: &Sender<View>,
 ) -> io::Result<()> {
     let colour = colour_allowed();
@@ -56,8 +56,8 @@ fn interact(
             }
         })?;
         match inbox.recv() {
-            Ok(Message::Refresh(data)) => screen.update(*data),
-            Ok(Message::Terminal(event)) => {
+            Ok(ScreenEvent::Refresh(data)) => screen.update(*data),
+            Ok(ScreenEvent::Terminal(event)) => {
                 let Some(key) = event?.as_key_press_event() else { continue };
                 let interrupt = key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL);
                 if interrupt || key.code == KeyCode::Char('q') {
@@ -69,29 +69,29 @@ fn interact(
                     _ = views.send(screen.view.clone());
                 }
             }
-            Ok(Message::Terminated) | Err(_) => return Ok(()),
+            Ok(ScreenEvent::Terminated) | Err(_) => return Ok(()),
         }
     }
 }
 
-fn refresh(mut client: Client, mut view: View, limit: u16, wanted: &Receiver<View>, messages: &Sender<Message>) {
+fn refresh(mut client: Client, mut view: View, limit: u16, wanted: &Receiver<View>, messages: &Sender<ScreenEvent>) {
     loop {
         match wanted.recv_timeout(REFRESH) {
             Ok(next) => view = wanted.try_iter().last().unwrap_or(next),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        _ = messages.send(Message::Refresh(Box::new(view.fetch(&mut client, limit))));
+        _ = messages.send(ScreenEvent::Refresh(Box::new(view.fetch(&mut client, limit))));
     }
 }
 
 /// Dying of the signal would leave the terminal in raw mode.
-fn forward_sigterm(messages: Sender<Message>) -> io::Result<()> {
+fn forward_sigterm(messages: Sender<ScreenEvent>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()) })?;
     std::thread::spawn(move || {
         runtime.block_on(terminate.recv());
-        _ = messages.send(Message::Terminated);
+        _ = messages.send(ScreenEvent::Terminated);
     });
     Ok(())
 }

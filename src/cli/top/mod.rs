@@ -9,10 +9,10 @@ use std::io::{self, IsTerminal};
 use serde_json::Value;
 
 use self::listing::Selection;
-use super::client::Ask;
+use super::Failure;
+use super::client::{self, Ask};
 use super::render::{Output, print_json};
-use super::{Failure, client};
-use crate::admin::api::query::MAX_ROWS;
+use crate::model::MAX_ROWS;
 
 const EXAMPLES: &str = "\
 In a terminal the view is live:

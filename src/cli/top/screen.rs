@@ -8,14 +8,13 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Wrap};
 
-use super::listing::{Grouping, Listing, Selection};
-use crate::admin::api::key::Explanation;
-use crate::admin::api::lists::{Findings, Overview};
-use crate::admin::api::spelled;
+use super::listing::{Grouping, Selection, TopList};
 use crate::cli::client::{self, Ask};
-use crate::cli::render::{Document, alarm, bold, caveats, dim, format, plain, warning};
+use crate::cli::render::{
+    Document, alarm, blind_spots, bold, caveats, dim, format, list_share, no_findings, plain, warning,
+};
 use crate::cli::{explain, findings};
-use crate::model::{By, Source};
+use crate::model::{By, Explanation, FindingList, Overview, Source};
 
 const MAX_FINDINGS_ON_TOP: usize = 4;
 
@@ -27,15 +26,15 @@ pub(super) enum View {
 }
 
 /// One refresh.
-pub(super) struct Data {
+pub(super) struct Refreshed {
     view: View,
     overview: Overview,
-    findings: Findings,
-    body: Body,
+    findings: FindingList,
+    body: ViewBody,
 }
 
-enum Body {
-    List(Box<Listing>),
+enum ViewBody {
+    List(Box<TopList>),
     Key(Box<Explanation>),
     Findings,
 }
@@ -44,7 +43,7 @@ pub(super) struct Screen {
     pub(super) view: View,
     pub(super) paused: bool,
     address: String,
-    data: Data,
+    data: Refreshed,
     /// Why the last refresh failed.
     lost: Option<String>,
     /// The views to go back to, each with the row that was chosen.
@@ -56,18 +55,18 @@ pub(super) struct Screen {
 }
 
 impl View {
-    pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<Data, client::Error> {
+    pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<Refreshed, client::Error> {
         let body = match self {
-            Self::List(selection) => Body::List(Box::new(selection.fetch(levee, limit)?)),
-            Self::Key(key) => Body::Key(levee.get(&client::path("key", [("key", key.as_str())]))?),
-            Self::Findings => Body::Findings,
+            Self::List(selection) => ViewBody::List(Box::new(selection.fetch(levee, limit)?)),
+            Self::Key(key) => ViewBody::Key(levee.get(&client::path("key", [("key", key.as_str())]))?),
+            Self::Findings => ViewBody::Findings,
         };
-        Ok(Data { view: self.clone(), overview: levee.get("status")?, findings: levee.get("findings")?, body })
+        Ok(Refreshed { view: self.clone(), overview: levee.get("status")?, findings: levee.get("findings")?, body })
     }
 }
 
 impl Screen {
-    pub(super) fn new(address: String, data: Data) -> Self {
+    pub(super) fn new(address: String, data: Refreshed) -> Self {
         let view = data.view.clone();
         Self {
             view,
@@ -82,7 +81,7 @@ impl Screen {
         }
     }
 
-    pub(super) fn update(&mut self, refresh: Result<Data, client::Error>) {
+    pub(super) fn update(&mut self, refresh: Result<Refreshed, client::Error>) {
         self.lost = refresh.as_ref().err().map(ToString::to_string);
         // Even while paused, a view that was just opened needs its first figures.
         if let Some(data) =
@@ -121,7 +120,7 @@ impl Screen {
             KeyCode::Tab | KeyCode::Char('g') => {
                 *selection = Selection { by: selection.by, group: next(selection.group, 1), ..Selection::default() };
             }
-            KeyCode::Char(letter) => match By::value_variants().iter().find(|by| spelled(**by).starts_with(letter)) {
+            KeyCode::Char(letter) => match By::value_variants().iter().find(|by| by.to_string().starts_with(letter)) {
                 Some(by) => selection.by = *by,
                 None => return,
             },
@@ -130,14 +129,14 @@ impl Screen {
         (self.chosen, self.scroll) = (None, 0);
     }
 
-    fn listing(&self) -> Option<&Listing> {
+    fn listing(&self) -> Option<&TopList> {
         match &self.data.body {
-            Body::List(listing) if matches!(self.view, View::List(_)) => Some(listing),
+            ViewBody::List(listing) if matches!(self.view, View::List(_)) => Some(listing),
             _ => None,
         }
     }
 
-    fn position(&self, listing: &Listing) -> usize {
+    fn position(&self, listing: &TopList) -> usize {
         listing.rows.iter().position(|row| Some(&row.name) == self.chosen.as_ref()).unwrap_or(0)
     }
 
@@ -168,7 +167,7 @@ impl Screen {
     }
 
     pub(super) fn draw(&mut self, frame: &mut Frame<'_>) {
-        let header = self.header();
+        let header = self.header(frame.area().width.into());
         let heights = [Constraint::Length(header.len() as u16), Constraint::Fill(1), Constraint::Length(1)];
         let [top, middle, bottom] = Layout::vertical(heights).areas(frame.area());
         self.page_height = usize::from(middle.height).saturating_sub(1).max(1);
@@ -181,7 +180,7 @@ impl Screen {
         frame.render_widget(Line::from(dim(help)), bottom);
     }
 
-    fn header(&self) -> Vec<Line<'static>> {
+    fn header(&self, width: usize) -> Vec<Line<'static>> {
         let Overview { status, total, .. } = &self.data.overview;
         let command = if status.source == Source::Watch { "watch" } else { "serve" };
         let (writes, bytes) =
@@ -196,25 +195,28 @@ impl Screen {
             self.lost.iter().map(|cause| alarm(format!("Lost levee; these figures are old. Retrying: {cause}")).into()),
         );
         if let View::List(selection) = &self.view {
+            let mut blind = Document::new(width);
+            blind_spots(&mut blind, status);
+            lines.extend(blind.lines.into_iter().filter(|line| line.width() > 0));
             let open = &self.data.findings.findings;
             lines.extend(open.iter().take(MAX_FINDINGS_ON_TOP).map(|finding| {
                 let subject = format!(" {}", findings::subject(finding));
                 Line::from(vec![alarm(&finding.kind), plain(subject), dim(format!("  {}", finding.summary))])
             }));
             match open.len() {
-                0 => lines.push(dim("No open findings.").into()),
+                0 => lines.push(dim(no_findings(status)).into()),
                 count if count > MAX_FINDINGS_ON_TOP => {
                     lines.push(dim(format!("and {} more: press f", count - MAX_FINDINGS_ON_TOP)).into())
                 }
                 _ => {}
             }
-            let mut notes = Document::new(usize::MAX);
+            let mut notes = Document::new(width);
             caveats(&mut notes, status);
+            list_share(&mut notes, self.listing().and_then(|listing| listing.share));
             lines.extend(notes.lines.into_iter().filter(|line| line.width() > 0));
             let within =
                 [&selection.resource, &selection.namespace].into_iter().flatten().map(|name| format!(" in {name}"));
-            let what =
-                format!("{}s{} by {}", spelled(selection.group), within.collect::<String>(), spelled(selection.by));
+            let what = format!("{}s{} by {}", selection.group, within.collect::<String>(), selection.by);
             lines.extend([Line::default(), bold(format!("Top {what}")).into()]);
         } else {
             lines.push(Line::default());
@@ -227,7 +229,7 @@ impl Screen {
         let mut page = Document::new(width);
         match &self.data.body {
             _ if self.data.view != self.view => page.line(dim("Asking levee…")),
-            Body::List(listing) => {
+            ViewBody::List(listing) => {
                 let position = self.position(listing);
                 self.scroll = self.scroll.clamp((position + 1).saturating_sub(self.page_height), position);
                 let mut lines = listing.table(width.saturating_sub(2), true);
@@ -239,8 +241,8 @@ impl Screen {
                 lines.drain(1..=self.scroll);
                 return Paragraph::new(lines);
             }
-            Body::Key(key) => explain::write(&mut page, key, explain::DEFAULT_CHANGES * 3),
-            Body::Findings => findings::write(&mut page, &self.data.findings, false),
+            ViewBody::Key(key) => explain::write(&mut page, key, explain::DEFAULT_CHANGES * 3),
+            ViewBody::Findings => findings::write(&mut page, &self.data.findings, false),
         }
         let rows: usize = page.lines.iter().map(|line| line.width().div_ceil(width.max(1)).max(1)).sum();
         // Wrapping at words may take more rows than that, so the end can come up to mid-screen.

@@ -15,9 +15,9 @@ impl Ask for Snapshot {
     }
 }
 
-struct Session(Screen, Snapshot);
+struct ScreenSession(Screen, Snapshot);
 
-impl Session {
+impl ScreenSession {
     fn new(mut snapshot: Snapshot) -> Self {
         let data = View::List(Selection::default()).fetch(&mut snapshot, 20).unwrap();
         Self(Screen::new("127.0.0.1:23791".into(), data), snapshot)
@@ -46,7 +46,7 @@ fn the_plain_table_has_every_column() {
 
 #[test]
 fn the_live_view_sorts_groups_and_opens() {
-    let mut session = Session::new(fixture::snapshot());
+    let mut session = ScreenSession::new(fixture::snapshot());
     let screens = [
         session.drawn(120, 11),
         session.press(&[Left]).drawn(60, 11),
@@ -60,7 +60,7 @@ fn the_live_view_sorts_groups_and_opens() {
 
 #[test]
 fn the_choice_stays_on_its_key_when_rows_change_places() {
-    let mut session = Session::new(fixture::snapshot());
+    let mut session = ScreenSession::new(fixture::snapshot());
     session.press(&[Down]);
     session.1.keys[1].rates.writes_per_second = 100.0;
     session.press(&[KeyCode::Null, Enter]);
@@ -69,7 +69,7 @@ fn the_choice_stays_on_its_key_when_rows_change_places() {
 
 #[test]
 fn a_paused_view_keeps_its_figures() {
-    let mut session = Session::new(fixture::snapshot());
+    let mut session = ScreenSession::new(fixture::snapshot());
     session.1.keys[1].rates.writes_per_second = 77.7;
     assert!(!session.press(&[Char(' ')]).drawn(80, 12).contains("77.7"));
     assert!(session.press(&[Char(' ')]).drawn(80, 12).contains("77.7"));
@@ -78,7 +78,7 @@ fn a_paused_view_keeps_its_figures() {
 #[test]
 fn every_view_fits_any_terminal() {
     for snapshot in [fixture::snapshot(), fixture::empty(Source::Watch)] {
-        let mut session = Session::new(snapshot);
+        let mut session = ScreenSession::new(snapshot);
         for key in [End, Enter, End, Char('f'), End, Esc, Esc, Char('g'), Enter] {
             for (width, height) in [(1, 1), (10, 3), (200, 2)] {
                 assert_eq!(session.press(&[key]).drawn(width, height).lines().count(), usize::from(height));
