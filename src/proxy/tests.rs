@@ -59,7 +59,7 @@ async fn inspect_reports_a_write_by_its_reply_and_as_unknown_if_it_is_cut_short(
     layer.layer(stub()).oneshot(swap(7, false).await.0).await.unwrap();
     let hung = layer.layer(tower::service_fn(|_| -> CallFuture { Box::pin(std::future::pending()) }));
     tokio::time::timeout(Duration::from_millis(50), hung.oneshot(swap(8, false).await.0)).await.unwrap_err();
-    queue.take(&mut batch, Duration::ZERO);
+    queue.take(&mut batch);
     let [Event::Write(first), Event::Write(second)] = [&batch[0].event, &batch[1].event] else { panic!("{batch:?}") };
     assert_eq!((first.outcome, first.revision, second.outcome), (Outcome::Committed, Some(8), Outcome::Unknown));
 }
