@@ -4,7 +4,7 @@ use lab::{Etcd, Levee, Output};
 
 const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
 
-async fn with_file(text: &str, args: &[&str]) -> Output {
+async fn with_file(text: impl AsRef<[u8]>, args: &[&str]) -> Output {
     let dir = lab::scratch();
     let path = dir.path().join("levee.toml");
     std::fs::write(&path, text).unwrap();
@@ -37,6 +37,55 @@ async fn printed_settings_read_back_the_same() {
     let printed = with_file(include_str!("samples/config-1.toml"), &["check", "--print"]).await.success();
     assert!(printed.contains("etcd_quota_bytes = 8589934592"), "{printed}");
     assert_eq!(with_file(&printed, &["check", "--print"]).await.success(), printed);
+}
+
+#[tokio::test]
+async fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = format!("# Jürgen's\n{}", include_str!("samples/config-1.toml"));
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let expected = with_file(&clean, &["check", "--print"]).await.success();
+    for saved in [
+        windows.as_bytes().to_vec(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        clean.chars().map(|latin1| latin1 as u8).collect(),
+    ] {
+        assert_eq!(with_file(saved, &["check", "--print"]).await.success(), expected);
+    }
+    let in_a_value = with_file(b"# J\xfcrgen\nprefixes = ['/j\xfcrgen']", &["check"]).await;
+    assert!(in_a_value.stderr.contains("levee.toml:2: not valid text: expected UTF-8"), "{in_a_value:?}");
+}
+
+#[tokio::test]
+async fn a_file_past_a_limit_is_refused() {
+    let endless = lab::run(LEVEE, ["check", "/dev/zero"]).await;
+    assert!(endless.code == Some(2) && endless.stderr.contains("over the limit of 1 MiB"), "{endless:?}");
+    with_file("#".repeat(1 << 20), &["check"]).await.success();
+    let deep = |step: &str| step.repeat(200_000);
+    for text in [
+        format!("a = {}", deep("[")),
+        format!("a = {}", deep("{a=")),
+        format!("{}a = 1", deep("a.")),
+        format!("[{}a]", deep("a.")),
+    ] {
+        let Output { code, stderr, .. } = with_file(text, &["check"]).await;
+        assert!(code == Some(2) && stderr.contains("recurs") && stderr.len() < 300, "{code:?} {stderr:.300}");
+    }
+}
+
+#[tokio::test]
+async fn an_error_quotes_no_password() {
+    for text in [
+        "root:Hunter2",
+        "Hunter2==",
+        "password = 'Hunter2'",
+        "etcd = 'https://root:Hunter2@etcd:2379'",
+        "admin_hosts = 'root:Hunter2'",
+        "key_labels = \"a\\\", expected Hunter2\"",
+    ] {
+        let Output { code, stderr, .. } = with_file(text, &["check"]).await;
+        assert!(code == Some(2) && stderr.contains("levee.toml:1: ") && !stderr.contains("Hunter2"), "{stderr}");
+    }
 }
 
 #[tokio::test]

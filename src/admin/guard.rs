@@ -1,17 +1,87 @@
-//! Keeps other web sites from reading the admin port through an operator's browser.
+//! Decides who may read the page and the API: not other local users, and not web sites through an operator's browser.
 
+use std::io;
 use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use axum::extract::{Request, State};
-use axum::middleware::Next;
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
 use http::uri::Authority;
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, Uri, header};
+use serde::{Deserialize, Serialize};
+use tower::ServiceExt;
 
 use crate::config;
+use crate::config::address::HostPort;
+use crate::config::admin::SOCKET_HEADER;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+/// What every local user may read.
+const PUBLIC: [&str; 3] = ["/metrics", "/livez", "/readyz"];
+
+/// Keeps the page and the API on the TCP port for those who can ask the private socket for a link.
+#[derive(Clone)]
+pub(crate) struct Gatekeeper {
+    config: config::Live,
+    socket: Option<PathBuf>,
+    /// Opens the port as the first segment of a path. A cookie would also go to every other port of the host.
+    secret: u128,
+    /// Unset until levee holds the port, so that no link leads to another program.
+    port: Arc<OnceLock<HostPort>>,
+}
+
+/// The reply of `/api/v1/link`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PageLink {
+    pub(crate) url: Option<String>,
+}
+
+impl Gatekeeper {
+    pub(crate) fn new(config: config::Live, socket: Option<PathBuf>) -> io::Result<Self> {
+        let mut secret = [0; 16];
+        let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+        random.fill(&mut secret).map_err(|_| io::Error::other("the system gives no random numbers"))?;
+        Ok(Self { config, socket, secret: u128::from_le_bytes(secret), port: Arc::default() })
+    }
+
+    pub(crate) fn listens_at(&self, port: HostPort) {
+        _ = self.port.set(port);
+    }
+
+    pub(crate) fn link_route(&self) -> Router {
+        let this = self.clone();
+        let link = async move || {
+            let secret = this.socket.as_ref().map(|_| format!("{:032x}/", this.secret)).unwrap_or_default();
+            Json(PageLink { url: this.port.get().map(|port| format!("http://{port}/{secret}")) })
+        };
+        Router::new().route("/api/v1/link", get(link).layer(middleware::from_fn_with_state(self.config.clone(), check)))
+    }
+
+    pub(crate) fn restrict(&self, routes: Router) -> Router {
+        let (this, Some(socket)) = (self.clone(), self.socket.clone()) else { return routes };
+        Router::new().fallback(async move |mut request: Request| {
+            if let Some(rest) = this.after_secret(request.uri()) {
+                *request.uri_mut() = rest;
+            } else if this.config.borrow().has_private_admin() && !PUBLIC.contains(&request.uri().path()) {
+                let help = "Only levee's user and root may read this. As one of them, run `levee page` for a link.\n";
+                return (StatusCode::FORBIDDEN, [(SOCKET_HEADER, socket.display().to_string())], help).into_response();
+            }
+            routes.oneshot(request).await.into_response()
+        })
+    }
+
+    fn after_secret(&self, uri: &Uri) -> Option<Uri> {
+        let (first, rest) = uri.path_and_query()?.as_str().strip_prefix('/')?.split_once('/')?;
+        // Numbers, unlike strings, take the same time to compare wherever they differ.
+        (u128::from_str_radix(first, 16) == Ok(self.secret)).then(|| format!("/{rest}").parse().ok())?
+    }
+}
 
 pub(super) async fn check(State(config): State<config::Live>, request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST).map(HeaderValue::as_bytes);

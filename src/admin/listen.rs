@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use axum::Router;
+use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
 use tokio::task::AbortHandle;
 
 /// Past this, the oldest connection makes way for the newest.
@@ -16,14 +16,11 @@ const MAX_CONNECTIONS: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
-pub(super) async fn accept(listener: TcpListener, router: Router) {
+/// Never returns.
+pub(crate) async fn accept<Never>(mut listener: impl Listener, router: Router) -> Never {
     let mut open: VecDeque<AbortHandle> = VecDeque::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely. Trying again at once would spin.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, _) = listener.accept().await;
         open.retain(|connection| !connection.is_finished());
         if open.len() >= MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()

@@ -1,8 +1,8 @@
 //! The read-only HTTP port: metrics, health, the JSON API and the page.
 
 pub(crate) mod api;
-mod guard;
-mod listen;
+pub(crate) mod guard;
+pub(crate) mod listen;
 mod page;
 
 use std::sync::Arc;
@@ -12,7 +12,6 @@ use axum::extract::State as Shared;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::{StatusCode, header};
-use tokio::net::TcpListener;
 
 use crate::analysis::Analysis;
 use crate::config;
@@ -37,12 +36,7 @@ pub(crate) enum Scope {
     Metrics,
 }
 
-/// Serves until the future is dropped.
-pub(crate) async fn serve(listener: TcpListener, state: State, scope: Scope) {
-    listen::accept(listener, router(state, scope)).await;
-}
-
-fn router(state: State, scope: Scope) -> Router {
+pub(crate) fn router(state: State, scope: Scope) -> Router {
     let (analysis, config) = (state.analysis.clone(), state.config.clone());
     let current = Arc::new(move || (analysis.snapshot(), config.borrow().clone()));
     let routes = Router::new().route("/metrics", get(metrics));

@@ -21,7 +21,7 @@ use crate::analysis::{self, Analysis};
 use crate::audit::apiserver::{self, Callers};
 use crate::audit::{self, Audit};
 use crate::config::loader::Loader;
-use crate::config::{AuditLevel, Config, Live, LogLevel};
+use crate::config::{Config, Live, LogLevel};
 use crate::etcd::members::Members;
 use crate::etcd::{self, Etcd};
 use crate::limit::Gate;
@@ -144,7 +144,7 @@ async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), E
         live: Arc::new(move || checked.live()),
         ready: Arc::new(ready),
     };
-    ports::serve(tasks, role, state, metrics)?;
+    let _ports = ports::serve(tasks, role, state, metrics)?;
 
     let refresh_tls = {
         let client_tls = client_tls.clone();
@@ -209,7 +209,7 @@ async fn follow_limits(mut live: Live, gate: &Gate) {
 }
 
 fn start_audit(tasks: &Tasks, config: &Config) -> Result<Audit, Error> {
-    if config.audit_level == AuditLevel::None {
+    if !config.opens_audit_log() {
         return Ok(Audit::discard());
     }
     let (audit, writer) = audit::open(&config.audit_log, &config.audit, config.fail_open).map_err(Error::start)?;

@@ -15,6 +15,7 @@ use crate::config::loader::{self, Contents, Loader};
 use crate::config::{AuditLevel, Config, Live};
 use crate::limit::explain;
 use crate::model::{ConfigEvent, ConfigRecord, Record, Source};
+use crate::net::tls;
 use crate::telemetry::{self, Pulse, metric};
 
 /// Polling, unlike inotify, also sees a mounted ConfigMap's symlinks being swapped.
@@ -34,14 +35,24 @@ pub(super) struct Reloader {
 impl Reloader {
     pub(super) fn load(loader: Loader) -> Result<Self, loader::Error> {
         let contents = loader.read();
-        let (config, ignored) = match loader.load(&contents) {
+        // The file may be wrong only in the certificates that it names, so `--fail-open` tries those too.
+        let usable = |config: Config| {
+            if config.fail_open {
+                tls::towards_etcd(&config).map_err(|error| loader::Error::Tls(error.to_string()))?;
+                if loader.role == Source::Proxy {
+                    tls::towards_clients(&config).map_err(|error| loader::Error::Tls(error.to_string()))?;
+                }
+            }
+            Ok(config)
+        };
+        let (config, ignored) = match loader.load(&contents).and_then(usable) {
             Ok(config) => (config, None),
-            Err(error) => match loader.salvage(&contents) {
+            Err(error) => match loader.fallbacks(&contents).find_map(|config| usable(config).ok()) {
                 Some(config) => (config, Some(error)),
                 None => return Err(error),
             },
         };
-        let has_audit_log = config.audit_level != AuditLevel::None;
+        let has_audit_log = config.opens_audit_log();
         Ok(Self { loader, contents, config: watch::Sender::new(Arc::new(config)), has_audit_log, ignored })
     }
 
@@ -66,7 +77,7 @@ impl Reloader {
             None => self.announce(&audit, ConfigEvent::Loaded, None),
             Some(error) => {
                 tracing::error!("starting with no rules: {error}");
-                self.announce(&audit, ConfigEvent::Rejected, Some(error));
+                self.announce(&audit, ConfigEvent::Rejected, Some(error.to_string()));
             }
         }
         let (ask, asked) = mpsc::sync_channel(1);
@@ -107,26 +118,30 @@ impl Reloader {
         match loaded {
             Ok(mut config) => {
                 let fixed = loader::keep_fixed(&self.config.borrow(), &mut config, self.has_audit_log);
-                if !fixed.is_empty() {
-                    tracing::warn!("these settings change only at the next start: {}", fixed.join(", "));
-                }
+                let waiting = (!fixed.is_empty())
+                    .then(|| format!("these settings change only at the next start: {}", fixed.join(", ")));
+                waiting.iter().for_each(|waiting| tracing::warn!("{waiting}"));
                 self.config.send_replace(Arc::new(config));
-                telemetry::degraded("rules", None);
-                self.announce(audit, ConfigEvent::Reloaded, None);
+                if !fixed.iter().any(|setting| setting.starts_with("limits")) {
+                    telemetry::degraded("rules", None);
+                }
+                self.announce(audit, ConfigEvent::Reloaded, waiting);
             }
             Err(error) => {
                 tracing::error!("keeping the previous configuration: {error}");
-                self.announce(audit, ConfigEvent::Rejected, Some(&error));
+                self.announce(audit, ConfigEvent::Rejected, Some(error.to_string()));
             }
         }
         counter!(metric::CONFIG_RELOADS_TOTAL, "result" => result).increment(1);
     }
 
-    fn announce(&self, audit: &Audit, event: ConfigEvent, error: Option<&loader::Error>) {
+    /// `error` says why the file is not wholly in force.
+    fn announce(&self, audit: &Audit, event: ConfigEvent, error: Option<String>) {
         let config = self.config.borrow().clone();
         let rules: Vec<_> = config.limits.rule.iter().map(|rule| rule.name.clone()).collect();
         let (mode, shield) = (config.limits.mode, config.shield.enabled);
-        if error.is_none() && self.loader.flags.config.is_some() {
+        let rejected = matches!(event, ConfigEvent::Rejected);
+        if !rejected && self.loader.flags.config.is_some() {
             tracing::info!(rules = rules.len(), %mode, shield, "configuration loaded");
             for rule in &config.limits.rule {
                 if let Some(why) = explain::why_never(rule, &config.key_map()) {
@@ -134,12 +149,9 @@ impl Reloader {
                 }
             }
         }
-        telemetry::blind(
-            "config",
-            error.map(|error| format!("The configuration file was rejected, and is not in force: {error}.")),
-        );
+        let state = if rejected { "was rejected, and is not in force" } else { "is not wholly in force" };
+        telemetry::blind("config", error.as_ref().map(|error| format!("The configuration file {state}: {error}.")));
         gauge!(metric::CONFIG_OK).set(u8::from(error.is_none()));
-        let error = error.map(ToString::to_string);
         if config.audit_level != AuditLevel::None {
             audit.record(Record::config(SystemTime::now(), ConfigRecord { event, mode, rules, shield, error }));
         }

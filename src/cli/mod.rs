@@ -10,6 +10,7 @@ mod error;
 mod explain;
 mod findings;
 pub(crate) mod kubeadm_patch;
+mod page;
 mod ranges;
 mod render;
 mod serve;
@@ -31,6 +32,7 @@ pub(crate) enum Command {
     Findings(findings::Args),
     Ranges(ranges::Args),
     Explain(explain::Args),
+    Page(page::Args),
     Decode(decode::Args),
     Diff(diff::Args),
     Audit(audit::Args),
@@ -47,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::Findings(args) => findings::run(args),
         Command::Ranges(args) => ranges::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Page(args) => page::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Audit(args) => audit::run(args),

@@ -36,6 +36,20 @@ impl HostPort {
         Self { host: "127.0.0.1".into(), port }
     }
 
+    /// Where this machine reaches a listener that may be on every interface.
+    pub(crate) fn reachable(&self) -> Self {
+        let host = match self.host.as_str() {
+            "0.0.0.0" => "127.0.0.1",
+            "::" => "::1",
+            host => host,
+        };
+        Self { host: host.into(), port: self.port }
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.resolve().is_ok_and(|address| address.ip().to_canonical().is_loopback())
+    }
+
     pub(crate) fn resolve(&self) -> std::io::Result<SocketAddr> {
         // `localhost` often lists ::1 first, where clients of 127.0.0.1 would find nothing.
         let first = (self.host.as_str(), self.port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::Config;
+use super::audit::AuditSettings;
+use super::{Config, text};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Error {
@@ -15,15 +16,15 @@ pub(crate) enum Error {
 }
 
 pub(crate) fn read(path: &Path) -> Result<String, Error> {
-    std::fs::read_to_string(path).map_err(|cause| Error::Unreadable { path: path.into(), cause: cause.to_string() })
+    text::read(path).map_err(|cause| Error::Unreadable { path: path.into(), cause: cause.to_string() })
 }
 
 pub(crate) fn parse(path: &Path, text: &str) -> Result<Config, Error> {
     let wrong = |offset: usize, setting: String, problem: &str| Error::Wrong {
         path: path.into(),
         line: text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1,
-        setting,
-        problem: problem.trim().replace('\n', "; "),
+        setting: setting.replace(char::is_control, " "),
+        problem: without_strings(problem.trim()).replace(char::is_control, " "),
     };
     let start = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
     let table = DeTable::parse(text).map_err(|error| {
@@ -35,19 +36,48 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<Config, Error> {
     config.limits.validate().map_err(|invalid| {
         wrong(locate(&DeValue::Table(table.into_inner()), &invalid.setting), invalid.setting, &invalid.expected)
     })?;
+    // A comment may be in any encoding, but a path or a prefix with a wrong letter would be another one.
+    if toml::to_string(&config).is_ok_and(|values| values.contains(char::REPLACEMENT_CHARACTER)) {
+        let in_a_value = |(at, _): &(usize, _)| setting_on_line(text, *at).is_some();
+        let at = text.match_indices(char::REPLACEMENT_CHARACTER).find(in_a_value).unwrap_or_default().0;
+        return Err(wrong(at, "not valid text".into(), "expected UTF-8, or UTF-16 with a byte-order mark"));
+    }
     Ok(config)
 }
 
-/// The part of a file before its first section: the settings that forwarding needs.
-pub(crate) fn top_level(text: &str) -> &str {
-    let lines = text.split_inclusive('\n').take_while(|line| !line.trim_start().starts_with('['));
-    text.get(..lines.map(str::len).sum()).unwrap_or(text)
+/// The file without its rules and thresholds, if all else in it is certain: it is TOML, its top level has no mistake,
+/// and no top-level setting has slipped into a section.
+pub(super) fn without_rules(text: &str) -> Option<Config> {
+    fn holds_any(value: &toml::Value, names: &serde_json::Value) -> bool {
+        let is_one = |name: &str| names.get(name.to_lowercase().replace('-', "_")).is_some();
+        match value {
+            toml::Value::Table(table) => table.iter().any(|(name, value)| is_one(name) || holds_any(value, names)),
+            toml::Value::Array(list) => list.iter().any(|value| holds_any(value, names)),
+            _ => false,
+        }
+    }
+    let (mut table, defaults) = (text.parse::<toml::Table>().ok()?, serde_json::to_value(Config::default()).ok()?);
+    if table.iter().any(|(_, value)| holds_any(value, &defaults)) {
+        return None;
+    }
+    // With the default `[audit]` in place of a sound one, rotation would overwrite files that were to be kept.
+    table.retain(|name, value| {
+        !defaults[name].is_object() || name == "audit" && value.clone().try_into::<AuditSettings>().is_ok()
+    });
+    parse(Path::new(""), &toml::to_string(&table).ok()?).ok()
 }
 
+/// serde quotes a string that is in the wrong place, and that may be a password.
+fn without_strings(problem: &str) -> String {
+    let around = problem.split_once(": string \"").zip(problem.rsplit_once("\", expected "));
+    around.map_or(problem.into(), |((before, _), (_, after))| format!("{before}: a string, expected {after}"))
+}
+
+/// Only a word that is spelled as settings are, since the file may be a key or a token that was given by mistake.
 fn setting_on_line(text: &str, offset: usize) -> Option<&str> {
     let start = text.get(..offset)?.rfind('\n').map_or(0, |newline| newline + 1);
     let name = text.get(start..)?.lines().next()?.split_once('=')?.0.trim();
-    (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)))
+    ((1..100).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_lowercase() || b"_-.".contains(&byte)))
         .then_some(name)
 }
 
@@ -90,13 +120,6 @@ mod tests {
             assert!(error.starts_with(expected), "{error}");
         }
         assert!(error("\nlisten = 'nowhere'").starts_with("levee.toml:2: listen: expected host:port"));
-    }
-
-    #[test]
-    fn a_file_saved_on_windows_reads_the_same() {
-        let config =
-            parse(Path::new("x"), "\u{feff}etcd = 'http://a:1,http://b:2'\r\n[shield]\r\nenabled = true\r\n").unwrap();
-        assert!(config.shield.enabled && config.etcd.len() == 2);
     }
 
     proptest! {

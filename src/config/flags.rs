@@ -40,22 +40,24 @@ pub(crate) struct Flags {
         value_delimiter = ','
     )]
     prefixes: Vec<String>,
-    /// Page, JSON API, /metrics, /livez and /readyz [default: 127.0.0.1:23791; watch: 127.0.0.1:23793]
+    /// Page, JSON API, /metrics, /livez and /readyz: host:port or unix:///path [default: 127.0.0.1:23791; watch:
+    /// 127.0.0.1:23793; with a credential for etcd, the page and API are only for levee's user and root]
     #[arg(long, env = "LEVEE_ADMIN", value_name = "ADDR")]
-    admin: Option<HostPort>,
+    admin: Option<Address>,
     /// A second listener with only /metrics, /livez and /readyz
     #[arg(long, env = "LEVEE_METRICS", value_name = "ADDR")]
     metrics: Option<HostPort>,
-    /// Start even if the admin port, the audit log or the rules are broken
+    /// Start even if the admin port, the audit log or the rules are broken, and on a Unix socket whatever
+    /// --config holds
     #[arg(long, env = "LEVEE_FAIL_OPEN", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    pub(crate) fail_open: Option<bool>,
+    fail_open: Option<bool>,
     /// Where to write the audit log; - is stdout [default: -]
     #[arg(long, env = "LEVEE_AUDIT_LOG", value_name = "PATH")]
-    audit_log: Option<PathBuf>,
+    pub(super) audit_log: Option<PathBuf>,
     /// What to audit [default: notable]
     #[arg(long, env = "LEVEE_AUDIT_LEVEL", value_name = "LEVEL")]
-    audit_level: Option<AuditLevel>,
+    pub(super) audit_level: Option<AuditLevel>,
     /// kube-apiserver's audit log, followed to name the users behind writes
     #[arg(long, env = "LEVEE_APISERVER_AUDIT_LOG", value_name = "PATH")]
     apiserver_audit_log: Option<PathBuf>,
@@ -87,7 +89,7 @@ pub(crate) struct ProxyFlags {
     /// Refuse client certificates that this revocation list names
     #[arg(long, env = "LEVEE_CLIENT_CRL_FILE", value_name = "FILE")]
     client_crl_file: Option<PathBuf>,
-    /// Let anyone who can reach a TCP --listen address use etcd with levee's client certificate
+    /// Let anyone who can reach a TCP --listen address use levee's own access to etcd
     #[arg(long, env = "LEVEE_LEND_ETCD_IDENTITY_TO_UNVERIFIED_CLIENTS", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]

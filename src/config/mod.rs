@@ -1,6 +1,7 @@
 //! Every setting, with its default. Top-level settings are named as their flags are.
 
 pub(crate) mod address;
+pub(crate) mod admin;
 pub(crate) mod audit;
 pub(crate) mod file;
 pub(crate) mod findings;
@@ -9,6 +10,7 @@ mod invalid;
 pub(crate) mod limits;
 pub(crate) mod loader;
 pub(crate) mod ranges;
+pub(crate) mod text;
 
 use std::num::NonZeroU8;
 use std::path::PathBuf;
@@ -24,10 +26,7 @@ use crate::model::{Size, Source};
 /// The configuration in force, following reloads.
 pub(crate) type Live = tokio::sync::watch::Receiver<Arc<Config>>;
 
-pub(crate) const SERVE_ADMIN_PORT: u16 = 23791;
-pub(crate) const WATCH_ADMIN_PORT: u16 = 23793;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum AuditLevel {
     /// No records
@@ -71,7 +70,7 @@ pub(crate) struct Config {
     pub(crate) lend_etcd_identity_to_unverified_clients: bool,
     pub(crate) allow_json_gateway: bool,
     /// The default depends on the command.
-    pub(crate) admin: Option<HostPort>,
+    pub(crate) admin: Option<Address>,
     /// Host names that the admin port answers to besides `localhost` and IP addresses.
     pub(crate) admin_hosts: Vec<String>,
     pub(crate) metrics: Option<HostPort>,
@@ -84,13 +83,16 @@ pub(crate) struct Config {
     pub(crate) apiserver_audit_log: Option<PathBuf>,
     /// Values of `--etcd-prefix` to know besides the usual ones.
     pub(crate) prefixes: Vec<String>,
-    /// One a core, at most 8, if absent.
+    /// Half the cores, at most 8, if absent.
     pub(crate) threads: Option<NonZeroU8>,
     pub(crate) limits: limits::LimitSettings,
     pub(crate) shield: limits::ShieldSettings,
     pub(crate) audit: audit::AuditSettings,
     pub(crate) findings: findings::FindingSettings,
     pub(crate) ranges: ranges::RangeSettings,
+    /// levee started without knowing what its file says, and the file is not wholly in force yet.
+    #[serde(skip)]
+    pub(crate) guarded: bool,
 }
 
 impl Default for Config {
@@ -126,6 +128,7 @@ impl Default for Config {
             audit: Default::default(),
             findings: Default::default(),
             ranges: Default::default(),
+            guarded: false,
         }
     }
 }
@@ -135,7 +138,7 @@ impl Config {
     pub(crate) fn validate(&self, role: Source) -> Result<(), Invalid> {
         let serves = role == Source::Proxy;
         let tls = self.etcd.iter().any(|endpoint| endpoint.tls);
-        let unverified = matches!(self.listen, Address::Tcp(_)) && self.trusted_ca_file.is_none();
+        let needs_ca = serves && self.trusted_ca_file.is_none();
         let faults = [
             (tls && self.etcd_cafile.is_none(), "--etcd-cafile", "expected the CA of etcd's certificate, for https"),
             (
@@ -153,20 +156,67 @@ impl Config {
                 "--trusted-ca-file",
                 "expected --cert-file and --key-file too",
             ),
-            (
-                serves && self.etcd_certfile.is_some() && unverified && !self.lend_etcd_identity_to_unverified_clients,
-                "--listen",
-                "anyone who reaches this TCP address would use etcd with levee's client certificate; expected \
-                 --trusted-ca-file, a unix:// address, or --lend-etcd-identity-to-unverified-clients",
-            ),
+            (needs_ca && self.names_clients(), "--allowed-client-names", "expected --trusted-ca-file too"),
+            (needs_ca && self.client_crl_file.is_some(), "--client-crl-file", "expected --trusted-ca-file too"),
             (
                 serves && self.etcd.iter().any(|endpoint| endpoint.address == self.listen),
                 "--etcd",
                 "expected etcd's address, not levee's own --listen address",
             ),
         ];
-        let fault = faults.into_iter().find(|(wrong, ..)| *wrong);
-        fault.map_or(Ok(()), |(_, setting, expected)| Err(Invalid::new(setting, expected)))
+        match faults.into_iter().find(|(wrong, ..)| *wrong) {
+            Some((_, setting, expected)) => Err(Invalid::new(setting, expected)),
+            None if serves => self.check_lending(),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a listener that takes strangers to an etcd which they could not use by themselves.
+    fn check_lending(&self) -> Result<(), Invalid> {
+        // levee's socket admits only its own user and root, who can do all that levee can.
+        let Address::Tcp(listen) = &self.listen else { return Ok(()) };
+        let verifies = self.trusted_ca_file.is_some();
+        let chooses_clients = verifies && (self.etcd_certfile.is_some() || self.names_clients());
+        let on_loopback = |etcd: &Endpoint| matches!(&etcd.address, Address::Tcp(at) if at.reachable().is_loopback());
+        let lent = match self {
+            _ if chooses_clients || self.lend_etcd_identity_to_unverified_clients => return Ok(()),
+            _ if self.etcd_certfile.is_some() => "with levee's client certificate",
+            _ if self.has_etcd_socket() => "through its Unix socket",
+            _ if !listen.is_loopback() && self.etcd.iter().any(on_loopback) => "on this machine's loopback",
+            _ => return Ok(()),
+        };
+        let (who, remedy) = match (verifies, &self.etcd_certfile) {
+            (true, _) => ("has a certificate from --trusted-ca-file", "--allowed-client-names"),
+            (false, Some(_)) => ("reaches this TCP address", "--trusted-ca-file"),
+            (false, None) => ("reaches this TCP address", "--trusted-ca-file with --allowed-client-names"),
+        };
+        let flag = "--lend-etcd-identity-to-unverified-clients";
+        let expected =
+            format!("anyone who {who} would use etcd {lent}; expected {remedy}, a unix:// address, or {flag}");
+        Err(Invalid::new("--listen", expected))
+    }
+
+    fn names_clients(&self) -> bool {
+        self.allowed_client_names.iter().any(|name| !name.is_empty())
+    }
+
+    fn has_etcd_socket(&self) -> bool {
+        self.etcd.iter().any(|endpoint| matches!(endpoint.address, Address::Unix(_)))
+    }
+
+    /// Whether levee can read what other users of this machine may not.
+    pub(crate) fn has_etcd_credential(&self) -> bool {
+        self.etcd_certfile.is_some() || self.etcd_credentials_file.is_some() || self.has_etcd_socket()
+    }
+
+    /// Whether the default admin port keeps the page and the API for levee's user and root.
+    pub(crate) fn has_private_admin(&self) -> bool {
+        self.admin.is_none() && (self.guarded || self.has_etcd_credential())
+    }
+
+    /// A guarded levee writes no records, but is ready for the level that its mended file will set.
+    pub(crate) fn opens_audit_log(&self) -> bool {
+        self.guarded || self.audit_level != AuditLevel::None
     }
 
     pub(crate) fn key_map(&self) -> KeyMap {

@@ -158,8 +158,8 @@ pub(super) async fn anonymous(channel: Channel) -> Result<Client, Error> {
 
 fn read_credentials(path: &Path) -> Result<(String, String), String> {
     let wrong = |problem: &str| format!("--etcd-credentials-file {}: {problem}", path.display());
-    let text = std::fs::read_to_string(path).map_err(|error| wrong(&format!("cannot read it: {error}")))?;
-    let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
+    let text = crate::config::text::read(path).map_err(|error| wrong(&format!("cannot read it: {error}")))?;
+    let line = text.lines().next().unwrap_or_default();
     let (user, password) = line.split_once(':').ok_or_else(|| wrong("expected user:password"))?;
     Ok((user.into(), password.into()))
 }

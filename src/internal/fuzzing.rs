@@ -148,7 +148,6 @@ pub fn input(data: &[u8]) {
 
 pub fn config(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    assert!(text.starts_with(file::top_level(&text)));
     match file::parse(Path::new("levee.toml"), &text) {
         Ok(config) => {
             _ = config.validate(Source::Proxy);

@@ -7,6 +7,7 @@ mod delayed_ack;
 mod read_ahead;
 mod rewriting;
 mod socket;
+pub(crate) mod socket_file;
 pub(crate) mod tls;
 
 pub(crate) use self::coalescing::{CoalescingWriter, ZeroCopy};

@@ -1,21 +1,19 @@
 //! Takes connections, but only while etcd answers: a client then skips levee as it would a dead member.
 
-use std::fs::{self, File, Permissions};
 use std::io;
 use std::net::SocketAddr;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
 use super::connection;
 use super::state::Proxy;
 use super::workers::Workers;
 use crate::config::address::Address;
+use crate::net::socket_file::SocketFile;
 use crate::net::{self, ReadAhead, Stream};
 use crate::telemetry::metric;
 
@@ -36,11 +34,7 @@ pub(crate) struct Listener {
 
 enum BindTarget {
     Tcp(SocketAddr),
-    /// The lock tells a socket in use from one that a killed levee left.
-    Unix {
-        path: PathBuf,
-        _lock: File,
-    },
+    Unix(SocketFile),
 }
 
 impl Listener {
@@ -110,9 +104,6 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         self.open.store(false, Ordering::Relaxed);
-        if let BindTarget::Unix { path, .. } = &self.target {
-            _ = fs::remove_file(path);
-        }
     }
 }
 
@@ -127,11 +118,7 @@ impl BindTarget {
                 Ok(Self::Tcp(resolved))
             }
             Address::Unix(path) => {
-                let lock = File::create(path.with_added_extension("lock"))?;
-                if lock.try_lock().is_err() || std::os::unix::net::UnixStream::connect(&path).is_ok() {
-                    return Err(io::Error::new(io::ErrorKind::AddrInUse, "another program is using this socket"));
-                }
-                let target = Self::Unix { path: path.clone(), _lock: lock };
+                let target = Self::Unix(SocketFile::claim(path)?);
                 target.bind().map(|_| target)
             }
         }
@@ -143,7 +130,7 @@ impl BindTarget {
         socket.set_nonblocking(true)?;
         match self {
             Self::Tcp(_) => TcpListener::from_std(socket.into()).map(Listening::Tcp),
-            Self::Unix { .. } => UnixListener::from_std(socket.into()).map(Listening::Unix),
+            Self::Unix(_) => UnixListener::from_std(socket.into()).map(Listening::Unix),
         }
     }
 
@@ -158,14 +145,7 @@ impl BindTarget {
                 // Reuse is needed while old connections linger, but it would also let a second levee bind the port.
                 bind(false).or_else(|_| bind(true))
             }
-            Self::Unix { path, .. } => {
-                remove_socket(path)?;
-                let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-                socket.bind(&SockAddr::unix(path)?)?;
-                // Nobody can connect before `listen`, so the wider mode until now gave nothing away.
-                fs::set_permissions(path, Permissions::from_mode(0o600))?;
-                Ok(socket)
-            }
+            Self::Unix(file) => file.bind(),
         }
     }
 }
@@ -182,14 +162,6 @@ impl Listening {
             Self::Tcp(listener) => Ok(listener.accept().await?.0.into_std()?.into()),
             Self::Unix(listener) => Ok(listener.accept().await?.0.into_std()?.into()),
         }
-    }
-}
-
-fn remove_socket(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Ok(file) if file.file_type().is_socket() => fs::remove_file(path),
-        Ok(_) => Err(io::Error::other("a file that is not a socket is in the way")),
-        Err(_) => Ok(()),
     }
 }
 

@@ -96,7 +96,8 @@ async fn levee_reads_with_its_own_password_or_stands_down_once(version: &str) {
     };
     let (none, wrong, right) = tokio::join!(start(None), start(Some("root:mistaken")), start(Some(&root)));
     let used = async |levee: &Levee| levee.metrics().await.get("levee_range_used", &[]);
-    let warnings = |levee: &Levee| levee.log().lines().filter(|line| line.contains("WARN")).count();
+    let warnings =
+        |levee: &Levee| levee.log().lines().filter(|line| line.contains("WARN") && !line.contains("--admin")).count();
     wait_until("levee to read the range by itself", async || used(&right).await == Some(3.0)).await;
     wait_until("the others to stand down", async || warnings(&none) > 0 && warnings(&wrong) > 0).await;
 

@@ -4,26 +4,29 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, StatusCode, header};
+use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
 
 use super::Failure;
 use super::render::{Document, Output, print_json, safe};
-use crate::config::address::HostPort;
-use crate::config::{SERVE_ADMIN_PORT, WATCH_ADMIN_PORT};
+use crate::config::address::Address;
+use crate::config::admin::{self as defaults, SOCKET_FOLDER, SOCKET_HEADER};
+use crate::model::Source;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// The flags of every command that asks a running levee.
 #[derive(clap::Args)]
 pub(super) struct Flags {
-    /// levee's admin address [default: 127.0.0.1:23791, or else 127.0.0.1:23793 for `levee watch`]
+    /// levee's admin address: host:port or unix:///path [default: that of `levee serve`, or else of `levee watch`]
     #[arg(long, env = "LEVEE_ADMIN", value_name = "ADDR", value_parser = parse_address)]
-    admin: Option<HostPort>,
+    admin: Option<Address>,
     /// Print the API's reply
     #[arg(long)]
     pub(super) json: bool,
@@ -35,6 +38,8 @@ pub(super) enum Error {
     Unreachable { address: String, cause: String },
     #[error("{address} answers, but not as levee's admin port does: {cause}")]
     Stranger { address: String, cause: String },
+    #[error("the levee at {address} answers only its own user and root, at {socket}: {cause}")]
+    Private { address: String, socket: String, cause: String },
     #[error("{0}")]
     Query(String),
 }
@@ -46,22 +51,23 @@ pub(super) trait Ask {
 
 pub(super) struct Client {
     /// Tried in order. Once one has answered it is the only one.
-    addresses: Vec<HostPort>,
+    addresses: Vec<Address>,
 }
 
-fn parse_address(text: &str) -> Result<HostPort, String> {
-    let mut address: HostPort = text.trim_start_matches("http://").trim_end_matches('/').parse()?;
-    // `:23791` is what the server was given, and there it means every interface.
-    if address.host == "0.0.0.0" {
-        address = HostPort::loopback(address.port);
-    }
-    Ok(address)
+fn parse_address(text: &str) -> Result<Address, String> {
+    Ok(match text.trim_start_matches("http://").trim_end_matches('/').parse()? {
+        Address::Tcp(address) => Address::Tcp(address.reachable()),
+        socket => socket,
+    })
 }
 
 impl Flags {
     pub(super) fn client(&self) -> Client {
-        let defaults = || [SERVE_ADMIN_PORT, WATCH_ADMIN_PORT].map(HostPort::loopback).into();
-        Client { addresses: self.admin.clone().map_or_else(defaults, |address| vec![address]) }
+        // Sockets come first, since any user could open a port that no levee holds.
+        let roles = [Source::Proxy, Source::Watch];
+        let sockets = roles.map(|role| Address::Unix(defaults::socket(SOCKET_FOLDER, role)));
+        let defaults = [sockets, roles.map(|role| Address::Tcp(defaults::port(role)))].concat();
+        Client { addresses: self.admin.clone().map_or(defaults, |address| vec![address]) }
     }
 
     /// Prints one reply, as JSON or through `view`.
@@ -85,30 +91,36 @@ pub(super) fn path<'a>(route: &str, query: impl IntoIterator<Item = (&'a str, &'
 
 impl Client {
     pub(super) fn address(&self) -> String {
-        self.addresses.iter().map(HostPort::to_string).collect::<Vec<_>>().join(" or ")
+        self.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" or ")
     }
 
-    fn fetch(&mut self, path: &str) -> io::Result<(StatusCode, Bytes)> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut result = Err(io::ErrorKind::NotFound.into());
+    fn fetch(&mut self, path: &str) -> Result<Response<Bytes>, Error> {
+        let (mut private, mut cause) = (None, String::new());
         for address in self.addresses.clone() {
-            let silent = || io::Error::other(format!("no reply within {} s", PATIENCE.as_secs()));
-            let timed = runtime.block_on(async { tokio::time::timeout(PATIENCE, exchange(&address, path)).await });
-            result = timed.unwrap_or_else(|_| Err(silent()));
-            if result.is_ok() {
-                self.addresses = vec![address];
-                break;
+            let reply = exchange(&address, path);
+            // A port that keeps the API private says which socket serves it.
+            let named = reply.as_ref().ok().and_then(|reply| reply.headers().get(SOCKET_HEADER));
+            let socket = named.map(|socket| Address::Unix(String::from_utf8_lossy(socket.as_bytes()).as_ref().into()));
+            match (socket.as_ref().map_or(reply, |socket| exchange(socket, path)), socket) {
+                (Ok(reply), socket) => {
+                    self.addresses = vec![socket.unwrap_or(address)];
+                    return Ok(reply);
+                }
+                (Err(error), Some(socket)) => {
+                    let (address, socket) = (address.to_string(), safe(&socket.to_string()));
+                    private.get_or_insert(Error::Private { address, socket, cause: error.to_string() });
+                }
+                (Err(error), None) => cause = error.to_string(),
             }
         }
-        result
+        Err(private.unwrap_or_else(|| Error::Unreachable { address: self.address(), cause }))
     }
 }
 
 impl Ask for Client {
     fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, Error> {
-        let (status, body) = self
-            .fetch(path)
-            .map_err(|error| Error::Unreachable { address: self.address(), cause: error.to_string() })?;
+        let reply = self.fetch(path)?;
+        let (status, body) = (reply.status(), reply.into_body());
         let stranger = |cause: String| Error::Stranger { address: self.address(), cause };
         match status {
             StatusCode::OK => serde_json::from_slice(&body)
@@ -127,15 +139,31 @@ impl Ask for Client {
     }
 }
 
-async fn exchange(address: &HostPort, path: &str) -> io::Result<(StatusCode, Bytes)> {
-    let stream = tokio::net::TcpStream::connect(address.resolve()?).await?;
+fn exchange(address: &Address, path: &str) -> io::Result<Response<Bytes>> {
+    let exchange = async {
+        match address {
+            Address::Tcp(at) => get(TcpStream::connect(at.resolve()?).await?, &at.to_string(), path).await,
+            Address::Unix(socket) => get(UnixStream::connect(socket).await?, "localhost", path).await,
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let timed = runtime.block_on(async { tokio::time::timeout(TIMEOUT, exchange).await });
+    timed.map_err(|_| io::Error::other(format!("no reply within {} s", TIMEOUT.as_secs())))?
+}
+
+async fn get(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    host: &str,
+    path: &str,
+) -> io::Result<Response<Bytes>> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
-    let request = Request::get(format!("/api/v1/{path}")).header(header::HOST, address.to_string());
+    let request = Request::get(format!("/api/v1/{path}")).header(header::HOST, host);
     let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
     let (head, body) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
-    Ok((head.status, Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(io::Error::other)?.to_bytes()))
+    let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(io::Error::other)?;
+    Ok(Response::from_parts(head, body.to_bytes()))
 }
 
 impl From<Error> for Failure {
@@ -143,10 +171,17 @@ impl From<Error> for Failure {
         match error {
             Error::Query(_) => Self::Usage(error.to_string()),
             Error::Stranger { .. } => Self::Failed(error.to_string()),
+            Error::Private { ref socket, .. } => Self::Failed(format!(
+                "{error}\n  \
+                 If it runs on this machine: use sudo\n  \
+                 If it runs in a pod:        kubectl exec POD -- levee ...\n  \
+                 If it runs on another node: ssh -L 23791:{} root@NODE",
+                socket.trim_start_matches("unix://")
+            )),
             Error::Unreachable { .. } => Self::Failed(format!(
                 "{error}\n  \
-                 If it runs on another node: ssh -L 23791:127.0.0.1:23791 NODE\n  \
-                 If it uses another address: --admin HOST:PORT\n  \
+                 If it runs on another node: ssh -L 23791:{SOCKET_FOLDER}/serve.sock root@NODE\n  \
+                 If it uses another address: --admin HOST:PORT, or --admin unix:///PATH\n  \
                  If it does not run yet:     levee watch --etcd URL   (reads etcd, changes nothing)\n  \
                  If it has stopped:          levee audit FILE"
             )),

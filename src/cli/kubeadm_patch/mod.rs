@@ -40,7 +40,7 @@ pub(crate) struct Args {
     /// Where the sidecar serves metrics and is probed [default: port 23792 of every interface]
     #[arg(long, value_name = "ADDR", value_parser = fixed_port)]
     metrics: Option<HostPort>,
-    /// Where the sidecar serves its page and API [default: 127.0.0.1:23791]
+    /// Serve the page and API to anyone who reaches this address [default: to root, on a socket of the node]
     #[arg(long, value_name = "ADDR", value_parser = fixed_port)]
     admin: Option<HostPort>,
     /// The apiserver's version, if its image has no tag that tells

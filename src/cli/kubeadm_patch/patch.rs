@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::Args;
 use super::manifest::{Manifest, Refusal};
-use crate::config::SERVE_ADMIN_PORT;
 use crate::config::address::{Address, Endpoint, HostPort};
+use crate::config::admin;
+use crate::model::Source;
 
 pub(super) const NAME: &str = "levee";
 pub(super) const SOCKET: &str = "unix:///run/levee/etcd.sock";
@@ -28,6 +29,7 @@ pub(super) struct Patch {
     pub(super) operations: Vec<Value>,
     pub(super) metrics: HostPort,
     pub(super) admin: HostPort,
+    pub(super) user: u32,
     /// The apiserver's audit log, if the sidecar follows it.
     pub(super) audit_log: Option<String>,
 }
@@ -50,10 +52,10 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
         "--fail-open".into(),
         format!("--config={}", args.config.display()),
         format!("--listen={SOCKET}"),
-        format!("--admin={admin}"),
         format!("--metrics={metrics}"),
         format!("--etcd={}", servers.join(",")),
     ];
+    command.extend(args.admin.iter().map(|admin| format!("--admin={admin}")));
     for name in TLS_FLAGS {
         command.extend(manifest.value(name).map(|value| format!("--{name}={value}")));
     }
@@ -75,6 +77,10 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
         volumes.push(json!({"name": name, "hostPath": {"path": on_host, "type": kind}}));
         volume_mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
     }
+    // The admin socket is on the node, for the node's own `levee top`. etcd's socket stays in the pod.
+    volumes
+        .push(json!({"name": "levee-admin", "hostPath": {"path": admin::SOCKET_FOLDER, "type": "DirectoryOrCreate"}}));
+    volume_mounts.push(json!({"name": "levee-admin", "mountPath": admin::SOCKET_FOLDER}));
     let sidecar = json!({
         "name": NAME,
         "image": args.image,
@@ -105,14 +111,14 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
     ));
     operations.extend(append("/spec/volumes", manifest.spec.volumes.len(), volumes));
     operations.extend(append("/spec/initContainers", manifest.spec.init_containers.len(), vec![sidecar]));
-    Ok(Patch { operations, metrics, admin, audit_log })
+    Ok(Patch { operations, metrics, admin, user: manifest.user(), audit_log })
 }
 
 fn addresses(manifest: &Manifest, args: &Args) -> Result<(HostPort, HostPort), Refusal> {
     let ipv6 = manifest.value("advertise-address").is_some_and(|address| address.contains(':'));
     let everywhere = HostPort { host: if ipv6 { "::" } else { "0.0.0.0" }.into(), port: METRICS_PORT };
     let metrics = args.metrics.clone().unwrap_or(everywhere);
-    let admin = args.admin.clone().unwrap_or(HostPort::loopback(SERVE_ADMIN_PORT));
+    let admin = args.admin.clone().unwrap_or(admin::port(Source::Proxy));
     let mut taken = vec![manifest.value("secure-port").and_then(|port| port.parse().ok()).unwrap_or(6443)];
     taken.extend(manifest.servers.iter().filter_map(|server| match &server.address {
         Address::Tcp(address) => Some(address.port),
@@ -130,19 +136,9 @@ fn addresses(manifest: &Manifest, args: &Args) -> Result<(HostPort, HostPort), R
 fn liveness_probe(manifest: &Manifest, metrics: &HostPort) -> Value {
     let mut get = json!({"path": "/livez", "port": metrics.port});
     if manifest.spec.host_network {
-        get["host"] = reachable(metrics).host.into();
+        get["host"] = metrics.reachable().host.into();
     }
     json!({"httpGet": get, "initialDelaySeconds": 10, "periodSeconds": 10, "timeoutSeconds": 15, "failureThreshold": 8})
-}
-
-/// Where the node itself reaches a listener.
-pub(super) fn reachable(address: &HostPort) -> HostPort {
-    let host = match address.host.as_str() {
-        "0.0.0.0" => "127.0.0.1",
-        "::" => "::1",
-        host => host,
-    };
-    HostPort { host: host.into(), port: address.port }
 }
 
 /// Certificates are mounted one by one, because their folders hold the CA keys.

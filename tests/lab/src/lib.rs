@@ -6,6 +6,7 @@
 mod apiserver;
 mod etcd;
 pub mod grpc;
+mod isolation;
 mod levee;
 mod metrics;
 mod pki;
@@ -18,6 +19,7 @@ mod wait;
 
 pub use self::apiserver::{Apiserver, ApiserverBuilder, Reply, User, Watch};
 pub use self::etcd::{Etcd, EtcdBuilder};
+pub use self::isolation::{can_switch_user, isolated};
 pub use self::levee::{Levee, LeveeBuilder};
 pub use self::metrics::{Metrics, Sample};
 pub use self::pki::{Identity, Pki};
@@ -30,6 +32,11 @@ pub use self::wait::{PATIENCE, alone, together, wait_for, wait_for_within, wait_
 /// A client for plain HTTP on loopback.
 pub fn http() -> reqwest::Client {
     http_builder().build().expect("an HTTP client")
+}
+
+/// A client that sends every request to a Unix socket.
+pub fn http_over(socket: &std::path::Path) -> reqwest::Client {
+    http_builder().unix_socket(socket).build().expect("an HTTP client")
 }
 
 /// The status and body of a GET, or `None` if nothing answers.
