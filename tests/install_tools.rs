@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use lab::Output;
 use tempfile::TempDir;
 
-const UTILITIES: &str = "awk bash cat chmod curl dirname flock gzip ln mkdir rm sha256sum tar touch uname";
+const UTILITIES: &str = "bash cat chmod curl dirname flock gzip ln mkdir rm sha256sum tar uname";
 const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 struct Machine {
