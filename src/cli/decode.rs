@@ -1,26 +1,29 @@
 //! `levee decode`.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
-use super::Failure;
+use super::error::Failure;
 use super::render::{format, print_json};
 use crate::kube::bitmap::{self, Bitmap, Item, Range};
-use crate::kube::fields;
-use crate::kube::input::{Stored, file};
-use crate::kube::key::printable_cut;
-use crate::kube::value::{self, Envelope};
-use crate::wire::protobuf;
+use crate::kube::fields::{self, ObjectId};
+use crate::kube::input::{self, Stored};
+use crate::kube::key::REDACTED;
 
+/// A value of 10 MiB fits, also as `--hex` or `hexdump -C`.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// A full /10. Each one is listed, and so is held in memory.
+const MAX_ALLOCATED: usize = 1 << 22;
 const LABEL_WIDTH: usize = 12;
 const LINE_WIDTH: usize = 100;
 
 /// Explain a stored value: what it is, and for a bitmap, what is allocated
 ///
-/// Takes raw bytes, the output of `etcdctl get` (plain, --print-value-only, --hex or -w json), base64, JSON or YAML.
+/// Takes raw bytes, any output of `etcdctl get`, base64, hexadecimal, `hexdump -C`, JSON or YAML.
 /// Needs no cluster, and prints no field's contents but a bitmap's.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -37,7 +40,7 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Decoded {
     #[serde(flatten)]
-    identity: Identity,
+    id: ObjectId,
     key: Option<String>,
     encoding: &'static str,
     value_bytes: u64,
@@ -45,13 +48,13 @@ struct Decoded {
     owner: Option<String>,
     managers: Vec<String>,
     /// Largest first.
-    fields: Vec<Field>,
+    fields: Vec<FieldSize>,
     #[serde(flatten)]
     bitmap: Option<Allocations>,
 }
 
 #[derive(Serialize)]
-struct Field {
+struct FieldSize {
     path: String,
     bytes: u64,
 }
@@ -71,18 +74,18 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         return Err(Failure::Usage("give a file, or pipe a value in; to paste one, run `levee decode -`".into()));
     }
     let path = args.file.unwrap_or_else(|| "-".into());
-    let Loaded { stored, identity, bitmap } = load(&path)?;
+    let Loaded { stored, id, bitmap } = load(&path)?;
     let meta = fields::meta(&stored.value).map_err(|error| failure(&path, error))?;
     let outline = fields::outline(&stored.value).map_err(|error| failure(&path, error))?;
     let decoded = Decoded {
-        identity,
+        id,
         key: stored.key,
-        encoding: if stored.value.starts_with(b"{") { "json" } else { "protobuf" },
+        encoding: if stored.value.starts_with(b"k8s") { "protobuf" } else { "json" },
         value_bytes: stored.value.len() as u64,
         created: meta.created,
         owner: meta.owner,
         managers: meta.managers.into_iter().map(|manager| manager.name).collect(),
-        fields: outline.into_iter().map(|(path, bytes)| Field { path, bytes: bytes as u64 }).collect(),
+        fields: outline.into_iter().map(|(path, bytes)| FieldSize { path, bytes: bytes as u64 }).collect(),
         bitmap: bitmap.map(|bitmap| {
             let range = bitmap.range;
             let allocated: Vec<_> = bitmap.with_offsets(|offsets| offsets.map(|offset| range.item(offset)).collect());
@@ -94,7 +97,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
 
 fn print(decoded: &Decoded) -> io::Result<()> {
     let out = &mut BufWriter::new(io::stdout().lock());
-    row(out, "Kind", [decoded.identity.to_string()])?;
+    row(out, "Kind", [title(&decoded.id)])?;
     row(out, "Key", &decoded.key)?;
     let encoding = if decoded.encoding == "json" { "JSON" } else { decoded.encoding };
     row(out, "Size", [format!("{} of {encoding}", format::bytes(decoded.value_bytes))])?;
@@ -108,7 +111,7 @@ fn print(decoded: &Decoded) -> io::Result<()> {
         row(out, "Allocated", range.runs(allocated.iter().copied()))?;
         row(out, "Past the end", allocated.iter().filter(|item| range.offset(**item).is_none()))?;
     } else {
-        for (index, Field { path, bytes }) in decoded.fields.iter().enumerate() {
+        for (index, FieldSize { path, bytes }) in decoded.fields.iter().enumerate() {
             row(out, if index == 0 { "Fields" } else { "" }, [format!("{:>9}  {path}", format::bytes(*bytes))])?;
         }
     }
@@ -151,74 +154,49 @@ pub(super) fn as_texts<S: Serializer>(items: &[Item], serializer: S) -> Result<S
 
 pub(super) struct Loaded {
     pub(super) stored: Stored,
-    pub(super) identity: Identity,
+    pub(super) id: ObjectId,
     pub(super) bitmap: Option<Bitmap>,
 }
 
 pub(super) fn load(path: &Path) -> Result<Loaded, Failure> {
-    let stored = file::read(path).map_err(|error| failure(path, error))?;
-    let identity =
-        Identity::of(&stored.value).ok_or_else(|| failure(path, "the value's kind or metadata is damaged"))?;
-    let bitmap = (identity.kind == bitmap::KIND).then(|| Bitmap::read(&stored.value));
-    Ok(Loaded { bitmap: bitmap.transpose().map_err(|error| failure(path, error))?, stored, identity })
+    let mut stored =
+        input::read(&read_file(path).map_err(|error| failure(path, error))?).map_err(|error| failure(path, error))?;
+    let mut id = ObjectId::of(&stored.value).map_err(|error| failure(path, error))?;
+    if id.kind.is_none() && input::is_bitmap(&stored.value) {
+        id.kind = Some(bitmap::KIND.to_owned());
+    }
+    // The key ends in the name, also under a path that is not known to hold credentials.
+    if id.name.as_deref() == Some(REDACTED) {
+        stored.key = stored.key.map(|key| if key.ends_with(REDACTED) { key } else { REDACTED.to_owned() });
+    }
+    let bitmap = (id.kind.as_deref() == Some(bitmap::KIND)).then(|| Bitmap::read(&stored.value));
+    let bitmap = bitmap.transpose().map_err(|error| failure(path, error))?;
+    if bitmap.as_ref().is_some_and(|bitmap| bitmap.with_offsets(|offsets| offsets.nth(MAX_ALLOCATED).is_some())) {
+        return Err(failure(path, "the bitmap is past the limit of 4,194,304 allocations"));
+    }
+    Ok(Loaded { stored, id, bitmap })
+}
+
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    let too_large = source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES;
+    if too_large { Err(io::Error::other("the input is over the limit of 64 MiB")) } else { Ok(bytes) }
+}
+
+pub(super) fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
 pub(super) fn failure(path: &Path, cause: impl Display) -> Failure {
-    Failure::Failed(format!("{}: {cause}", file::name(path)))
+    let name = if is_stdin(path) { Path::new("standard input") } else { path };
+    Failure::Failed(format!("{}: {cause}", name.display()))
 }
 
-/// All of it is safe to show.
-#[derive(PartialEq, Serialize)]
-pub(super) struct Identity {
-    pub(super) kind: String,
-    api_version: Option<String>,
-    namespace: Option<String>,
-    name: Option<String>,
-}
-
-impl Identity {
-    fn of(value: &[u8]) -> Option<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Json {
-            kind: Option<String>,
-            api_version: Option<String>,
-            metadata: Option<Metadata>,
-        }
-        #[derive(Default, Deserialize)]
-        struct Metadata {
-            namespace: Option<String>,
-            name: Option<String>,
-        }
-
-        let shown = |text: &[u8]| (!text.is_empty()).then(|| printable_cut(text, 253).into_owned());
-        match value::open(value).ok()? {
-            Envelope::Protobuf { api_version, kind, object } => {
-                let metadata = protobuf::bytes_field(object, 1).ok()?.unwrap_or_default();
-                let field = |number| protobuf::bytes_field(metadata, number).ok().map(|text| text.and_then(shown));
-                let (kind, api_version) = (shown(kind.as_bytes())?, shown(api_version.as_bytes()));
-                Some(Self { kind, api_version, namespace: field(3)?, name: field(1)? })
-            }
-            _ => {
-                let Json { kind, api_version, metadata } = serde_json::from_slice(value).ok()?;
-                let (Metadata { namespace, name }, shown) =
-                    (metadata.unwrap_or_default(), |text: Option<String>| shown(text?.as_bytes()));
-                // Only a bitmap is taken without a kind.
-                let kind = shown(kind).unwrap_or_else(|| bitmap::KIND.to_owned());
-                Some(Self { kind, api_version: shown(api_version), namespace: shown(namespace), name: shown(name) })
-            }
-        }
-    }
-}
-
-impl Display for Identity {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.kind)?;
-        self.api_version.iter().try_for_each(|version| write!(f, " ({version})"))?;
-        match (&self.namespace, &self.name) {
-            (Some(namespace), Some(name)) => write!(f, " {namespace}/{name}"),
-            (None, Some(name)) => write!(f, " {name}"),
-            (_, None) => Ok(()),
-        }
-    }
+/// `Secret (v1) shop/db`.
+pub(super) fn title(id: &ObjectId) -> String {
+    let version = id.api_version.iter().map(|version| format!(" ({version})"));
+    let namespace = id.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+    let name = id.name.iter().map(|name| format!(" {namespace}{name}"));
+    id.kind.as_deref().unwrap_or("not a Kubernetes object").to_owned() + &version.chain(name).collect::<String>()
 }

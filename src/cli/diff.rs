@@ -5,12 +5,11 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::Failure;
-use super::decode::{Loaded, as_text, as_texts, failure, load, row, usage};
+use super::decode::{Loaded, as_text, as_texts, failure, is_stdin, load, row, title, usage};
+use super::error::Failure;
 use super::render::print_json;
 use crate::kube::bitmap::{Bitmap, Item, Range};
 use crate::kube::fields::{self, ChangeKind};
-use crate::kube::input::file;
 
 /// Show what changed between two stored values: addresses and ports for bitmaps, field paths for anything else
 ///
@@ -32,7 +31,7 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct BitmapDiff<'a> {
-    kind: &'a str,
+    kind: Option<&'a str>,
     #[serde(serialize_with = "as_text")]
     old_range: Range,
     #[serde(serialize_with = "as_text")]
@@ -47,26 +46,26 @@ struct BitmapDiff<'a> {
 
 #[derive(Serialize)]
 struct ObjectDiff<'a> {
-    kind: &'a str,
+    kind: Option<&'a str>,
     fields: Vec<&'a str>,
-    changes: Vec<Change<'a>>,
+    changes: Vec<PathChange<'a>>,
     omitted: usize,
     writer: Option<&'a str>,
 }
 
 #[derive(Serialize)]
-struct Change<'a> {
+struct PathChange<'a> {
     path: &'a str,
     change: ChangeKind,
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    if file::is_stdin(&args.old) && file::is_stdin(&args.new) {
+    if is_stdin(&args.old) && is_stdin(&args.new) {
         return Err(Failure::Usage("only one of the two values can come from standard input".into()));
     }
     let (old, new) = (load(&args.old)?, load(&args.new)?);
-    if old.identity.kind != new.identity.kind {
-        let (old, new) = (&old.identity.kind, &new.identity.kind);
+    if old.id.kind != new.id.kind {
+        let [old, new] = [&old, &new].map(|value| value.id.kind.as_deref().unwrap_or("plain JSON"));
         return Err(Failure::Failed(format!("the values are of different kinds, {old} and {new}")));
     }
     match (&old.bitmap, &new.bitmap) {
@@ -83,7 +82,7 @@ fn bitmaps(args: &Args, before: &Bitmap, after: &Bitmap, new: &Loaded) -> Result
     let (_, (allocated, released)) =
         before.followed_by(&new.stored.value, sort).map_err(|error| failure(&args.new, error))?;
     let diff = BitmapDiff {
-        kind: &new.identity.kind,
+        kind: new.id.kind.as_deref(),
         old_range: before.range,
         range: after.range,
         used: after.with_offsets(|offsets| offsets.count() as u64),
@@ -111,16 +110,16 @@ fn objects(args: &Args, old: &Loaded, new: &Loaded) -> Result<(), Failure> {
     let diff = diff.map_err(|error| Failure::Failed(format!("cannot compare the values: {error}")))?;
     if args.json {
         return Ok(print_json(&ObjectDiff {
-            kind: &new.identity.kind,
+            kind: new.id.kind.as_deref(),
             fields: diff.changes.iter().map(|change| &*change.path).collect(),
-            changes: diff.changes.iter().map(|change| Change { path: &change.path, change: change.kind }).collect(),
+            changes: diff.changes.iter().map(|change| PathChange { path: &change.path, change: change.kind }).collect(),
             omitted: diff.omitted,
             writer: diff.writer.as_deref(),
         })?);
     }
     let out = &mut BufWriter::new(io::stdout().lock());
-    row(out, "Old", Some(&old.identity).filter(|old| **old != new.identity))?;
-    row(out, "Kind", [&new.identity])?;
+    row(out, "Old", (old.id != new.id).then(|| title(&old.id)))?;
+    row(out, "Kind", [title(&new.id)])?;
     for change in &diff.changes {
         let label = match change.kind {
             ChangeKind::Added => "Added",

@@ -137,8 +137,9 @@ impl KeyChanges {
         } else if only_timestamps || (!changes.is_empty() && changes.iter().all(|change| change.bookkeeping)) {
             self.only_timestamps.add(at, 1);
         }
-        let watched =
-            |change: &&fields::Change| !change.timestamp && !change.bookkeeping && change.kind != ChangeKind::Reordered;
+        let watched = |change: &&fields::FieldChange| {
+            !change.timestamp && !change.bookkeeping && change.kind != ChangeKind::Reordered
+        };
         changes.iter().filter(watched).take(PLACES).for_each(|change| self.watch(at, change));
         Compared {
             note: changes.is_empty().then(|| "no field changed".to_owned()),
@@ -148,7 +149,7 @@ impl KeyChanges {
         }
     }
 
-    fn watch(&mut self, at: Moment, change: &fields::Change) {
+    fn watch(&mut self, at: Moment, change: &fields::FieldChange) {
         let known = self.places.iter().position(|place| place.place == change.place);
         let mut place = known.and_then(|index| self.places.remove(index)).unwrap_or_else(|| WatchedField {
             place: change.place,
@@ -209,7 +210,7 @@ impl Compared {
 }
 
 /// Timestamps go last, as they tend to follow the real change.
-fn shown(mut changes: Vec<fields::Change>) -> Vec<ChangedField> {
+fn shown(mut changes: Vec<fields::FieldChange>) -> Vec<ChangedField> {
     changes.sort_by_key(|change| change.timestamp);
     changes
         .iter()

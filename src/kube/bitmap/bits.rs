@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 
-use super::Error;
+use super::error::Error;
 
 /// Large enough to compare at the full speed of `memcmp`.
 const CHUNK: usize = 16 << 10;

@@ -1,6 +1,7 @@
 //! RangeAllocation: the bitmap in which Kubernetes keeps Service IPs and node ports, and OpenShift its UIDs.
 
 mod bits;
+mod error;
 mod range;
 #[cfg(test)]
 pub(crate) mod samples;
@@ -11,32 +12,12 @@ mod tests;
 use bytes::Bytes;
 
 use self::bits::Bits;
+pub(crate) use self::error::Error;
 pub(crate) use self::range::{Item, Range};
-use crate::wire::protobuf;
+pub(crate) use self::stored::KIND;
 
-pub(crate) const KIND: &str = "RangeAllocation";
 /// How many items of each direction [`Changes`] names.
 pub(crate) const MAX_NAMED: usize = 256;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("the value is not a RangeAllocation")]
-    OtherKind,
-    #[error("the value is encrypted")]
-    Encrypted,
-    #[error(transparent)]
-    Protobuf(#[from] protobuf::Error),
-    #[error("the JSON is truncated")]
-    TruncatedJson,
-    #[error("the value is not the JSON of a RangeAllocation")]
-    Json,
-    #[error("the bitmap's data is not whole, valid base64: it is truncated or damaged")]
-    Base64,
-    #[error("the range \"{0}\" is not a CIDR, a range of ports or a range of UIDs")]
-    Range(String),
-    #[error("the bitmap has more bits than its range {0} has room for")]
-    Oversized(Range),
-}
 
 /// Shares the stored value's memory.
 #[derive(Clone, Debug)]
@@ -96,7 +77,7 @@ impl Bitmap {
     fn fitting(range: Range, bits: Bits) -> Result<Self, Error> {
         let excess = (bits.len() as u64).saturating_sub(range.size().div_ceil(8)) as usize;
         if excess > 0 && bits.decoded()?.iter().take(excess).any(|byte| *byte != 0) {
-            return Err(Error::Oversized(range));
+            return Err(Error::Oversized(range.to_string()));
         }
         Ok(Self { range, bits })
     }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::Error;
+use super::error::Error;
 use crate::kube::key::printable_cut;
 
 /// However wide an IPv6 range is, its bitmap allocates from this many addresses.

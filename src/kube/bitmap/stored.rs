@@ -6,25 +6,27 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::bits::Bits;
-use super::{Error, KIND, Range};
+use super::error::Error;
+use super::range::Range;
 use crate::kube::value::{self, Envelope};
 use crate::wire::protobuf;
 
+pub(crate) const KIND: &str = "RangeAllocation";
 /// How far into JSON the data may start and still be found without reading the rest.
 const HEAD_BYTES: usize = 1024;
 const DATA_STARTS: &[u8] = br#""data":""#;
 
 #[derive(Deserialize)]
-struct Json<'a> {
+struct BitmapJson<'a> {
     kind: Option<String>,
     range: Option<String>,
     #[serde(borrow)]
-    data: Option<Text<'a>>,
+    data: Option<Base64Text<'a>>,
 }
 
 /// serde borrows a `Cow` only where it is the whole field.
 #[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+struct Base64Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Reads all of a JSON value, but not its base64.
 pub(super) fn parse(value: &Bytes) -> Result<(Range, Bits), Error> {
@@ -36,7 +38,7 @@ pub(super) fn parse(value: &Bytes) -> Result<(Range, Bits), Error> {
         }
         Envelope::Json(text) => {
             // serde's messages can quote the value.
-            let json: Json = serde_json::from_slice(text).map_err(|error| match error.classify() {
+            let json: BitmapJson = serde_json::from_slice(text).map_err(|error| match error.classify() {
                 serde_json::error::Category::Eof => Error::TruncatedJson,
                 _ => Error::Json,
             })?;
@@ -45,8 +47,8 @@ pub(super) fn parse(value: &Bytes) -> Result<(Range, Bits), Error> {
             }
             let data = match json.data {
                 None => Bytes::new(),
-                Some(Text(Cow::Borrowed(data))) => value.slice_ref(data.as_bytes()),
-                Some(Text(Cow::Owned(data))) => data.into(),
+                Some(Base64Text(Cow::Borrowed(data))) => value.slice_ref(data.as_bytes()),
+                Some(Base64Text(Cow::Owned(data))) => data.into(),
             };
             Ok((json.range.unwrap_or_default().parse()?, Bits::Base64(data)))
         }
@@ -65,7 +67,7 @@ pub(super) fn skim(value: &Bytes) -> Option<(Range, Bits)> {
         return None;
     }
     let without_data = [head, br#""}"#].concat();
-    let json: Json = serde_json::from_slice(&without_data).ok()?;
+    let json: BitmapJson = serde_json::from_slice(&without_data).ok()?;
     (json.kind? == KIND && json.data?.0.is_empty()).then_some(())?;
     Some((json.range?.parse().ok()?, Bits::Base64(value.slice_ref(data))))
 }

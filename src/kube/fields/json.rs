@@ -7,15 +7,14 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::Unreadable;
-use super::node::MAX_CHILDREN;
+use super::error::{MAX_CHILDREN, Unreadable};
 
 /// A string, borrowed unless it has escapes.
 #[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+struct JsonText<'a>(#[serde(borrow)] Cow<'a, str>);
 
 pub(super) fn text(json: &str) -> Option<Cow<'_, str>> {
-    serde_json::from_str::<Text>(json).ok().map(|text| text.0)
+    serde_json::from_str::<JsonText>(json).ok().map(|text| text.0)
 }
 
 /// The names and text of an object's members, or of a list's items, whose names are empty.
@@ -45,7 +44,7 @@ impl<'a> Visitor<'a> for Collect<'_, 'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((Text(name), value)) = members.next_entry()? {
+        while let Some((JsonText(name), value)) = members.next_entry()? {
             self.push(name, value)?;
         }
         Ok(())

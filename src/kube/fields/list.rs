@@ -2,8 +2,8 @@
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
-use super::node::{Members, Node};
-use super::path::Step;
+use super::node::{FieldNode, NodeMap};
+use super::path::{PathStep, name_is_credential};
 
 /// Fields that identify an item, likeliest first.
 const KEYS: [&str; 11] =
@@ -16,23 +16,23 @@ const SELECTOR_FIELDS: [&str; 2] = ["operator", "effect"];
 
 /// Two lists without the items that they share.
 pub(super) struct Leftovers<'a> {
-    pub(super) old: Vec<(usize, Node<'a>)>,
-    pub(super) new: Vec<(usize, Node<'a>)>,
+    pub(super) old: Vec<(usize, FieldNode<'a>)>,
+    pub(super) new: Vec<(usize, FieldNode<'a>)>,
     /// For each item of the new list, where the same one is in the old.
     pub(super) origins: Vec<Option<usize>>,
 }
 
 pub(super) struct Pair<'a> {
-    pub(super) step: Step<'a>,
-    pub(super) old: Option<Node<'a>>,
-    pub(super) new: Option<Node<'a>>,
+    pub(super) step: PathStep<'a>,
+    pub(super) old: Option<FieldNode<'a>>,
+    pub(super) new: Option<FieldNode<'a>>,
 }
 
 impl<'a> Leftovers<'a> {
-    pub(super) fn of(old: &[Node<'a>], new: &[Node<'a>]) -> Self {
+    pub(super) fn of(old: &[FieldNode<'a>], new: &[FieldNode<'a>]) -> Self {
         let mut origins: Vec<_> = (0..new.len()).map(|at| (old.get(at) == new.get(at)).then_some(at)).collect();
         // Items that moved, with the first of several equal ones on top.
-        let mut moved: HashMap<&Node, Vec<usize>> = HashMap::new();
+        let mut moved: HashMap<&FieldNode, Vec<usize>> = HashMap::new();
         for (at, item) in old.iter().enumerate().rev().filter(|(at, item)| new.get(*at) != Some(item)) {
             moved.entry(item).or_default().push(at);
         }
@@ -55,15 +55,18 @@ impl<'a> Leftovers<'a> {
         if self.old.len().max(self.new.len()) > MAX_PAIRS {
             return None;
         }
-        let open = |items: &[(usize, Node<'a>)]| -> Option<Vec<Members<'a>>> {
+        let open = |items: &[(usize, FieldNode<'a>)]| -> Option<Vec<NodeMap<'a>>> {
             items.iter().map(|(_, item)| key_fields(item)).collect()
         };
         let (old, new) = (open(&self.old)?, open(&self.new)?);
         let (field, old_keys, new_keys) =
             KEYS.into_iter().find_map(|field| Some((field, distinct(&old, field)?, distinct(&new, field)?)))?;
-        let names_a_label = |item: &Members| SELECTOR_FIELDS.iter().any(|field| item.contains_key(*field));
+        let names_a_label = |item: &NodeMap| SELECTOR_FIELDS.iter().any(|field| item.contains_key(*field));
         let shown = matches!(field, "name" | "type") || (field == "key" && old.iter().chain(&new).all(names_a_label));
-        let step = |value: &Node<'a>| Step::Item { field, value: value.clone(), shown };
+        let refers_to_token =
+            |item: &NodeMap| item.get("kind").and_then(FieldNode::text).is_some_and(|kind| name_is_credential(&kind));
+        let shown = shown && !old.iter().chain(&new).any(refers_to_token);
+        let step = |value: &FieldNode<'a>| PathStep::Item { field, value: value.clone(), shown };
 
         let mut unpaired: HashMap<_, _> = old_keys.iter().copied().zip(&self.old).collect();
         let mut pairs = Vec::new();
@@ -79,9 +82,9 @@ impl<'a> Leftovers<'a> {
 
     /// Pairs leftover objects that took each other's place.
     pub(super) fn pair_by_position(&self) -> Option<Vec<Pair<'a>>> {
-        let pair = |((old_at, old), (at, new)): (&(usize, Node<'a>), &(usize, Node<'a>))| {
+        let pair = |((old_at, old), (at, new)): (&(usize, FieldNode<'a>), &(usize, FieldNode<'a>))| {
             let same_place = old_at == at && !new.members().is_empty();
-            same_place.then(|| Pair { step: Step::Index(*at), old: Some(old.clone()), new: Some(new.clone()) })
+            same_place.then(|| Pair { step: PathStep::Index(*at), old: Some(old.clone()), new: Some(new.clone()) })
         };
         (self.old.len() == self.new.len()).then(|| self.old.iter().zip(&self.new).map(pair).collect())?
     }
@@ -91,14 +94,14 @@ impl<'a> Leftovers<'a> {
     }
 }
 
-fn key_fields<'a>(item: &Node<'a>) -> Option<Members<'a>> {
+fn key_fields<'a>(item: &FieldNode<'a>) -> Option<NodeMap<'a>> {
     let mut members = item.members();
-    members.retain(|name, _| KEYS.contains(&&**name) || SELECTOR_FIELDS.contains(&&**name));
+    members.retain(|name, _| KEYS.contains(&&**name) || SELECTOR_FIELDS.contains(&&**name) || name == "kind");
     Some(members).filter(|members| !members.is_empty())
 }
 
 /// The value of `field` in each item, if each has one of its own.
-fn distinct<'m, 'a>(items: &'m [Members<'a>], field: &str) -> Option<Vec<&'m Node<'a>>> {
+fn distinct<'m, 'a>(items: &'m [NodeMap<'a>], field: &str) -> Option<Vec<&'m FieldNode<'a>>> {
     let mut seen = HashSet::default();
     items.iter().map(|item| item.get(field).filter(|key| !key.is_unset() && seen.insert(*key))).collect()
 }

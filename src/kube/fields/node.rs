@@ -4,44 +4,42 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use super::schema::{Message, Shape, Type};
-use super::{Unreadable, json};
+use super::error::{MAX_CHILDREN, Unreadable};
+use super::json;
+use super::schema::{MessageSchema, Shape, Type};
 use crate::kube::value::{self, Envelope};
 use crate::wire::protobuf::{self, Value};
 
-/// Anything with more is not opened: its nodes would take fifty times the memory of its bytes.
-pub(super) const MAX_CHILDREN: usize = 8192;
-
 /// Equal nodes hold equal values. The apiserver encodes deterministically, so the reverse holds too.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Node<'a> {
+pub(super) enum FieldNode<'a> {
     Json(&'a str),
     Field(Value<'a>, Type),
     Repeated(Vec<Value<'a>>, Type),
     Map(Vec<Value<'a>>, Type),
 }
 
-pub(super) type Members<'a> = BTreeMap<Cow<'a, str>, Node<'a>>;
+pub(super) type NodeMap<'a> = BTreeMap<Cow<'a, str>, FieldNode<'a>>;
 
 pub(super) enum Opened<'a> {
     Leaf,
-    Object(Members<'a>),
-    List(Vec<Node<'a>>),
+    Object(NodeMap<'a>),
+    List(Vec<FieldNode<'a>>),
 }
 
 /// The top level of a stored value.
-pub(super) struct Object<'a> {
+pub(super) struct Root<'a> {
     /// API version and kind, where field numbers depend on them.
     pub(super) protobuf_type: Option<(&'a str, &'a str)>,
-    pub(super) members: Members<'a>,
+    pub(super) members: NodeMap<'a>,
 }
 
-impl<'a> Object<'a> {
+impl<'a> Root<'a> {
     pub(super) fn read(value: &'a [u8]) -> Result<Self, Unreadable> {
         match value::open(value)? {
             Envelope::Protobuf { api_version, kind, object } => Ok(Self {
                 protobuf_type: Some((api_version, kind)),
-                members: message_members(object, Message::of_kind(api_version, kind))?,
+                members: message_members(object, MessageSchema::of_kind(api_version, kind))?,
             }),
             Envelope::Json(json) => {
                 let json = str::from_utf8(json).map_err(|_| Unreadable::Json)?;
@@ -49,22 +47,34 @@ impl<'a> Object<'a> {
             }
             Envelope::Encrypted { provider } => Err(Unreadable::Encrypted { provider }),
             Envelope::Cbor => Err(Unreadable::Cbor),
+            // Only other programs store a list. It gets the name that Kubernetes would give it.
+            Envelope::Unknown
+                if let Ok(json) = str::from_utf8(value)
+                    && json.starts_with('[') =>
+            {
+                Ok(Self { protobuf_type: None, members: [("items".into(), FieldNode::Json(json))].into() })
+            }
             Envelope::Unknown => Err(Unreadable::Unknown),
         }
     }
 }
 
-impl<'a> Node<'a> {
+impl<'a> FieldNode<'a> {
     pub(super) fn open(&self) -> Result<Opened<'a>, Unreadable> {
         Ok(match *self {
             Self::Json(json) if json.starts_with('{') => Opened::Object(json_members(json)?),
             Self::Json(json) if json.starts_with('[') => {
                 Opened::List(json::children(json)?.into_iter().map(|(_, item)| Self::Json(item)).collect())
             }
-            Self::Field(Value::Bytes(bytes), Type::Message { package, name }) => match Message::find(package, name) {
-                Some(message) => Opened::Object(message_members(bytes, message)?),
-                None => Opened::Leaf,
-            },
+            Self::Field(Value::Bytes(bytes), Type::Message { package, name }) => {
+                match MessageSchema::find(package, name) {
+                    Some(message) => Opened::Object(message_members(bytes, message)?),
+                    None => Opened::Leaf,
+                }
+            }
+            Self::Repeated(ref all, _) | Self::Map(ref all, _) if all.len() > MAX_CHILDREN => {
+                return Err(Unreadable::TooWide);
+            }
             Self::Repeated(ref items, holds) => {
                 Opened::List(items.iter().map(|item| Self::Field(*item, holds)).collect())
             }
@@ -76,8 +86,8 @@ impl<'a> Node<'a> {
     }
 
     /// Empty for anything but a readable object.
-    pub(super) fn members(&self) -> Members<'a> {
-        if let Ok(Opened::Object(members)) = self.open() { members } else { Members::new() }
+    pub(super) fn members(&self) -> NodeMap<'a> {
+        if let Ok(Opened::Object(members)) = self.open() { members } else { NodeMap::new() }
     }
 
     /// Empty for anything but a readable list.
@@ -120,7 +130,7 @@ impl<'a> Node<'a> {
     }
 }
 
-impl Hash for Node<'_> {
+impl Hash for FieldNode<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let mut hash = |value: &Value| match value {
             Value::Varint(number) => number.hash(state),
@@ -134,31 +144,33 @@ impl Hash for Node<'_> {
     }
 }
 
-fn json_members(json: &str) -> Result<Members<'_>, Unreadable> {
-    Ok(json::children(json)?.into_iter().map(|(name, value)| (name, Node::Json(value))).collect())
+fn json_members(json: &str) -> Result<NodeMap<'_>, Unreadable> {
+    Ok(json::children(json)?.into_iter().map(|(name, value)| (name, FieldNode::Json(value))).collect())
 }
 
-fn message_members(bytes: &[u8], message: Message) -> Result<Members<'_>, Unreadable> {
-    let mut found = protobuf::fields(bytes).take(MAX_CHILDREN + 1).collect::<Result<Vec<_>, _>>()?;
-    if found.len() > MAX_CHILDREN {
+fn message_members(bytes: &[u8], message: MessageSchema) -> Result<NodeMap<'_>, Unreadable> {
+    // Each entry of a ConfigMap's data is a field here, but costs only 32 bytes until the map is opened.
+    let most = MAX_CHILDREN.max(bytes.len() / 8);
+    let mut found = protobuf::fields(bytes).take(most + 1).collect::<Result<Vec<_>, _>>()?;
+    found.sort_by_key(|(number, _)| *number);
+    if found.len() > most || found.chunk_by(|a, b| a.0 == b.0).count() > MAX_CHILDREN {
         return Err(Unreadable::TooWide);
     }
-    found.sort_by_key(|(number, _)| *number);
     let mut known = message.fields().peekable();
-    let mut members = Members::new();
+    let mut members = NodeMap::new();
     for run in found.chunk_by(|a, b| a.0 == b.0) {
         let Some(&(number, last)) = run.last() else { continue };
         let all = || run.iter().map(|(_, value)| *value).collect();
         while known.next_if(|(known, _)| *known < number).is_some() {}
         let Some((_, field)) = known.next_if(|(known, _)| *known == number) else {
             // The table is older than this field. One value is held as a list too, as that may be what it is.
-            members.insert(format!("#{number}").into(), Node::Repeated(all(), Type::Scalar));
+            members.insert(format!("#{number}").into(), FieldNode::Repeated(all(), Type::Scalar));
             continue;
         };
         let node = match field.shape {
-            Shape::One => Node::Field(last, field.holds),
-            Shape::List => Node::Repeated(all(), field.holds),
-            Shape::Map => Node::Map(all(), field.holds),
+            Shape::One => FieldNode::Field(last, field.holds),
+            Shape::List => FieldNode::Repeated(all(), field.holds),
+            Shape::Map => FieldNode::Map(all(), field.holds),
         };
         if !field.name.is_empty() {
             members.insert(field.name.into(), node);
@@ -169,7 +181,7 @@ fn message_members(bytes: &[u8], message: Message) -> Result<Members<'_>, Unread
     Ok(members)
 }
 
-fn map_entry(entry: Value<'_>, holds: Type) -> Result<(Cow<'_, str>, Node<'_>), Unreadable> {
+fn map_entry(entry: Value<'_>, holds: Type) -> Result<(Cow<'_, str>, FieldNode<'_>), Unreadable> {
     let Value::Bytes(entry) = entry else { return Err(protobuf::Error::Malformed.into()) };
     let (mut key, mut value) = (Cow::Borrowed(""), Value::Bytes(&[]));
     for field in protobuf::fields(entry) {
@@ -179,5 +191,5 @@ fn map_entry(entry: Value<'_>, holds: Type) -> Result<(Cow<'_, str>, Node<'_>), 
             _ => {}
         }
     }
-    Ok((key, Node::Field(value, holds)))
+    Ok((key, FieldNode::Field(value, holds)))
 }

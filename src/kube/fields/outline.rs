@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::Unreadable;
-use super::node::Object;
-use super::path::{self, Step};
+use super::error::Unreadable;
+use super::node::Root;
+use super::path::{self, PathStep};
 
 const MAX_FIELDS: usize = 32;
 
@@ -12,14 +12,14 @@ const MAX_FIELDS: usize = 32;
 /// and by one level, so the keys of `data` never show.
 pub(crate) fn outline(value: &[u8]) -> Result<Vec<(String, usize)>, Unreadable> {
     let mut fields = Vec::new();
-    for (name, node) in Object::read(value)?.members {
+    for (name, node) in Root::read(value)?.members {
         let members =
             if matches!(&*name, "metadata" | "spec" | "status") { node.members() } else { Default::default() };
-        let step = Step::Member(name);
+        let step = PathStep::Member(name);
         if members.is_empty() {
             fields.push((vec![step], node));
         } else {
-            fields.extend(members.into_iter().map(|(name, node)| (vec![step.clone(), Step::Member(name)], node)));
+            fields.extend(members.into_iter().map(|(name, node)| (vec![step.clone(), PathStep::Member(name)], node)));
         }
     }
     fields.retain(|(_, node)| !node.is_unset());

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use super::node::Node;
+use super::node::FieldNode;
 use crate::kube::key::printable;
 
 /// Fields of `metadata` that change along with others.
@@ -14,21 +14,21 @@ const MAX_NAME: usize = 317;
 const MAX_PATH: usize = 512;
 
 #[derive(Clone, Debug, Hash)]
-pub(super) enum Step<'a> {
+pub(super) enum PathStep<'a> {
     Member(Cow<'a, str>),
     /// A key of a Secret's data.
     SecretKey(Cow<'a, str>),
     /// The list item whose `field` holds `value`. Only a value that names the item is `shown`.
     Item {
         field: &'static str,
-        value: Node<'a>,
+        value: FieldNode<'a>,
         shown: bool,
     },
     Index(usize),
 }
 
 /// `metadata.labels["example.io/skip"]`, `status.conditions[type=Ready].status`, `data[*]`.
-pub(super) fn render(steps: &[Step<'_>]) -> String {
+pub(super) fn render(steps: &[PathStep<'_>]) -> String {
     let mut path = String::new();
     for step in steps {
         if path.len() > MAX_PATH {
@@ -36,19 +36,19 @@ pub(super) fn render(steps: &[Step<'_>]) -> String {
             break;
         }
         _ = match step {
-            Step::Member(name) if is_identifier(name) => {
+            PathStep::Member(name) if is_identifier(name) => {
                 write!(path, "{}{name}", if path.is_empty() { "" } else { "." })
             }
             // Anything longer or with spaces is more likely content than a name.
-            Step::Member(name) if name.len() <= MAX_NAME && !name.contains(char::is_whitespace) => {
+            PathStep::Member(name) if name.len() <= MAX_NAME && !name.contains(char::is_whitespace) => {
                 write!(path, "[\"{}\"]", printable(name.as_bytes()).replace('"', "\\\""))
             }
-            Step::Item { field, value, shown: true } => match value.text().filter(|text| is_name(text)) {
+            PathStep::Item { field, value, shown: true } => match value.text().filter(|text| is_name(text)) {
                 Some(name) => write!(path, "[{field}={name}]"),
                 None => write!(path, "[*]"),
             },
-            Step::Index(index) => write!(path, "[{index}]"),
-            Step::Member(_) | Step::SecretKey(_) | Step::Item { .. } => write!(path, "[*]"),
+            PathStep::Index(index) => write!(path, "[{index}]"),
+            PathStep::Member(_) | PathStep::SecretKey(_) | PathStep::Item { .. } => write!(path, "[*]"),
         };
     }
     path
@@ -66,8 +66,13 @@ fn is_name(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
 }
 
-pub(super) fn is_bookkeeping(steps: &[Step<'_>]) -> bool {
-    matches!(steps, [Step::Member(first), Step::Member(second)]
+/// OpenShift's OAuth tokens and Dex's codes, whose keys `key::shown` redacts.
+pub(super) fn name_is_credential(kind: &str) -> bool {
+    kind.ends_with("OAuthAccessToken") || ["OAuthAuthorizeToken", "AuthCode", "DeviceToken"].contains(&kind)
+}
+
+pub(super) fn is_bookkeeping(steps: &[PathStep<'_>]) -> bool {
+    matches!(steps, [PathStep::Member(first), PathStep::Member(second)]
         if first == "metadata" && BOOKKEEPING.contains(&&**second))
 }
 

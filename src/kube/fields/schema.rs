@@ -10,12 +10,12 @@ use hashbrown::HashMap;
 
 const TABLE: &str = include_str!("table.txt");
 
-type Fields = Box<[(u32, Field)]>;
+type Fields = Box<[(u32, FieldSchema)]>;
 /// The text of a message's fields, and those fields once parsed.
-type Line = (&'static str, OnceLock<Fields>);
+type TableLine = (&'static str, OnceLock<Fields>);
 
 /// By package and name.
-static LINES: LazyLock<HashMap<(&str, &str), Line>> = LazyLock::new(|| {
+static LINES: LazyLock<HashMap<(&str, &str), TableLine>> = LazyLock::new(|| {
     let line = |line: &'static str| {
         let (name, fields) = line.split_once(' ').unwrap_or((line, ""));
         Some((name.rsplit_once('.')?, (fields, OnceLock::new())))
@@ -26,10 +26,10 @@ static LINES: LazyLock<HashMap<(&str, &str), Line>> = LazyLock::new(|| {
 static ONLY_METADATA: LazyLock<Fields> = LazyLock::new(|| parse("", "1=metadata:meta.v1.ObjectMeta"));
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Message(&'static [(u32, Field)]);
+pub(super) struct MessageSchema(&'static [(u32, FieldSchema)]);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Field {
+pub(super) struct FieldSchema {
     /// Empty for an inline wrapper.
     pub(super) name: &'static str,
     pub(super) shape: Shape,
@@ -51,7 +51,7 @@ pub(super) enum Type {
     Message { package: &'static str, name: &'static str },
 }
 
-impl Message {
+impl MessageSchema {
     /// A kind that the table lacks still has its metadata named.
     pub(super) fn of_kind(api_version: &str, kind: &str) -> Self {
         let (group, version) = api_version.split_once('/').unwrap_or(("core", api_version));
@@ -69,7 +69,7 @@ impl Message {
     }
 
     /// In ascending order of number.
-    pub(super) fn fields(self) -> impl Iterator<Item = (u32, Field)> {
+    pub(super) fn fields(self) -> impl Iterator<Item = (u32, FieldSchema)> {
         self.0.iter().copied()
     }
 }
@@ -99,7 +99,7 @@ fn parse(own_package: &'static str, fields: &'static str) -> Fields {
                 Type::Message { package, name }
             }
         };
-        Some((number.parse().ok()?, Field { name, shape, holds }))
+        Some((number.parse().ok()?, FieldSchema { name, shape, holds }))
     };
     fields.split(' ').filter_map(field).collect()
 }
@@ -113,11 +113,11 @@ mod tests {
         assert!(TABLE.is_ascii());
         for line in TABLE.lines() {
             let (package, name) = line.split(' ').next().unwrap().rsplit_once('.').unwrap();
-            let message = Message::find(package, name).unwrap_or_else(|| panic!("{line}"));
+            let message = MessageSchema::find(package, name).unwrap_or_else(|| panic!("{line}"));
             assert_eq!(message.fields().count(), line.matches('=').count(), "{line}");
             for (_, field) in message.fields() {
                 if let Type::Message { package, name } = field.holds {
-                    assert!(Message::find(package, name).is_some(), "{package}.{name}");
+                    assert!(MessageSchema::find(package, name).is_some(), "{package}.{name}");
                 }
             }
         }
@@ -126,7 +126,7 @@ mod tests {
     #[test]
     fn kinds_are_found_by_api_version() {
         let second =
-            |api_version, kind| Message::of_kind(api_version, kind).fields().nth(1).map(|(_, field)| field.name);
+            |api_version, kind| MessageSchema::of_kind(api_version, kind).fields().nth(1).map(|(_, field)| field.name);
         assert_eq!(second("v1", "ConfigMap"), Some("data"));
         assert_eq!(second("apps/v1", "Deployment"), Some("spec"));
         assert_eq!(second("rbac.authorization.k8s.io/v1", "Role"), Some("rules"));

@@ -194,7 +194,7 @@ fn metadata_is_read_from_both_encodings() {
     let json = json!({"metadata": {
         "generateName": "web-",
         "creationTimestamp": time,
-        "ownerReferences": [{"kind": "Node", "name": "n"}, {"kind": "ReplicaSet", "name": "web", "controller": true}],
+        "ownerReferences": [{"kind": "FieldNode", "name": "n"}, {"kind": "ReplicaSet", "name": "web", "controller": true}],
         "managedFields": [{"manager": "kcm", "time": time}],
     }});
     assert_eq!(meta(json.to_string().as_bytes()), Ok(expected.clone()));

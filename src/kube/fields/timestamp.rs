@@ -1,11 +1,11 @@
 //! Whether a field holds a point in time.
 
-use super::node::Node;
-use super::path::Step;
+use super::node::FieldNode;
+use super::path::PathStep;
 use super::schema::Type;
 
-pub(super) fn is_timestamp(steps: &[Step<'_>], node: &Node<'_>) -> bool {
-    if matches!(node, Node::Field(_, Type::Time)) {
+pub(super) fn is_timestamp(steps: &[PathStep<'_>], node: &FieldNode<'_>) -> bool {
+    if matches!(node, FieldNode::Field(_, Type::Time)) {
         return true;
     }
     if node.size() > 80 {
@@ -13,7 +13,7 @@ pub(super) fn is_timestamp(steps: &[Step<'_>], node: &Node<'_>) -> bool {
     }
     match (node.text(), node) {
         (Some(text), _) => is_date_and_time(&text) || is_epoch(steps, &text),
-        (None, Node::Json(number)) => is_epoch(steps, number),
+        (None, FieldNode::Json(number)) => is_epoch(steps, number),
         _ => false,
     }
 }
@@ -33,8 +33,8 @@ fn is_date_and_time(text: &str) -> bool {
 }
 
 /// Seconds to nanoseconds since 1970. The name must agree, or any large counter would do.
-fn is_epoch(steps: &[Step<'_>], text: &str) -> bool {
-    let Some(Step::Member(name)) = steps.last() else { return false };
+fn is_epoch(steps: &[PathStep<'_>], text: &str) -> bool {
+    let Some(PathStep::Member(name)) = steps.last() else { return false };
     let whole = text.split_once('.').map_or(text, |(whole, _)| whole);
     let lower = name.to_ascii_lowercase();
     matches!(whole.len(), 10 | 13 | 16 | 19)

@@ -3,12 +3,13 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::LazyLock;
 
+use super::change::{ChangeKind, Diff, FieldChange, Fingerprint};
+use super::error::Unreadable;
 use super::list::Leftovers;
 use super::meta::Managers;
-use super::node::{Members, Node, Object, Opened};
-use super::path::{self, Step};
+use super::node::{FieldNode, NodeMap, Opened, Root};
+use super::path::{self, PathStep};
 use super::timestamp::is_timestamp;
-use super::{Change, ChangeKind, Diff, Fingerprint, Unreadable};
 
 pub(super) const MAX_CHANGES: usize = 32;
 const MAX_DEPTH: usize = 24;
@@ -18,7 +19,7 @@ const MAX_WORK: usize = 24 << 20;
 const WORK_PER_CHILD: usize = 512;
 
 pub(crate) fn diff(old: &[u8], new: &[u8]) -> Result<Diff, Unreadable> {
-    let (old, new) = (Object::read(old)?, Object::read(new)?);
+    let (old, new) = (Root::read(old)?, Root::read(new)?);
     if old.protobuf_type != new.protobuf_type {
         return Err(Unreadable::Mismatched);
     }
@@ -46,34 +47,34 @@ enum Within {
 
 #[derive(Default)]
 struct Walk<'a> {
-    steps: Vec<Step<'a>>,
+    steps: Vec<PathStep<'a>>,
     work_left: usize,
-    changes: Vec<Change>,
-    bookkeeping: Vec<Change>,
+    changes: Vec<FieldChange>,
+    bookkeeping: Vec<FieldChange>,
     /// The paths in `changes` that the writer now owns.
-    written: Vec<Vec<Step<'a>>>,
+    written: Vec<Vec<PathStep<'a>>>,
     total: usize,
     timestamps: usize,
     reorders: usize,
 }
 
 impl<'a> Walk<'a> {
-    fn members(&mut self, old: &Members<'a>, new: &Members<'a>, within: Within) -> Result<(), Unreadable> {
+    fn members(&mut self, old: &NodeMap<'a>, new: &NodeMap<'a>, within: Within) -> Result<(), Unreadable> {
         self.spend((old.len() + new.len()) * WORK_PER_CHILD);
         // Custom resources embed whole Secrets, and some are Secrets in all but name.
         let of_secret =
-            |members: &Members| members.get("kind").and_then(Node::text).is_some_and(|kind| is_secret(&kind));
+            |members: &NodeMap| members.get("kind").and_then(FieldNode::text).is_some_and(|kind| is_secret(&kind));
         let within =
             if within != Within::SecretData && (of_secret(old) || of_secret(new)) { Within::Secret } else { within };
         let kept = new.iter().map(|(name, node)| (name, old.get(name), Some(node)));
         let removed =
             old.iter().filter(|(name, _)| !new.contains_key(*name)).map(|(name, node)| (name, Some(node), None));
         for (name, old, new) in kept.chain(removed).filter(|(_, old, new)| old != new) {
-            if within == Within::Lone && old.or(new).is_some_and(Node::is_unset) {
+            if within == Within::Lone && old.or(new).is_some_and(FieldNode::is_unset) {
                 continue;
             }
             let hidden = within == Within::SecretData;
-            self.steps.push(if hidden { Step::SecretKey(name.clone()) } else { Step::Member(name.clone()) });
+            self.steps.push(if hidden { PathStep::SecretKey(name.clone()) } else { PathStep::Member(name.clone()) });
             if hidden || name == "managedFields" || path::is_bookkeeping(&self.steps) {
                 self.report(old, new, kind_of(old, new));
             } else {
@@ -90,20 +91,25 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn compare(&mut self, old: Option<&Node<'a>>, new: Option<&Node<'a>>, within: Within) -> Result<(), Unreadable> {
-        let size = old.map_or(0, Node::size) + new.map_or(0, Node::size);
+    fn compare(
+        &mut self,
+        old: Option<&FieldNode<'a>>,
+        new: Option<&FieldNode<'a>>,
+        within: Within,
+    ) -> Result<(), Unreadable> {
+        let size = old.map_or(0, FieldNode::size) + new.map_or(0, FieldNode::size);
         if self.steps.len() >= MAX_DEPTH || !self.spend(size) {
             self.report(old, new, kind_of(old, new));
             return Ok(());
         }
         let reported = self.total;
-        let is_map = matches!(old.or(new), Some(Node::Map(..)));
+        let is_map = matches!(old.or(new), Some(FieldNode::Map(..)));
         let lone = if within == Within::Object && !is_map { Within::Lone } else { within };
         // A side that is absent counts as empty, so that a first label is named like any other.
         match (old.map(open).transpose()?, new.map(open).transpose()?) {
             (Some(Opened::Object(old)), Some(Opened::Object(new))) => return self.members(&old, &new, within),
-            (Some(Opened::Object(old)), None) => self.members(&old, &Members::new(), lone)?,
-            (None, Some(Opened::Object(new))) => self.members(&Members::new(), &new, lone)?,
+            (Some(Opened::Object(old)), None) => self.members(&old, &NodeMap::new(), lone)?,
+            (None, Some(Opened::Object(new))) => self.members(&NodeMap::new(), &new, lone)?,
             _ if within == Within::SecretData => {}
             (Some(Opened::List(before)), Some(Opened::List(after))) => return self.items((old, new), &before, &after),
             (Some(Opened::List(before)), None) => self.items((old, new), &before, &[])?,
@@ -118,9 +124,9 @@ impl<'a> Walk<'a> {
 
     fn items(
         &mut self,
-        (old, new): (Option<&Node<'a>>, Option<&Node<'a>>),
-        before: &[Node<'a>],
-        after: &[Node<'a>],
+        (old, new): (Option<&FieldNode<'a>>, Option<&FieldNode<'a>>),
+        before: &[FieldNode<'a>],
+        after: &[FieldNode<'a>],
     ) -> Result<(), Unreadable> {
         if !self.spend((before.len() + after.len()) * WORK_PER_CHILD) {
             self.report(old, new, kind_of(old, new));
@@ -151,10 +157,10 @@ impl<'a> Walk<'a> {
         self.work_left > 0
     }
 
-    fn report(&mut self, old: Option<&Node<'a>>, new: Option<&Node<'a>>, kind: ChangeKind) {
+    fn report(&mut self, old: Option<&FieldNode<'a>>, new: Option<&FieldNode<'a>>, kind: ChangeKind) {
         let bookkeeping = path::is_bookkeeping(&self.steps);
         // Even whether a Secret's value looks like a time is nobody's business.
-        let timestamp = !matches!(self.steps.last(), Some(Step::SecretKey(_)))
+        let timestamp = !matches!(self.steps.last(), Some(PathStep::SecretKey(_)))
             && old.into_iter().chain(new).all(|node| is_timestamp(&self.steps, node));
         if !bookkeeping {
             self.total += 1;
@@ -168,12 +174,13 @@ impl<'a> Walk<'a> {
             }
         }
         let (path, place) = (path::render(&self.steps), fingerprint(&self.steps));
-        let change = Change { path, place, kind, timestamp, bookkeeping, old: fingerprint(old), new: fingerprint(new) };
+        let change =
+            FieldChange { path, place, kind, timestamp, bookkeeping, old: fingerprint(old), new: fingerprint(new) };
         if bookkeeping { &mut self.bookkeeping } else { &mut self.changes }.push(change);
     }
 }
 
-fn open<'a>(node: &Node<'a>) -> Result<Opened<'a>, Unreadable> {
+fn open<'a>(node: &FieldNode<'a>) -> Result<Opened<'a>, Unreadable> {
     node.open().or_else(|error| if error == Unreadable::TooWide { Ok(Opened::Leaf) } else { Err(error) })
 }
 

@@ -1,141 +1,187 @@
-//! JSON and YAML: a Kubernetes object, or etcdctl's `-w json` around one.
+//! JSON and YAML, brought to one spelling so that equal values are equal text.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
-use serde_json::error::Category;
-use serde_json::{Map, Value};
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
 
-use super::text::is_base64;
-use super::{Error, Peeled};
+use super::encoded::is_base64;
+use super::error::{Error, MAX_VALUE_BYTES};
+use super::paste::expect_end;
 use crate::kube::bitmap;
 
+/// As deep as Kubernetes' own decoder goes.
+const MAX_JSON_DEPTH: usize = 10_000;
+const MAX_YAML_DEPTH: usize = 1_000;
+/// Each level that is sorted copies all that it holds.
+const MAX_SORTED_DEPTH: usize = 128;
 /// What web pages put in the place of spaces.
 const NO_BREAK_SPACE: char = '\u{a0}';
 
-pub(super) fn json(text: &str) -> Result<Peeled, Error> {
+/// Works on the text, because a tree of values can take seventy times its memory.
+pub(super) fn json(text: &str) -> Result<String, Error> {
     // JSON needs no line breaks, so those that it trips on were put there by wrapping, with or without indentation.
-    let whole = parse_json(text).or_else(|error| {
-        let joined = || parse_json(&text.replace('\n', ""));
-        let unindented = || parse_json(&text.lines().map(str::trim).collect::<String>().replace(NO_BREAK_SPACE, " "));
-        match joined().or_else(|_| unindented()) {
-            Err(Error::Syntax(..)) => Err(error),
-            result => result,
-        }
-    })?;
-    match whole {
-        Value::Object(reply) if reply.contains_key("header") && !reply.contains_key("kind") => etcdctl_reply(&reply),
-        Value::Object(pair) if pair.contains_key("mod_revision") => etcdctl_pair(&Value::Object(pair)),
-        other => object(other, "JSON"),
-    }
-}
-
-/// serde's own messages can quote the value.
-fn parse_json(text: &str) -> Result<Value, Error> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    let value = values.next().ok_or(Error::Empty)?.map_err(|error| match error.classify() {
-        Category::Eof => Error::Truncated("JSON"),
-        _ => Error::Syntax("JSON", error.line(), error.column()),
-    })?;
-    let (read, rest) = text.split_at_checked(values.byte_offset()).unwrap_or_default();
-    match rest.trim_start().bytes().next() {
-        None => Ok(value),
-        Some(b'{' | b'/') => Err(Error::Several),
-        Some(_) if rest.trim_start().starts_with("k8s") => Err(Error::Several),
-        Some(_) => Err(Error::Syntax("JSON", read.lines().count(), read.lines().last().map_or(0, str::len) + 1)),
-    }
-}
-
-fn etcdctl_reply(reply: &Map<String, Value>) -> Result<Peeled, Error> {
-    match reply.get("kvs").and_then(Value::as_array).map_or(&[][..], Vec::as_slice) {
-        [] => Err(Error::NoKey),
-        [pair] => etcdctl_pair(pair),
-        _ => Err(Error::Several),
-    }
-}
-
-fn etcdctl_pair(pair: &Value) -> Result<Peeled, Error> {
-    let decoded = |name| {
-        let text: String = pair.get(name).and_then(Value::as_str).ok_or(Error::NoValue)?.split_whitespace().collect();
-        STANDARD.decode(text).map_err(|_| Error::Truncated("base64 in etcdctl's JSON"))
-    };
-    Ok(Peeled::Layer { key: decoded("key").ok(), rest: decoded("value")? })
-}
-
-pub(super) fn yaml(text: &str) -> Result<Peeled, Error> {
-    if !text.lines().any(|line| ["apiVersion", "kind", "range"].iter().any(|name| line.starts_with(name))) {
-        return Err(Error::Unknown);
-    }
-    let text = &text.replace(NO_BREAK_SPACE, " ");
-    // A document marker with nothing after it is not a second value.
-    let whole = parse_yaml(text.trim_end().strip_suffix("\n---").unwrap_or(text));
-    let whole = whole.or_else(|error| parse_yaml(&unwrap_base64(text)).map_err(|_| error))?;
-
-    // YAML that is cut anywhere is still YAML, and a bitmap that is cut means other addresses.
-    if is_bitmap(&whole) && !text.ends_with('\n') {
-        let last = whole.as_object().and_then(|fields| fields.iter().next_back());
-        let sealed = text.trim_end().ends_with(['=', '"', '\'']);
-        if last.is_some_and(|(name, _)| name == "data") && !sealed {
-            return Err(Error::OpenEnded);
-        }
-    }
-    object(whole, "YAML")
-}
-
-fn parse_yaml(text: &str) -> Result<Value, Error> {
-    serde_norway::from_str(text).map_err(|error| match error.location() {
-        Some(at) => Error::Syntax("YAML", at.line(), at.column()),
-        None if error.to_string().contains("more than one document") => Error::Several,
-        None => Error::Unknown,
+    first_value(text).or_else(|error| {
+        let joined = || first_value(&text.replace('\n', ""));
+        let unindented = || first_value(&text.lines().map(str::trim).collect::<String>().replace(NO_BREAK_SPACE, " "));
+        if matches!(error, Error::Syntax(..)) { joined().or_else(|_| unindented()).or(Err(error)) } else { Err(error) }
     })
 }
 
-/// Joins each line of nothing but base64 to the one before.
-fn unwrap_base64(text: &str) -> String {
-    text.lines()
-        .flat_map(|line| if is_base64(line.trim_end()) { ["", line.trim_end()] } else { ["\n", line] })
-        .collect()
+fn first_value(text: &str) -> Result<String, Error> {
+    let (json, rest) = split_value(text).map_err(|error| match error.is_eof() {
+        true => Error::Truncated("JSON"),
+        false => Error::Syntax("JSON", error.line(), error.column()),
+    })?;
+    let column = json.lines().last().map_or(0, str::len) + 1;
+    expect_end(rest.as_bytes(), Error::Syntax("JSON", json.lines().count(), column))?;
+    normalize(json)
 }
 
-fn is_bitmap(object: &Value) -> bool {
-    let is_named = |kind: &str| kind.trim().eq_ignore_ascii_case(bitmap::KIND);
-    object.get("kind").map_or(object.get("range").is_some(), |kind| kind.as_str().is_some_and(is_named))
+fn split_value(text: &str) -> serde_json::Result<(&str, &str)> {
+    let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    values.next().transpose().map(|_| text.split_at(values.byte_offset()))
 }
 
-fn object(mut object: Value, format: &'static str) -> Result<Peeled, Error> {
-    // What kubectl prints when it is not given a name.
-    if object.get("kind").and_then(Value::as_str).is_some_and(|kind| kind.ends_with("List"))
-        && let Some(Value::Array(items)) = object.get_mut("items").map(Value::take)
-    {
-        let [only] =
-            <[Value; 1]>::try_from(items).map_err(|all| if all.is_empty() { Error::Empty } else { Error::Several })?;
-        object = only;
-    }
-    if is_bitmap(&object) {
-        tidy_bitmap(&mut object, format)?;
-    } else if let Some(missing) =
-        ["kind", "metadata"].into_iter().find(|name| object.get(name).is_none_or(Value::is_null))
-    {
-        return Err(if object.get("apiVersion").is_some() { Error::Lacks(format, missing) } else { Error::Unknown });
-    }
-    object.sort_all_objects();
-    Ok(Peeled::Value(object.to_string().into_bytes()))
-}
-
-fn tidy_bitmap(bitmap: &mut Value, format: &'static str) -> Result<(), Error> {
-    for name in ["range", "data"] {
-        match bitmap.get_mut(name) {
-            Some(Value::String(text)) => text.retain(|c| !c.is_whitespace()),
-            // Whole JSON that leaves out the data has none.
-            None if name == "data" && format == "JSON" => {}
-            Some(Value::Null) if name == "data" => {}
-            _ => return Err(Error::Lacks(format, name)),
+/// Valid JSON without white space, with members in order, and with strings and numbers as serde spells them.
+fn normalize(mut rest: &str) -> Result<String, Error> {
+    // For each open object or list, where its children start in `out`.
+    let (mut out, mut open) = (String::new(), Vec::<Vec<usize>>::new());
+    while let Some(first) = rest.bytes().next() {
+        let token;
+        (token, rest) = match first {
+            b'"' | b'-' | b'0'..=b'9' => split_value(rest).or(Err(Error::Unknown))?,
+            _ => rest.split_at(1),
+        };
+        match first {
+            b'{' | b'[' if open.len() == MAX_JSON_DEPTH => return Err(Error::TooDeep),
+            b'{' | b'[' => open.push(vec![out.len() + 1]),
+            b',' => open.last_mut().into_iter().for_each(|starts| starts.push(out.len() + 1)),
+            b']' => _ = open.pop(),
+            b'}' => open.pop().filter(|_| open.len() < MAX_SORTED_DEPTH).into_iter().for_each(|at| sort(&mut out, &at)),
+            b' ' | b'\t' | b'\n' | b'\r' => continue,
+            _ => {}
+        }
+        let varies =
+            if first == b'"' { token.contains('\\') } else { token.len() > 1 && token.contains(['.', 'e', 'E']) };
+        match varies.then(|| token.parse::<Value>()) {
+            Some(Ok(value)) => out += &value.to_string(),
+            _ => out += token,
         }
     }
-    bitmap.get_mut("kind").into_iter().for_each(|kind| *kind = bitmap::KIND.into());
-    let cidr = bitmap.get("range").and_then(Value::as_str).and_then(|range| range.parse::<IpNet>().ok());
-    match cidr {
-        Some(cidr) if format == "YAML" && cidr != cidr.trunc() => Err(Error::OddRange),
-        _ => Ok(()),
+    Ok(out)
+}
+
+/// Sorts by name the members that `out` ends with.
+fn sort(out: &mut String, starts: &[usize]) {
+    let ends = starts.iter().skip(1).map(|next| next - 1).chain([out.len()]);
+    let mut members: Vec<_> = starts.iter().zip(ends).map(|(start, end)| &out[*start..end]).collect();
+    members.sort_by_cached_key(|member| member.split("\":").next());
+    let sorted = members.join(",");
+    out.replace_range(starts[0].., &sorted);
+}
+
+/// YAML has no end mark, so it is taken only as a Kubernetes object, where a missing part can be noticed.
+pub(super) fn yaml(text: &str) -> Result<String, Error> {
+    let text = &text.replace(NO_BREAK_SPACE, " ");
+    // Joins each line of nothing but base64 to the one before.
+    let unwrapped = || -> String {
+        text.lines()
+            .map(str::trim_end)
+            .flat_map(|line| [if is_base64(line.as_bytes()) { "" } else { "\n" }, line])
+            .collect()
+    };
+    let whole = match parse_yaml(text) {
+        Err(error @ Error::Syntax(..)) => parse_yaml(&unwrapped()).or(Err(error))?,
+        parsed => parsed?,
+    };
+    let json = normalize(&whole.to_string())?;
+    let lacks = |names: [&'static str; 2]| names.into_iter().find(|name| whole.get(name).is_none()).map(Error::Lacks);
+    let last = whole.as_object().and_then(|fields| fields.keys().next_back());
+    let range = whole["range"].as_str().and_then(|range| range.parse::<IpNet>().ok());
+    let refusal = match is_bitmap(json.as_bytes()) {
+        // A bitmap that is cut means other addresses.
+        true if last.is_some_and(|name| name == "data") && !text.ends_with(['\n', '=', '"', '\'']) => {
+            Some(Error::OpenEnded)
+        }
+        true if range.is_some_and(|cidr| cidr != cidr.trunc()) => Some(Error::OddRange),
+        true => lacks(["range", "data"]),
+        false if whole.get("apiVersion").or(whole.get("kind")).is_none() => Some(Error::Unknown),
+        false => ["kind", "metadata"].into_iter().find(|name| whole[name].is_null()).map(Error::Lacks),
+    };
+    refusal.map_or(Ok(json), Err)
+}
+
+fn parse_yaml(text: &str) -> Result<Value, Error> {
+    let parse = || {
+        let budget = serde_saphyr::budget! {
+            max_depth: MAX_YAML_DEPTH, flow_nesting_limit: MAX_YAML_DEPTH, max_total_scalar_bytes: MAX_VALUE_BYTES,
+            max_nodes: 1_000_000, max_events: 2_000_000, enforce_alias_anchor_ratio: false,
+        };
+        let options = serde_saphyr::options! {
+            budget: budget, with_snippet: false, strict_booleans: true, leading_zero_numbers_as_strings: true,
+        };
+        let documents = serde_saphyr::from_str_multiple_with_options::<Value, Vec<_>>(text, options).map_err(
+            |error| match error.location() {
+                _ if error.budget_breach().is_some() || error.to_string().contains(" limit exceeded") => {
+                    Error::YamlTooLarge
+                }
+                Some(at) => Error::Syntax("YAML", at.line() as usize, at.column() as usize),
+                None => Error::Unknown,
+            },
+        )?;
+        <[_; 1]>::try_from(documents).map(|[only]| only).or(Err(Error::Several))
+    };
+    // The parser recurses, with frames too large for the main thread's stack.
+    let thread = std::thread::Builder::new().stack_size(64 << 20);
+    std::thread::scope(|scope| thread.spawn_scoped(scope, parse).ok()?.join().ok()).ok_or(Error::YamlTooLarge)?
+}
+
+pub(super) type JsonMembers<'a> = BTreeMap<String, &'a RawValue>;
+
+pub(super) fn items(json: &RawValue) -> Option<Vec<&RawValue>> {
+    serde_json::from_str(json.get()).ok()
+}
+
+pub(super) fn members(json: &[u8]) -> JsonMembers<'_> {
+    serde_json::from_slice(json).unwrap_or_default()
+}
+
+pub(super) fn text_of(json: Option<&&RawValue>) -> Option<String> {
+    serde_json::from_str(json?.get()).ok()
+}
+
+/// People quote a bitmap as its range and data alone.
+pub(crate) fn is_bitmap(json: &[u8]) -> bool {
+    let members = members(json);
+    let is_bare = || {
+        members.keys().all(|name| ["apiVersion", "data", "metadata", "range"].contains(&&**name))
+            && ["range", "data"].iter().all(|name| text_of(members.get(*name)).is_some())
+    };
+    text_of(members.get("kind")).map_or_else(is_bare, |kind| kind.trim().eq_ignore_ascii_case(bitmap::KIND))
+}
+
+/// Takes an object out of a list of one, and the white space out of a bitmap.
+pub(super) fn object(mut json: String) -> Result<String, Error> {
+    let top = members(json.as_bytes());
+    // What kubectl prints when it is not given a name.
+    if text_of(top.get("kind")).is_some_and(|kind| kind.ends_with("List"))
+        && let Some(items) = top.get("items").and_then(|all| items(all))
+    {
+        let [only] = items[..] else { return Err(if items.is_empty() { Error::Empty } else { Error::Several }) };
+        json = only.get().to_owned();
     }
+    if !is_bitmap(json.as_bytes()) {
+        return Ok(json);
+    }
+    let tidy = |(name, value): (String, &RawValue)| match &*name {
+        "kind" => format!(r#""kind":"{}""#, bitmap::KIND),
+        "range" | "data" if let Some(text) = text_of(Some(&value)) => {
+            format!(r#""{name}":{}"#, Value::from(text.split_whitespace().collect::<String>()))
+        }
+        _ => format!("{}:{value}", Value::from(name)),
+    };
+    Ok(format!("{{{}}}", members(json.as_bytes()).into_iter().map(tidy).collect::<Vec<_>>().join(",")))
 }

@@ -1,3 +1,4 @@
+use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use proptest::prelude::*;
 
@@ -69,6 +70,9 @@ fn every_form_gives_the_same_bitmap_however_it_was_pasted() {
             format!("\n```text\n$ etcdctl get {KEY}\n{form}```\n"),
             form.replace('\n', "\r").replace(' ', "\u{a0}"),
             format!("// from the ticket\n{form}"),
+            format!("[root@node ~]# etcdctl get \\\n> {KEY}\n{form}[root@node ~]# "),
+            format!("/home/me\n❯ etcdctl get \"{KEY}\"\n{form}\n~/src on main\n❯ \n"),
+            format!("PS C:\\> etcdctl get {KEY}\n{form}/ # \n"),
             indented("    "),
             indented("> "),
         ];
@@ -106,14 +110,14 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (value[..90].to_vec(), Error::Truncated("protobuf value")),
         (STANDARD.encode(&value)[..121].into(), Error::Truncated("base64")),
         (samples::json(RANGE, OFFSETS)[..150].to_vec(), Error::Truncated("JSON")),
-        (replaced(0, b""), Error::Damaged),
-        (replaced(b'\n', b"\r\n"), Error::Damaged),
+        (replaced(0, b""), Error::Damaged("protobuf value")),
+        (replaced(b'\n', b"\r\n"), Error::Damaged("protobuf value")),
         (b"/registry/secrets/a/b\nk8s:enc:aescbc:v1:key:\xff\n".to_vec(), Error::Encrypted("aescbc")),
         (STANDARD.encode("k8s:enc:kms:v2:x:y").into(), Error::Encrypted("kms")),
         (b"\xd9\xd9\xf7\xa1".to_vec(), Error::Cbor),
         (STANDARD.encode(samples::data(OFFSETS)).into(), Error::UnknownBase64),
         (b"nothing to see here".to_vec(), Error::Unknown),
-        (br#"{"hello":"world"}"#.to_vec(), Error::Unknown),
+        (format!("{KEY}\nwords\n").into(), Error::Unknown),
     ] {
         assert_eq!(read(&input), Err(cause), "{}", String::from_utf8_lossy(&input));
     }
