@@ -3,6 +3,7 @@
 mod chart;
 mod field_names;
 mod kubeadm;
+mod layout;
 mod manual;
 mod monitoring;
 mod package;
