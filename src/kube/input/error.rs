@@ -37,9 +37,7 @@ pub(crate) enum Error {
     Lacks(&'static str),
     #[error("the range has bits set after its prefix, so it is truncated or mistyped")]
     OddRange,
-    #[error(
-        "this base64 or hexadecimal holds no value; if it is a bitmap's `data`, give the whole value with its range"
-    )]
+    #[error("what this encodes is not Kubernetes protobuf, JSON or YAML; with a bitmap's `data`, give its range too")]
     UnknownBase64,
     #[error(
         "unknown format: the value is not Kubernetes protobuf, a JSON object or list, or a Kubernetes object in YAML"
