@@ -47,8 +47,10 @@ pub(crate) fn of(resource: Resource<'_>) -> (Protection, Role) {
         // One missed renewal takes an apiserver out of the `kubernetes` Service.
         ("masterleases" | "peerserverleases", None) => (Protection::NeverRefused, Role::Heartbeat),
         ("leases" | "leasecandidates", None) => (Protection::OptIn, Role::Heartbeat),
-        // Admission writes it inside the create of another object.
-        ("resourcequotas", None) => (Protection::OptIn, Role::CountsPods),
+        // Admission writes these inside the request for another object. OpenShift 4 stores its own with the group.
+        ("resourcequotas", None) | ("clusterresourcequotas", None | Some("quota.openshift.io")) => {
+            (Protection::OptIn, Role::CountsPods)
+        }
         // Node health, address allocation, and the operator's own tools against overload.
         ("nodes" | "servicecidrs" | "flowschemas" | "prioritylevelconfigurations" | "health", None) => {
             (Protection::OptIn, Role::None)

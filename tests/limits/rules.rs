@@ -43,6 +43,25 @@ async fn a_refusal_names_key_rule_and_limit_and_a_txn_is_refused_whole() {
 }
 
 #[tokio::test]
+async fn a_catch_all_rule_spares_the_quotas_that_admission_writes() {
+    let _together = lab::together().await;
+    let etcd = Etcd::start().await;
+    let levee = serve(&etcd, &enforcing(REFUSING)).start().await;
+    let mut client = levee.client().await;
+    for (key, stored) in [
+        ("/kubernetes.io/resourcequotas/ns/q", 3),
+        ("/kubernetes.io/quota.openshift.io/clusterresourcequotas/q", 3),
+        ("/openshift.io/clusterresourcequotas/q", 3),
+        ("/kubernetes.io/example.io/clusterresourcequotas/q", 1),
+    ] {
+        for _ in 0..3 {
+            _ = client.put(key, "{}", None).await;
+        }
+        assert_eq!(commits(&etcd, key).await, stored, "{key}");
+    }
+}
+
+#[tokio::test]
 async fn observing_changes_nothing_and_reports_what_it_would_have_done() {
     let _together = lab::together().await;
     let etcd = Etcd::start().await;
