@@ -144,9 +144,7 @@ impl Reloader {
         if !rejected && self.loader.flags.config.is_some() {
             tracing::info!(rules = rules.len(), %mode, shield, "configuration loaded");
             for rule in &config.limits.rule {
-                if let Some(why) = explain::why_never(rule, &config.key_map()) {
-                    tracing::warn!("rule {:?} can never match: {why}", rule.name);
-                }
+                explain::warnings(rule, &config.key_map()).iter().for_each(|warning| tracing::warn!("{warning}"));
             }
         }
         let state = if rejected { "was rejected, and is not in force" } else { "is not wholly in force" };

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::Failure;
 use crate::config::{Config, file};
 use crate::kube::key::printable;
+use crate::kube::key_pattern::redacted;
 use crate::limit::explain;
 use crate::model::Source;
 
@@ -26,7 +27,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(Args { file: path, print }: Args) -> Result<(), Failure> {
     let config = file::read(&path).and_then(|text| file::parse(&path, &text));
-    let config = config.map_err(|error| Failure::Usage(error.to_string()))?;
+    let mut config = config.map_err(|error| Failure::Usage(error.to_string()))?;
     // A file that says nothing of the listener is meant for `watch`, or leaves the listener to flags.
     let listens = config.listen != Config::default().listen
         || [&config.cert_file, &config.key_file, &config.trusted_ca_file].iter().any(|file| file.is_some());
@@ -34,6 +35,10 @@ pub(crate) fn run(Args { file: path, print }: Args) -> Result<(), Failure> {
     config.validate(role).map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
     let mut out = io::stdout().lock();
     if print {
+        let keys = config.key_map();
+        config.limits.rule.iter_mut().for_each(|rule| *rule = rule.redacted(&keys));
+        let silenced = config.findings.silence.iter_mut().flat_map(|silence| [&mut silence.key, &mut silence.prefix]);
+        silenced.flatten().for_each(|typed| *typed = redacted(typed, &keys));
         let settings = toml::to_string(&config).map_err(|error| Failure::Failed(error.to_string()))?;
         return Ok(out.write_all(settings.as_bytes())?);
     }
@@ -52,8 +57,8 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     for rule in &config.limits.rule {
         let (name, mode) = (printable(rule.name.as_bytes()), rule.mode.unwrap_or(config.limits.mode));
         writeln!(out, "Rule \"{name}\" ({mode}) {}", explain::sentence(rule, mode, &keys))?;
-        if let Some(why) = explain::why_never(rule, &keys) {
-            writeln!(out, "  warning: rule \"{name}\" can never match: {why}.")?;
+        for warning in explain::warnings(rule, &keys) {
+            writeln!(out, "  warning: {warning}.")?;
         }
     }
     let shield = if config.shield.enabled { "on" } else { "off, and only counts what it would save" };

@@ -1,10 +1,12 @@
 //! The `[limits]` and `[shield]` sections.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::invalid::Invalid;
+use crate::kube::key::KeyMap;
 use crate::model::{Mode, Rule, Size};
 
 /// kube-apiserver gives up on a write after 34 s, and a held write keeps one of its seats until then.
@@ -48,11 +50,17 @@ impl LimitSettings {
         if self.max_held_bytes > MAX_HELD_BYTES {
             return Err(Invalid::new("limits.max_held_bytes", format!("expected at most {MAX_HELD_BYTES}")));
         }
+        let (mut names, keys) = (HashSet::new(), KeyMap::default());
         for (index, rule) in self.rule.iter().enumerate() {
-            let repeated = self.rule.iter().take(index).any(|earlier| earlier.name == rule.name);
-            let fault = repeated.then_some(("name", "expected a name that no other rule has")).or_else(|| rule.fault());
-            if let Some((setting, expected)) = fault {
-                return Err(Invalid::new(format!("limits.rule[{index}].{setting}"), expected));
+            let invalid = |setting, expected: &str| Invalid::new(format!("limits.rule[{index}].{setting}"), expected);
+            let repeated = (!names.insert(&rule.name)).then_some(("name", "expected a name that no other rule has"));
+            if let Some((setting, expected)) = repeated.or_else(|| rule.fault()) {
+                return Err(invalid(setting, expected));
+            }
+            let selector = rule.selector(&keys).map_err(|(setting, expected)| invalid(setting, &expected))?;
+            if rule.include_protected && !selector.names_its_keys() {
+                let expected = "expected a resource, prefix or key too: a broader rule may not touch protected keys";
+                return Err(invalid("include_protected", expected));
             }
         }
         Ok(())
@@ -87,11 +95,6 @@ impl Rule {
             (self.burst_bytes == Some(Size(0)), "burst_bytes", "expected a size above zero"),
             (self.burst_bytes.is_some() && bytes.is_none(), "burst_bytes", "expected bytes_per_second too"),
             (self.max_delay.0 > LONGEST_DELAY, "max_delay", "expected at most 30s: kube-apiserver gives up after 34s"),
-            (
-                self.include_protected && !self.names_its_keys(),
-                "include_protected",
-                "expected a resource, prefix or key too: a broader rule may not touch protected keys",
-            ),
         ]
         .into_iter()
         .find_map(|(wrong, setting, expected)| wrong.then_some((setting, expected)))

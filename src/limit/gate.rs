@@ -54,7 +54,7 @@ impl Gate {
     pub(crate) const POLL: Duration = table::SHORTEST_POLL;
 
     pub(crate) fn new(keys: KeyMap, limits: &LimitSettings) -> Self {
-        let rules = Arc::new(Rules::new(&LimitSettings::default(), &[]));
+        let rules = Arc::new(Rules::new(&LimitSettings::default(), &[], &keys));
         let limiter = Mutex::new(Limiter::new(rules.clone()));
         let gate = Self { keys, rules: rules.into(), limiter, wake: Notify::new(), held: gauge!(metric::HELD_WRITES) };
         gate.set_limits(limits);
@@ -62,7 +62,7 @@ impl Gate {
     }
 
     pub(crate) fn set_limits(&self, limits: &LimitSettings) {
-        let rules = Arc::new(Rules::new(limits, &self.rules.load().all));
+        let rules = Arc::new(Rules::new(limits, &self.rules.load().all, &self.keys));
         for rule in &rules.all {
             for decision in [Decision::Delayed, Decision::Refused] {
                 decisions(&rule.name, decision, rule.mode).increment(0);

@@ -12,6 +12,7 @@ use super::marks::marks;
 use crate::config::limits::LimitSettings;
 use crate::kube::key::{KeyMap, KeyParts, Resource};
 use crate::kube::policy::{self, Protection};
+use crate::kube::selector::Selector;
 use crate::model::{Mode, Operation, Per, Rule};
 use crate::wire::call::{Call, WriteOp};
 
@@ -26,6 +27,7 @@ pub(super) struct ActiveRule {
     pub(super) name: Arc<str>,
     pub(super) mode: Mode,
     pub(super) settings: Rule,
+    selector: Selector,
 }
 
 /// The rules in force, and the caps on holding.
@@ -82,16 +84,17 @@ pub(super) struct BudgetClaim {
 
 impl Rules {
     /// Unchanged rules keep their identity, and so their budgets.
-    pub(super) fn new(limits: &LimitSettings, previous: &[Arc<ActiveRule>]) -> Self {
+    pub(super) fn new(limits: &LimitSettings, previous: &[Arc<ActiveRule>], keys: &KeyMap) -> Self {
         let rule = |settings: &Rule| {
             let mode = settings.mode.unwrap_or(limits.mode);
             let same = previous.iter().find(|rule| rule.mode == mode && rule.settings == *settings).cloned();
-            same.unwrap_or_else(|| {
-                Arc::new(ActiveRule { name: settings.name.as_str().into(), mode, settings: settings.clone() })
+            same.or_else(|| {
+                let (name, selector) = (settings.name.as_str().into(), settings.selector(keys).ok()?);
+                Some(Arc::new(ActiveRule { name, mode, settings: settings.clone(), selector }))
             })
         };
         Self {
-            all: limits.rule.iter().map(rule).collect(),
+            all: limits.rule.iter().filter_map(rule).collect(),
             max_waiters: limits.max_waiters,
             max_waiters_per_bucket: limits.max_waiters_per_bucket,
             max_held_bytes: limits.max_held_bytes.0 as usize,
@@ -120,7 +123,7 @@ impl Rules {
                 })
             });
             let mut claimed = false;
-            for rule in self.all.iter().filter(|rule| applies(&rule.settings, write, &parts, request.quota_share)) {
+            for rule in self.all.iter().filter(|rule| applies(rule, write, &parts, request.quota_share)) {
                 if *protection > Protection::None && !rule.settings.include_protected
                     || *protection == Protection::Bitmap && !(request.only_allocates)(write)
                 {
@@ -147,21 +150,14 @@ impl Rules {
     }
 }
 
-fn applies(rule: &Rule, write: &WriteOp, parts: &KeyParts<'_>, quota_share: Option<f64>) -> bool {
-    matches(rule, &write.key, parts)
-        && rule.covers(write.operation)
+fn applies(rule: &ActiveRule, write: &WriteOp, parts: &KeyParts<'_>, quota_share: Option<f64>) -> bool {
+    rule.selector.matches(&write.key, parts)
+        // Under a prefix that levee does not know, it cannot tell which keys are leases.
+        && (parts.resource != Resource::OTHER || rule.selector.names_its_keys())
+        && rule.settings.covers(write.operation)
         // A delete of a range may include keys that must never be refused.
         && write.range_end.is_empty()
-        && rule.above_quota.is_none_or(|least| quota_share.is_some_and(|share| share > least))
-}
-
-pub(super) fn matches(rule: &Rule, key: &[u8], parts: &KeyParts<'_>) -> bool {
-    rule.resource.as_ref().is_none_or(|resource| parts.resource.is(resource))
-        && rule.namespace.as_deref().is_none_or(|namespace| parts.namespace == Some(namespace))
-        && rule.prefix.as_ref().is_none_or(|prefix| key.starts_with(prefix.as_bytes()))
-        && rule.key.as_ref().is_none_or(|own| key == own.as_bytes())
-        // Under a prefix that levee does not know, it cannot tell which keys are leases.
-        && (parts.resource != Resource::OTHER || rule.names_its_keys())
+        && rule.settings.above_quota.is_none_or(|least| quota_share.is_some_and(|share| share > least))
 }
 
 fn scope(rule: &ActiveRule, write: &WriteOp, parts: &KeyParts<'_>) -> Bytes {

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::observation::{Mode, Operation};
 use super::units::{Size, Span};
+use crate::kube::key::KeyMap;
+use crate::kube::key_pattern::redacted;
+use crate::kube::selector::Selector;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -47,9 +50,15 @@ fn one_second() -> Span {
 }
 
 impl Rule {
-    /// Only such a rule may touch protected keys, or keys outside the known prefixes.
-    pub(crate) fn names_its_keys(&self) -> bool {
-        self.resource.is_some() || self.prefix.is_some() || self.key.is_some()
+    /// See [`Selector::new`].
+    pub(crate) fn selector(&self, keys: &KeyMap) -> Result<Selector, (&'static str, String)> {
+        Selector::new([&self.resource, &self.namespace, &self.prefix, &self.key], keys)
+    }
+
+    /// For showing: without a name that is a credential.
+    pub(crate) fn redacted(&self, keys: &KeyMap) -> Self {
+        let [prefix, key] = [&self.prefix, &self.key].map(|typed| typed.as_ref().map(|typed| redacted(typed, keys)));
+        Self { prefix, key, ..self.clone() }
     }
 
     pub(crate) fn covers(&self, operation: Operation) -> bool {

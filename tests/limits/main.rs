@@ -2,6 +2,7 @@
 
 mod apiserver;
 mod histories;
+mod names;
 mod rules;
 mod shield;
 

@@ -18,7 +18,7 @@ struct Bench {
 
 fn rules(text: &str, previous: &[Arc<ActiveRule>]) -> Arc<Rules> {
     let limits: LimitSettings = toml::from_str(&format!("mode = 'enforce'\n[[rule]]\nname = 'r'\n{text}")).unwrap();
-    Arc::new(Rules::new(&limits, previous))
+    Arc::new(Rules::new(&limits, previous, &KeyMap::default()))
 }
 
 fn write(key: &str) -> Call {
