@@ -98,7 +98,8 @@ impl Observation {
         size_of::<Self>()
             + match &self.event {
                 Event::Write(write) => {
-                    write.key.len() + write.range_end.len() + write.value.as_ref().map_or(0, Bytes::len)
+                    let limited = size_of_val(write.limited.as_slice());
+                    write.key.len() + write.range_end.len() + write.value.as_ref().map_or(0, Bytes::len) + limited
                 }
                 Event::Read(read) => read.key.len() + read.range_end.len(),
             }

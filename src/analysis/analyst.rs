@@ -112,7 +112,6 @@ impl Analyst {
     pub(super) fn configure(&mut self, config: &Arc<Config>) {
         if !Arc::ptr_eq(config, &self.config) {
             self.key_map = config.key_map();
-            self.effects.keep_only(&config.limits);
             self.config = config.clone();
         }
     }
@@ -291,7 +290,7 @@ impl Analyst {
             recent: self.tracker.recent(),
             silenced,
             ranges,
-            rules: self.effects.rules(now),
+            rules: Vec::new(),
             shield: self.effects.shield(now),
         }
     }

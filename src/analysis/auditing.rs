@@ -1,5 +1,8 @@
 //! Chooses what goes into the audit log.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 
 use strum::VariantArray;
@@ -12,7 +15,9 @@ use super::traffic::Key;
 use crate::config::findings::FindingSettings;
 use crate::config::{AuditLevel, Config};
 use crate::kube::key::Resource;
-use crate::model::{Change, Outcome, RATE_SECONDS, Record, SummaryRecord, Write, WriteRecord};
+use crate::model::{
+    Change, Decision, Mode, Outcome, RATE_SECONDS, Record, RuleTotals, SummaryRecord, Write, WriteRecord,
+};
 
 const RECORDS_A_SECOND: u32 = 50;
 /// Replayed writes have no rate, so a key's are notable from this many.
@@ -37,11 +42,13 @@ struct Allowance {
     over: [Over; Outcome::COUNT],
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 struct Over {
     count: u64,
     bytes: u64,
     limited: u64,
+    /// Delayed and refused.
+    rules: BTreeMap<(Arc<str>, Mode), (u64, u64)>,
 }
 
 impl Allowance {
@@ -56,6 +63,10 @@ impl Allowance {
             over.count += 1;
             over.bytes += write.value_bytes as u64;
             over.limited += u64::from(!write.limited.is_empty());
+            for limited in write.decisions() {
+                let (delayed, refused) = over.rules.entry((limited.rule.clone(), limited.mode)).or_default();
+                *if limited.decision == Decision::Delayed { delayed } else { refused } += 1;
+            }
         }
         self.records <= RECORDS_A_SECOND
     }
@@ -105,10 +116,19 @@ impl Auditor {
         self.allowances.retain(|_, allowance| {
             for (&outcome, over) in Outcome::VARIANTS.iter().zip(&mut allowance.over).filter(|(_, over)| over.count > 0)
             {
-                let Over { count, bytes, limited } = std::mem::take(over);
+                let Over { count, bytes, limited, rules } = std::mem::take(over);
+                let rules = rules.into_iter().map(|((rule, mode), (delayed, refused))| RuleTotals {
+                    rule: rule.to_string(),
+                    mode,
+                    delayed,
+                    refused,
+                });
+                let limits = (limited > 0).then(|| rules.collect());
                 let (key, resource) = (allowance.key.clone(), allowance.resource.clone());
-                self.records
-                    .push(Record::summary(at.time, SummaryRecord { key, resource, outcome, count, bytes, limited }));
+                self.records.push(Record::summary(
+                    at.time,
+                    SummaryRecord { key, resource, outcome, count, bytes, limited, limits },
+                ));
             }
             allowance.second >= at.second()
         });

@@ -12,7 +12,7 @@ use super::meter::Moment;
 use crate::audit::Audit;
 use crate::audit::apiserver::Callers;
 use crate::config::Live;
-use crate::model::{EtcdStatus, Record, Source};
+use crate::model::{EtcdStatus, Record, Snapshot, Source};
 use crate::telemetry::{self, Pulse};
 
 /// Short enough that a record reaches the audit log within a second, long enough to cost nothing when idle.
@@ -79,7 +79,7 @@ impl Worker {
         let snapshot =
             analyst.tick(at, &Surroundings { etcd: &etcd, callers: &self.callers, blind: &telemetry::blind_spots() });
         if pulse.beat() {
-            mailbox.snapshot.store(Arc::new(snapshot));
+            mailbox.snapshot.store(Arc::new(Snapshot { rules: telemetry::rule_effects(), ..snapshot }));
         }
         if self.source == Source::Proxy {
             let keys = analyst.keys_to_follow(at);

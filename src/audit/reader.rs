@@ -1,13 +1,16 @@
 //! Reads audit logs of any size a line at a time, whatever state they are in.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read};
+use std::sync::LazyLock;
 
 use flate2::bufread::MultiGzDecoder;
 use jiff::Timestamp;
 use memchr::memmem;
 use serde::Deserialize;
 
+use crate::kube::key::{CREDENTIALS, REDACTED};
 use crate::model::AUDIT_FORMAT;
 
 /// Far more than any record; a longer line is skipped without being held.
@@ -33,7 +36,10 @@ pub(crate) struct Entry<'a> {
     pub(crate) value_bytes: u64,
     pub(crate) rule: Option<String>,
     pub(crate) mode: Option<String>,
+    pub(crate) decision: Option<String>,
     pub(crate) delayed_ms: Option<f64>,
+    /// Absent in logs from before every rule was recorded.
+    pub(crate) limits: Option<Vec<RuleEntry>>,
     #[serde(default)]
     pub(crate) fields: Vec<String>,
     pub(crate) writer: Option<String>,
@@ -56,6 +62,27 @@ pub(crate) struct Entry<'a> {
     pub(crate) summary: Option<String>,
     pub(crate) event: Option<String>,
     pub(crate) error: Option<String>,
+}
+
+/// One rule's part in a record: a `decision` in a write, or counts in a summary.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct RuleEntry {
+    pub(crate) rule: String,
+    pub(crate) mode: String,
+    pub(crate) decision: String,
+    pub(crate) delayed_ms: Option<f64>,
+    pub(crate) delayed: u64,
+    pub(crate) refused: u64,
+}
+
+impl Entry<'_> {
+    /// The one rule that a write record names at its top level.
+    pub(crate) fn gravest_rule(&self) -> Option<RuleEntry> {
+        let rule = self.rule.clone()?;
+        let [mode, decision] = [&self.mode, &self.decision].map(|text| text.clone().unwrap_or_default());
+        Some(RuleEntry { rule, mode, decision, delayed_ms: self.delayed_ms, ..RuleEntry::default() })
+    }
 }
 
 /// What is wrong with a line. Never quotes it: the file may not be an audit log at all.
@@ -106,7 +133,34 @@ impl<'a> Reader<'a> {
             self.input.skip_until(b'\n')?;
             return Ok(Some(Line { record: None, flaw: Some(Flaw::TooLong) }));
         }
+        redact(&mut self.line);
         Ok((length > 0).then(|| parse(&self.line)))
+    }
+}
+
+/// Older logs hold names that are credentials: in keys, in a finding's text, and in the name of a suggested rule,
+/// which has dashes for slashes.
+fn redact(line: &mut Vec<u8>) {
+    static PATHS: LazyLock<Vec<memmem::Finder<'_>>> = LazyLock::new(|| {
+        let paths = CREDENTIALS.iter().flat_map(|path| [path.to_string(), path.replace(['/', '.'], "-")]);
+        paths.map(|path| memmem::Finder::new(&path).into_owned()).collect()
+    });
+    for path in PATHS.iter() {
+        if path.find(line).is_none() {
+            continue;
+        }
+        let (text, path) = (String::from_utf8_lossy(line), String::from_utf8_lossy(path.needle()));
+        let (mut pieces, mut names) = (text.split(&*path), BTreeSet::new());
+        let mut redacted = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let (name, rest) = piece.split_at(piece.find(['"', '\'', '\\', ' ', ',', '\n']).unwrap_or(piece.len()));
+            // Four characters after a dash are the hash that ends the name of a rule for the whole resource.
+            let is_name = name.len() > if path.starts_with('-') { 4 } else { 0 };
+            redacted.extend([&*path, if is_name { REDACTED } else { name }, rest]);
+            // A finding's text may have the name alone. A short one could also be a word of the JSON.
+            names.extend(name.rsplit('/').next().filter(|name| name.len() >= 12));
+        }
+        *line = names.iter().take(64).fold(redacted, |text, name| text.replace(name, REDACTED)).into();
     }
 }
 

@@ -21,7 +21,7 @@ const RENAMED: [(&str, &str); 11] = [
 ];
 
 /// Storage paths under which an object's name is itself a credential: OpenShift's OAuth tokens, and Dex's codes.
-const CREDENTIALS: [&str; 6] = [
+pub(crate) const CREDENTIALS: [&str; 6] = [
     "/oauth/accesstokens/",
     "/oauth/authorizetokens/",
     "/oauthaccesstokens/",

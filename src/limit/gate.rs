@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use metrics::{Gauge, counter, gauge, histogram};
+use metrics::{Gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::limiter::{Decided, LimitVerdict, Limiter, Ticket, WaiterId};
+use super::limiter::{Decided, LimitVerdict, Limiter, RuleDecision, Ticket, WaiterId};
 use super::others::KeyVersion;
 use super::rules::{BucketId, LimitRequest, Rules};
 use super::{explain, table};
 use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
-use crate::model::{Decision, Limited, Mode, Outcome};
-use crate::telemetry::metric;
+use crate::model::{Limited, Outcome};
+use crate::telemetry::{self, metric};
 use crate::wire::call::Call;
 
 pub(crate) struct Gate {
@@ -63,11 +63,7 @@ impl Gate {
 
     pub(crate) fn set_limits(&self, limits: &LimitSettings) {
         let rules = Arc::new(Rules::new(limits, &self.rules.load().all, &self.keys));
-        for rule in &rules.all {
-            for decision in [Decision::Delayed, Decision::Refused] {
-                decisions(&rule.name, decision, rule.mode).increment(0);
-            }
-        }
+        rules.all.iter().for_each(|rule| telemetry::declare_rule(&rule.name, rule.mode));
         self.with(|limiter, now| limiter.set_rules(rules.clone(), now));
         self.rules.store(rules);
     }
@@ -101,7 +97,7 @@ impl Gate {
             Ok(decided) => decided,
             Err(id) => tokio::select! {
                 biased;
-                () = client_left => return (Admission::ClientLeft, count(self.with(|limiter, now| limiter.abandon(id, now)))),
+                () = client_left => return (Admission::ClientLeft, count(self.with(|limiter, now| limiter.abandon(id, now)), arrival.call)),
                 decided = Box::pin(self.wait(id)) => decided,
             },
         };
@@ -109,7 +105,7 @@ impl Gate {
             LimitVerdict::Pass(ticket) => Admission::Pass(ticket),
             LimitVerdict::Refuse(claim) => Admission::Refuse(explain::refusal(&claim, arrival.call)),
         };
-        (admission, count(decided.limited))
+        (admission, count(decided.decisions, arrival.call))
     }
 
     /// See [`Limiter::settle`].
@@ -155,18 +151,9 @@ impl Gate {
     }
 }
 
-fn decisions(rule: &Arc<str>, decision: Decision, mode: Mode) -> metrics::Counter {
-    let (decision, mode): (&str, &str) = (decision.into(), mode.into());
-    counter!(metric::LIMIT_DECISIONS_TOTAL, "rule" => rule.clone(), "decision" => decision, "mode" => mode)
-}
-
-fn count(mut all: Vec<Limited>) -> Vec<Limited> {
-    for Limited { rule, mode, decision, delay } in &all {
-        decisions(rule, *decision, *mode).increment(1);
-        if *mode == Mode::Enforce && !delay.is_zero() {
-            histogram!(metric::HELD_SECONDS, "rule" => rule.clone()).record(*delay);
-        }
+fn count(decisions: Vec<RuleDecision>, call: &Call) -> Vec<Limited> {
+    for RuleDecision { limited, write } in &decisions {
+        telemetry::count_decision(limited, call.writes.get(*write).map_or(&[], |write| &write.key));
     }
-    all.sort_by_key(|limited| (limited.mode != Mode::Enforce, limited.decision != Decision::Refused));
-    all
+    decisions.into_iter().map(|decision| decision.limited).collect()
 }

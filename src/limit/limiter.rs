@@ -1,16 +1,18 @@
 //! Decides who passes, who waits and who is refused. Holding calms a loop and refusing does not, but a
 //! held write keeps one of the apiserver's seats, so the wait and the waiters are capped.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use foldhash::HashSet;
 
 use super::bucket::Cost;
 use super::others::KeyVersion;
 use super::rules::{ActiveRule, BucketId, BudgetClaim, Rules};
 use super::table::BudgetTable;
-use crate::model::{Decision, Limited, Mode, Outcome};
+use crate::model::{Decision, Limited, Outcome};
 use crate::wire::call::Call;
 
 /// What a request paid, to be settled when it ends.
@@ -27,8 +29,15 @@ pub(super) enum LimitVerdict {
 #[derive(Debug)]
 pub(super) struct Decided {
     pub(super) verdict: LimitVerdict,
-    /// What each rule did, or would have.
-    pub(super) limited: Vec<Limited>,
+    /// One for each rule that did something, or would have. The gravest that was carried out comes first.
+    pub(super) decisions: Vec<RuleDecision>,
+}
+
+#[derive(Debug)]
+pub(super) struct RuleDecision {
+    pub(super) limited: Limited,
+    /// The position in `Call::writes` of the write that was over the budget.
+    pub(super) write: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,8 +52,8 @@ struct Waiter {
     bytes: usize,
     /// The key and the revision that it expects, if it is a single swap.
     swap: Option<(Bytes, i64)>,
-    /// The rules that have kept it waiting.
-    held_by: Vec<Arc<ActiveRule>>,
+    /// The claims that have kept it waiting. They outlast a reload, so that the delay is still counted.
+    held_by: Vec<BudgetClaim>,
     /// When to look at it again if nothing else happens.
     due: Instant,
 }
@@ -123,16 +132,17 @@ impl Limiter {
     }
 
     /// Drops a waiter whose client left, and says which rules held it.
-    pub(super) fn abandon(&mut self, id: WaiterId, now: Instant) -> Vec<Limited> {
-        let mut limited = self.waiters.extract_if(.., |waiter| waiter.id == id).flat_map(|w| w.delays(now)).collect();
+    pub(super) fn abandon(&mut self, id: WaiterId, now: Instant) -> Vec<RuleDecision> {
+        let left = self.waiters.extract_if(.., |waiter| waiter.id == id).next();
+        let mut decisions = left.map(|waiter| waiter.decisions(Vec::new(), now)).unwrap_or_default();
         if let Ok(decided) = self.poll(id, now) {
-            limited = decided.limited;
+            decisions = decided.decisions;
             if let LimitVerdict::Pass(ticket) = decided.verdict {
                 self.settle(ticket, &[], false, None, now);
             }
         }
         self.dispatch(now);
-        limited
+        decisions
     }
 
     /// `outcomes` has one entry for each of the call's writes. `commit` is its key and new revision, if it made one.
@@ -201,8 +211,8 @@ impl Limiter {
 
     /// Decides a request that stands behind all of `self.waiters`, or sets when it is due.
     fn consider(&mut self, waiter: &mut Waiter, now: Instant) -> Option<Decided> {
-        let mut due = None::<Instant>;
-        for claim in waiter.claims.iter().filter(|claim| claim.bucket.rule.mode == Mode::Enforce) {
+        let (mut due, mut holding, mut refusing) = (None::<Instant>, Vec::new(), Vec::new());
+        for claim in waiter.claims.iter().filter(|claim| claim.is_enforced()) {
             let wait = self.table.entry(&claim.bucket, now).bucket.wait(claim.cost);
             // No overtaking in a line that is waiting for this very budget.
             let behind = claim.cost.writes > 0.0
@@ -219,64 +229,89 @@ impl Limiter {
             if now < give_up {
                 let look = if behind { give_up } else { give_up.min(now + wait) };
                 due = Some(due.map_or(look, |due| due.min(look)));
-                if !waiter.held_by.iter().any(|rule| Arc::ptr_eq(rule, &claim.bucket.rule)) {
-                    waiter.held_by.push(claim.bucket.rule.clone());
-                }
+                holding.extend((!waiter.is_held_by(&claim.bucket)).then(|| claim.clone()));
             } else if claim.refusable {
-                let limited = vec![limited(&claim.bucket.rule, Decision::Refused, now - waiter.arrived)];
-                return Some(Decided { verdict: LimitVerdict::Refuse(claim.clone()), limited });
+                refusing.push(claim);
             }
+        }
+        if let Some(first) = refusing.first() {
+            let verdict = LimitVerdict::Refuse((*first).clone());
+            let mut refusals: Vec<_> =
+                refusing.iter().map(|claim| decision(claim, Decision::Refused, now - waiter.arrived)).collect();
+            // Rules on trial judge it too, but a write that is not stored spends none of their budget.
+            refusals.extend(self.trials(waiter, now).into_iter().filter(RuleDecision::is_refusal));
+            return Some(Decided { verdict, decisions: waiter.decisions(refusals, now) });
         }
         match due {
             Some(due) => waiter.due = due,
             None => return Some(self.pass(waiter, now)),
         }
+        waiter.held_by.append(&mut holding);
         None
     }
 
     fn pass(&mut self, waiter: &mut Waiter, now: Instant) -> Decided {
-        let mut all = waiter.delays(now);
+        let trials = self.trials(waiter, now);
+        // As under enforcement, a request that a rule refuses spends nothing from any of that rule's budgets.
+        let refusing: HashSet<_> = trials.iter().filter(|it| it.is_refusal()).map(|it| &it.limited.rule).collect();
         for claim in &mut waiter.claims {
-            let entry = self.table.entry(&claim.bucket, now);
-            entry.ledger.forwarded();
-            let wait = entry.bucket.wait(claim.cost);
-            if claim.bucket.rule.mode == Mode::Enforce || wait.is_zero() {
-                entry.bucket.take(claim.cost);
-                continue;
-            }
-            // Observing: the bucket's debt stands for the writes that would be waiting.
-            let no_room =
-                wait > entry.bucket.interval(claim.cost).saturating_mul(self.rules.max_waiters_per_bucket as u32);
-            let longest = if no_room && claim.refusable { Duration::ZERO } else { claim.max_delay.min(waiter.timeout) };
-            let mut decision = Decision::Delayed;
-            if wait <= longest {
-                entry.bucket.reserve(claim.cost);
-            } else if claim.refusable {
-                (decision, claim.cost) = (Decision::Refused, Cost::default());
+            let budget = self.table.entry(&claim.bucket, now);
+            budget.ledger.forwarded();
+            let wait = budget.bucket.wait(claim.cost);
+            if refusing.contains(&claim.bucket.rule.name) {
+                claim.cost = Cost::default();
+            } else if claim.is_enforced() || wait.is_zero() || wait > claim.max_delay.min(waiter.timeout) {
+                budget.bucket.take(claim.cost);
             } else {
-                entry.bucket.take(claim.cost);
-            }
-            if decision == Decision::Refused || !longest.is_zero() {
-                all.push(limited(&claim.bucket.rule, decision, wait.min(longest)));
+                budget.bucket.reserve(claim.cost);
             }
         }
-        Decided { verdict: LimitVerdict::Pass(Ticket(std::mem::take(&mut waiter.claims))), limited: all }
+        let decisions = waiter.decisions(trials, now);
+        Decided { verdict: LimitVerdict::Pass(Ticket(std::mem::take(&mut waiter.claims))), decisions }
+    }
+
+    /// What the rules in observe mode would do. A bucket's debt stands for the writes that would be waiting.
+    fn trials(&mut self, waiter: &Waiter, now: Instant) -> Vec<RuleDecision> {
+        let judge = |claim: &BudgetClaim| {
+            let bucket = &self.table.entry(&claim.bucket, now).bucket;
+            let wait = bucket.wait(claim.cost);
+            let no_room = wait > bucket.interval(claim.cost).saturating_mul(self.rules.max_waiters_per_bucket as u32);
+            let longest = if no_room && claim.refusable { Duration::ZERO } else { claim.max_delay.min(waiter.timeout) };
+            match wait.min(longest) {
+                delay if wait > longest && claim.refusable => Some(decision(claim, Decision::Refused, delay)),
+                Duration::ZERO => None,
+                delay => Some(decision(claim, Decision::Delayed, delay)),
+            }
+        };
+        waiter.claims.iter().filter(|claim| !claim.is_enforced()).filter_map(judge).collect()
     }
 }
 
 impl Waiter {
     fn is_held_by(&self, bucket: &BucketId) -> bool {
-        self.held_by.iter().any(|rule| Arc::ptr_eq(rule, &bucket.rule))
-            && self.claims.iter().any(|c| c.bucket == *bucket)
+        self.held_by.iter().any(|claim| claim.bucket == *bucket)
     }
 
-    fn delays(&self, now: Instant) -> Vec<Limited> {
-        self.held_by.iter().map(|rule| limited(rule, Decision::Delayed, now - self.arrived)).collect()
+    /// Adds the delays that it has had to `all`, and keeps the gravest decision of each rule.
+    fn decisions(&self, mut all: Vec<RuleDecision>, now: Instant) -> Vec<RuleDecision> {
+        all.extend(self.held_by.iter().map(|claim| decision(claim, Decision::Delayed, now - self.arrived)));
+        all.sort_by_key(|it| (Reverse(it.limited.mode), !it.is_refusal(), Reverse(it.limited.delay)));
+        let mut seen = HashSet::default();
+        all.retain(|it| seen.insert((it.limited.rule.clone(), it.limited.mode)));
+        all
     }
 }
 
-fn limited(rule: &ActiveRule, decision: Decision, delay: Duration) -> Limited {
-    Limited { rule: rule.name.clone(), mode: rule.mode, decision, delay }
+impl RuleDecision {
+    fn is_refusal(&self) -> bool {
+        self.limited.decision == Decision::Refused
+    }
+}
+
+fn decision(claim: &BudgetClaim, decision: Decision, delay: Duration) -> RuleDecision {
+    let ActiveRule { name, mode, .. } = &*claim.bucket.rule;
+    let write = claim.writes.first().copied().unwrap_or_default();
+    RuleDecision { limited: Limited { rule: name.clone(), mode: *mode, decision, delay }, write }
 }
 
 #[cfg(test)]

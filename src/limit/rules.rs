@@ -82,6 +82,12 @@ pub(super) struct BudgetClaim {
     pub(super) refusable: bool,
 }
 
+impl BudgetClaim {
+    pub(super) fn is_enforced(&self) -> bool {
+        self.bucket.rule.mode == Mode::Enforce
+    }
+}
+
 impl Rules {
     /// Unchanged rules keep their identity, and so their budgets.
     pub(super) fn new(limits: &LimitSettings, previous: &[Arc<ActiveRule>], keys: &KeyMap) -> Self {

@@ -2,7 +2,7 @@
 
 mod api;
 mod finding;
-
+mod limits;
 mod observation;
 mod range;
 mod record;
@@ -12,7 +12,7 @@ mod units;
 
 pub(crate) use self::api::*;
 pub(crate) use self::finding::*;
-
+pub(crate) use self::limits::*;
 pub(crate) use self::observation::*;
 pub(crate) use self::range::*;
 pub(crate) use self::record::*;

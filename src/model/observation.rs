@@ -41,6 +41,8 @@ pub(crate) enum Source {
     Default,
     PartialEq,
     Eq,
+    PartialOrd,
+    Ord,
     Hash,
     Serialize,
     Deserialize,
@@ -95,11 +97,18 @@ pub(crate) struct Write {
     pub(crate) previous_revision: Option<i64>,
     /// What each rule did to it. The gravest decision that was carried out comes first.
     pub(crate) limited: Vec<Limited>,
+    /// A request's decisions are counted once, with its first write. Later writes only repeat the gravest.
+    pub(crate) is_later_in_txn: bool,
     /// The shield kept this conflict out of Raft (enforce), or would have (observe).
     pub(crate) shielded: Option<Mode>,
 }
 
 impl Write {
+    /// The decisions that are counted with this write.
+    pub(crate) fn decisions(&self) -> &[Limited] {
+        if self.is_later_in_txn { &[] } else { &self.limited }
+    }
+
     /// A committed write with nothing else known about it.
     pub(crate) fn committed(key: Bytes, operation: Operation, value: Option<Bytes>, revision: i64) -> Self {
         Self {
@@ -113,6 +122,7 @@ impl Write {
             revision: Some(revision),
             previous_revision: None,
             limited: Vec::new(),
+            is_later_in_txn: false,
             shielded: None,
         }
     }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::finding::{Finding, NamedRange};
-use super::observation::{Decision, Mode, Operation, Outcome, Source, Write};
+use super::observation::{Decision, Limited, Mode, Operation, Outcome, Source, Write};
 use crate::kube::key::{Resource, shown};
 
 pub(crate) const AUDIT_FORMAT: u32 = 1;
@@ -57,6 +57,9 @@ pub(crate) struct WriteRecord {
     pub(crate) decision: Option<Decision>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) delayed_ms: Option<u64>,
+    /// Every rule's decision, of which the four fields above are the gravest. Empty after a Txn's first write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) limits: Option<Vec<DecisionRecord>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) shield: Option<Mode>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -77,6 +80,24 @@ pub(crate) struct WriteRecord {
     /// Why something is not known, such as what a write changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DecisionRecord {
+    pub(crate) rule: String,
+    pub(crate) mode: Mode,
+    pub(crate) decision: Decision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) delayed_ms: Option<u64>,
+}
+
+/// How many requests one rule delayed and refused in one mode.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RuleTotals {
+    pub(crate) rule: String,
+    pub(crate) mode: Mode,
+    pub(crate) delayed: u64,
+    pub(crate) refused: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +160,9 @@ pub(crate) struct SummaryRecord {
     pub(crate) bytes: u64,
     /// How many of them a rule delayed or refused, or would have.
     pub(crate) limited: u64,
+    /// Present if any were `limited`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) limits: Option<Vec<RuleTotals>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -222,6 +246,13 @@ impl WriteRecord {
     /// All that the observation says. The analysis adds what the write changed.
     pub(crate) fn new(write: &Write, resource: Resource<'_>) -> Self {
         let limited = write.limited.first();
+        let delayed_ms = |limited: &Limited| Some(limited.delay.as_micros().div_ceil(1000) as u64).filter(|ms| *ms > 0);
+        let decisions = write.decisions().iter().map(|limited| DecisionRecord {
+            rule: limited.rule.to_string(),
+            mode: limited.mode,
+            decision: limited.decision,
+            delayed_ms: delayed_ms(limited),
+        });
         Self {
             key: shown(&write.key),
             range_end: (!write.range_end.is_empty()).then(|| shown(&write.range_end)),
@@ -234,9 +265,8 @@ impl WriteRecord {
             rule: limited.map(|limited| limited.rule.to_string()),
             mode: limited.map(|limited| limited.mode),
             decision: limited.map(|limited| limited.decision),
-            delayed_ms: limited
-                .filter(|limited| !limited.delay.is_zero())
-                .map(|limited| limited.delay.as_micros().div_ceil(1000) as u64),
+            delayed_ms: limited.and_then(delayed_ms),
+            limits: limited.map(|_| decisions.collect()),
             shield: write.shielded,
             fields: Vec::new(),
             writer: None,

@@ -174,11 +174,10 @@ pub(crate) struct ChangedField {
     pub(crate) change: fields::ChangeKind,
 }
 
-/// What a rule has done since the start or, in observe mode, would have.
+/// What a rule has done in one mode since the start or, in observe mode, would have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RuleEffect {
     pub(crate) rule: String,
-    /// Of its latest decision.
     pub(crate) mode: Mode,
     pub(crate) delayed: u64,
     pub(crate) refused: u64,

@@ -118,13 +118,14 @@ impl Drop for Report<'_> {
         if result.status == Some(StatusClass::Ok) && result.answer.is_none() && *method != Method::RangeStream {
             telemetry::unparsed("reply");
         }
-        let mut keys = HashSet::default();
+        let (mut keys, mut is_later) = (HashSet::default(), false);
         for op in &call.writes {
             // With no answer, a key that both branches write is still one write.
             if result.answer.is_none() && !keys.insert(&op.key) {
                 continue;
             }
-            if let Some(write) = self.write(op) {
+            if let Some(write) = self.write(op, is_later) {
+                is_later = true;
                 sinks.traffic.write(&write);
                 sinks.observations.push(Observation { at, time, event: Event::Write(write) });
             }
@@ -138,7 +139,7 @@ impl Drop for Report<'_> {
 }
 
 impl Report<'_> {
-    fn write(&self, op: &WriteOp) -> Option<Write> {
+    fn write(&self, op: &WriteOp, is_later_in_txn: bool) -> Option<Write> {
         let outcome = self.result.outcome(&self.call, op)?;
         let committed = outcome == Outcome::Committed;
         let value = op.value.as_ref().filter(|_| committed);
@@ -153,7 +154,8 @@ impl Report<'_> {
             value_bytes: op.value_bytes(),
             revision: self.result.answer.as_ref().filter(|_| committed).map(|answer| answer.revision),
             previous_revision: op.expected_revision,
-            limited: self.result.limited.clone(),
+            limited: self.result.limited.iter().take(if is_later_in_txn { 1 } else { usize::MAX }).cloned().collect(),
+            is_later_in_txn,
             shielded: self.result.shielded,
         })
     }

@@ -5,6 +5,7 @@ pub(crate) mod log;
 pub(crate) mod metric;
 mod process;
 mod pulse;
+mod rules;
 mod skipped;
 pub(crate) mod snapshot;
 mod traffic;
@@ -14,6 +15,7 @@ use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, Promet
 
 pub(crate) use self::health::{blind, blind_spots, degraded};
 pub(crate) use self::pulse::Pulse;
+pub(crate) use self::rules::{count_decision, declare_rule, rule_effects};
 pub(crate) use self::skipped::{dropped, unparsed};
 pub(crate) use self::traffic::TrafficCounters;
 use crate::model::{Snapshot, Source};

@@ -1,6 +1,7 @@
 //! Rules and the shield, against real etcd and kube-apiserver.
 
 mod apiserver;
+mod counts;
 mod histories;
 mod names;
 mod rules;

@@ -31,6 +31,25 @@ async fn the_sample_is_summarised_and_listed() {
 }
 
 #[tokio::test]
+async fn an_oauth_token_in_an_older_log_is_not_shown() {
+    let log = r#"{"v":1,"type":"write","key":"KEY","range_end":"KEYz","resource":"oauthaccesstokens","outcome":"committed","rule":"RULE"}
+{"v":1,"type":"summary","key":"KEY","resource":"oauthaccesstokens","outcome":"committed","count":9}
+{"v":1,"type":"finding","kind":"hot_key","key":"KEY","summary":"TOKEN is hot.","advice":"levee explain 'KEY'.\nname = \"RULE\"\nkey = \"KEY\""}
+{"v":1,"type":"config","event":"loaded","rules":["RULE"]}
+"#;
+    let log = log.replace("KEY", "/openshift.io/oauth/accesstokens/TOKEN").replace("TOKEN", "sha256~Hunter2_Hunter2");
+    let dir = lab::scratch();
+    let path = dir.path().join("audit.log");
+    std::fs::write(&path, log.replace("RULE", "slow-oauth-accesstokens-sha256-Hunter2-Hunter2-1a2b")).unwrap();
+    for flags in [&[][..], &["--json"], &["--records"], &["--records", "--json"]] {
+        let output = audit(&[&[path.to_str().unwrap()], flags].concat()).await;
+        assert_eq!(output.stderr, "");
+        let shown = output.success();
+        assert!(shown.contains("/oauth/accesstokens/<redacted>") && !shown.contains("Hunter2"), "{shown}");
+    }
+}
+
+#[tokio::test]
 async fn filters_pick_the_right_lines() {
     let sample = std::fs::read_to_string(SAMPLE).unwrap();
     let lines: Vec<_> = sample.lines().collect();

@@ -90,6 +90,8 @@ interface Rule {
     refused_per_second: number;
     last_key: string;
   } | null;
+  other_mode_effect: Rule["effect"];
+  warnings: string[];
 }
 
 interface Savings {

@@ -25,7 +25,7 @@ export function limitsSection({ rules, shield, status }) {
 }
 
 /** @param {Rule} rule */
-function ruleCard({ name, mode, settings, effect }) {
+function ruleCard({ name, mode, settings, effect, other_mode_effect: earlier, warnings }) {
   const enforced = mode === "enforce";
   const { writes_per_second: writes, bytes_per_second: volume, above_quota: share } = settings;
   const limit = [writes && `${writes} writes/s`, volume && `${bytes(volume)}/s`].filter(Boolean).join(" and ");
@@ -53,8 +53,13 @@ function ruleCard({ name, mode, settings, effect }) {
         effect && `${count(effect.refused)}; now ${rate(effect.refused_per_second)}/s`,
       ],
       ["Last on", effect && keyLink(effect.last_key)],
+      [
+        enforced ? "While observing, would have" : "While enforced",
+        earlier && `delayed ${count(earlier.delayed)}, refused ${count(earlier.refused)}`,
+      ],
     ]),
-    !effect && note("No write has gone over this limit."),
+    !effect && note(`No write has gone over this limit while it was ${enforced ? "enforced" : "observing"}.`),
+    warnings.map((warning) => note(`Warning: ${warning}.`)),
   );
 }
 

@@ -88,7 +88,8 @@ impl SuggestedRule {
 
     /// Holds a loop on one key to a fraction of its rate. Holding calms a loop, and refusing does not.
     pub(super) fn for_key(key: &Key, pace: Pace) -> Option<Self> {
-        let exact = str::from_utf8(key.exact.as_ref()?).ok()?;
+        // In a rule, `*` would stand for other keys too.
+        let exact = str::from_utf8(key.exact.as_ref()?).ok().filter(|exact| !exact.contains('*'))?;
         let protected = protection(&key.names, exact) > Protection::None;
         // Slowing a protected key does more harm than its storm, but for one node.
         if key.is_heartbeat() || (protected && key.names.resource != "nodes") {

@@ -84,7 +84,7 @@ fn replayed_history_gives_findings_and_records_with_no_times_or_rates() {
 }
 
 #[test]
-fn the_snapshot_ranks_keys_and_totals_groups_and_rules() {
+fn the_snapshot_ranks_keys_and_totals_groups() {
     let mut sim = Sim::new();
     sim.run(20, 10.0, |sim, n| {
         sim.put("/registry/configmaps/a/fast", "1");
@@ -101,7 +101,6 @@ fn the_snapshot_ranks_keys_and_totals_groups_and_rules() {
     let a = snapshot.namespaces.iter().find(|group| group.name == "a").unwrap();
     assert_eq!((a.rates.writes_per_second, a.value_bytes, a.writes), (11.0, 1000, 220));
     assert_eq!((snapshot.resources.len(), &*snapshot.total.history), (3, &[11.0, 11.0][..]));
-    assert_eq!((snapshot.rules[0].refused, snapshot.rules[0].refused_per_second), (20, 1.0));
 }
 
 #[test]

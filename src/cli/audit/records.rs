@@ -2,7 +2,7 @@
 
 use ratatui::text::Line;
 
-use crate::audit::reader::Entry;
+use crate::audit::reader::{Entry, RuleEntry};
 use crate::cli::render::format::{self, counted};
 use crate::cli::render::{alarm, dim, plain, warning};
 
@@ -39,18 +39,19 @@ fn write_details(entry: &Entry<'_>) -> Vec<String> {
         let total = total.unwrap_or(listed.len() as u64);
         (total > 0).then(|| format!("{label} {}", format::some_of(listed, total, 8)))
     };
-    let rule = entry.rule.as_ref().map(|rule| {
-        let delay = entry.delayed_ms.map(|delay| format!(", {delay} ms")).unwrap_or_default();
-        let observed = if entry.mode.as_deref() == Some("observe") { " (observed only)" } else { "" };
+    let rule = |RuleEntry { rule, mode, decision, delayed_ms, .. }| {
+        let delay = delayed_ms.map(|delay| format!(", {delay} ms")).unwrap_or_default();
+        let observed = if mode == "observe" { format!(" (observed only: {decision})") } else { String::new() };
         format!("rule {rule}{delay}{observed}")
-    });
+    };
+    let rules = entry.limits.clone().filter(|all| !all.is_empty()).or_else(|| Some(vec![entry.gravest_rule()?]));
     let details = [
         (entry.operation != "delete").then(|| format::bytes(entry.value_bytes)),
         list("took", &entry.allocated, entry.allocated_total),
         list("gave back", &entry.released, entry.released_total),
         list("changed", &entry.fields, None),
         entry.writer.as_ref().map(|writer| format!("by {writer}")),
-        rule,
+        rules.map(|all| all.into_iter().map(rule).collect::<Vec<_>>().join("; ")),
         entry.note.as_ref().map(|note| format!("({note})")),
     ];
     details.into_iter().flatten().collect()

@@ -18,6 +18,7 @@ pub(super) fn write(page: &mut Document, summary: &Summary) {
     }
     totals(page, summary);
     findings(page, summary);
+    rules(page, summary);
     if !summary.keys.is_empty() {
         rows(page, "RESOURCE", &summary.resources);
         rows(page, "KEY", &summary.keys);
@@ -81,6 +82,21 @@ fn findings(page: &mut Document, summary: &Summary) {
         page.gap();
         let more = counted(summary.findings_not_listed, "earlier finding");
         page.line(dim(format!("And {more}: see --type finding --records.")));
+    }
+}
+
+fn rules(page: &mut Document, summary: &Summary) {
+    let mut table = Table::new(&[">DELAYED", ">REFUSED", "MODE", "RULE"]);
+    for rule in &summary.rules {
+        table.row([count(rule.delayed), count(rule.refused), rule.mode.clone(), rule.rule.clone()].map(plain));
+    }
+    if !summary.rules.is_empty() {
+        page.gap();
+        page.lines.extend(table.lines(0));
+    }
+    if summary.limited_by_unknown_rule > 0 {
+        let writes = counted(summary.limited_by_unknown_rule, "limited write");
+        page.paragraph(0, warning(format!("The log does not say which rule acted on {writes}.")));
     }
 }
 

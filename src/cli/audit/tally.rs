@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::audit::reader::Entry;
+use crate::audit::reader::{Entry, RuleEntry};
 
 const MAX_ROWS: usize = 8192;
 const MAX_FINDINGS: usize = 1000;
@@ -29,6 +29,9 @@ pub(super) struct Summary {
     #[serde(flatten)]
     pub(super) totals: Counts,
     pub(super) outcomes: BTreeMap<String, u64>,
+    pub(super) rules: Vec<RuleTally>,
+    /// Limited writes that are in no row of `rules`, because an older summary record names no rule.
+    pub(super) limited_by_unknown_rule: u64,
     pub(super) gaps: u64,
     pub(super) lost_records: u64,
     pub(super) resources: Vec<Row>,
@@ -65,6 +68,14 @@ pub(super) struct Row {
 }
 
 #[derive(Serialize)]
+pub(super) struct RuleTally {
+    pub(super) rule: String,
+    pub(super) mode: String,
+    pub(super) delayed: u64,
+    pub(super) refused: u64,
+}
+
+#[derive(Serialize)]
 pub(super) struct Finding {
     pub(super) kind: String,
     pub(super) resource: String,
@@ -80,6 +91,8 @@ pub(super) struct Tally {
     summary: Summary,
     keys: Busiest,
     resources: Busiest,
+    /// Delayed and refused, by rule and mode.
+    rules: BTreeMap<(String, String), [u64; 2]>,
     /// The most recently mentioned last.
     findings: IndexMap<(String, String, Option<String>), Finding>,
 }
@@ -117,6 +130,7 @@ impl Tally {
             released: entry.released_total.unwrap_or(entry.released.len() as u64),
         };
         self.summary.totals.add(counts);
+        self.add_rules(entry, limited);
         let outcomes = &mut self.summary.outcomes;
         if let Some(total) = outcomes.get_mut(&*entry.outcome) {
             *total = total.saturating_add(writes);
@@ -139,6 +153,26 @@ impl Tally {
         }
     }
 
+    fn add_rules(&mut self, entry: &Entry<'_>, limited: u64) {
+        let gravest = entry.gravest_rule();
+        let mut unknown = entry.limits.is_none() && gravest.is_none();
+        for RuleEntry { rule, mode, decision, delayed, refused, .. } in
+            entry.limits.as_deref().unwrap_or(gravest.as_slice())
+        {
+            let name = (rule[..rule.floor_char_boundary(256)].to_owned(), mode[..mode.floor_char_boundary(16)].into());
+            if self.rules.len() >= MAX_ROWS && !self.rules.contains_key(&name) {
+                unknown = true;
+                continue;
+            }
+            let totals = self.rules.entry(name).or_default();
+            for (total, (kind, count)) in totals.iter_mut().zip([("delayed", delayed), ("refused", refused)]) {
+                *total = total.saturating_add(if decision == kind { 1 } else { *count });
+            }
+        }
+        let total = &mut self.summary.limited_by_unknown_rule;
+        *total = total.saturating_add(if unknown { limited } else { 0 });
+    }
+
     fn add_finding(&mut self, entry: &Entry<'_>) {
         let text = |text: &Option<String>| cut(text.as_deref().unwrap_or_default()).to_owned();
         let finding = Finding {
@@ -159,7 +193,9 @@ impl Tally {
     }
 
     pub(super) fn summary(self, limit: usize, records_read: u64, bad_lines: u64) -> Summary {
+        let rule = |((rule, mode), [delayed, refused]): (_, [u64; 2])| RuleTally { rule, mode, delayed, refused };
         Summary {
+            rules: self.rules.into_iter().map(rule).collect(),
             records_read,
             bad_lines,
             undercount: self.keys.undercount.max(self.resources.undercount),

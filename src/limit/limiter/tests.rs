@@ -222,7 +222,7 @@ fn observing_holds_nothing_and_reports_what_enforcing_does() {
         assert_eq!(arrivals.iter().all(Result::is_ok), mode == "observe");
         let decided = arrivals.into_iter().map(|arrival| arrival.unwrap_or_else(|id| bench.wait(id)));
         let seen = |limited: &Limited| (limited.decision, (limited.delay.as_secs_f64() * 10.0).round());
-        decided.map(|decided| decided.limited.first().map(seen)).collect::<Vec<_>>()
+        decided.map(|decided| decided.decisions.first().map(|first| seen(&first.limited))).collect::<Vec<_>>()
     };
     assert_eq!(decisions("observe"), decisions("enforce"));
     assert_eq!(decisions("observe")[8..10], [Some((Decision::Delayed, 8.0)), Some((Decision::Refused, 0.0))]);
