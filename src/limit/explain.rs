@@ -10,7 +10,7 @@ use crate::model::{Mode, Operation, Rule, Span};
 use crate::wire::call::Call;
 
 pub(super) fn refusal(claim: &BudgetClaim, call: &Call) -> String {
-    let write = claim.writes.first().and_then(|position| call.writes.get(*position));
+    let write = call.writes.get(claim.first_write());
     let key = shown(write.map_or(&[], |write| &write.key));
     let rule = &claim.bucket.rule.settings;
     format!(

@@ -54,7 +54,7 @@ impl Gate {
     pub(crate) const POLL: Duration = table::SHORTEST_POLL;
 
     pub(crate) fn new(keys: KeyMap, limits: &LimitSettings) -> Self {
-        let rules = Arc::new(Rules::new(&LimitSettings::default(), &[], &keys));
+        let rules = Arc::new(Rules::new(&LimitSettings::default(), None, &keys));
         let limiter = Mutex::new(Limiter::new(rules.clone()));
         let gate = Self { keys, rules: rules.into(), limiter, wake: Notify::new(), held: gauge!(metric::HELD_WRITES) };
         gate.set_limits(limits);
@@ -62,8 +62,8 @@ impl Gate {
     }
 
     pub(crate) fn set_limits(&self, limits: &LimitSettings) {
-        let rules = Arc::new(Rules::new(limits, &self.rules.load().all, &self.keys));
-        rules.all.iter().for_each(|rule| telemetry::declare_rule(&rule.name, rule.mode));
+        let rules = Arc::new(Rules::new(limits, Some(&self.rules.load()), &self.keys));
+        rules.all.values().for_each(|rule| telemetry::declare_rule(&rule.name, rule.mode));
         self.with(|limiter, now| limiter.set_rules(rules.clone(), now));
         self.rules.store(rules);
     }

@@ -6,14 +6,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 
 use super::bucket::Cost;
 use super::others::KeyVersion;
-use super::rules::{ActiveRule, BucketId, BudgetClaim, Rules};
+use super::rules::{BucketId, BudgetClaim, Rules};
 use super::table::BudgetTable;
 use crate::model::{Decision, Limited, Outcome};
 use crate::wire::call::Call;
+
+/// Every arrival and every answer from etcd looks at the enforced claims of all waiters, so their number is capped.
+const MAX_WAITING_CLAIMS: usize = 8192;
 
 /// What a request paid, to be settled when it ends.
 #[derive(Debug, Default)]
@@ -52,8 +57,9 @@ struct Waiter {
     bytes: usize,
     /// The key and the revision that it expects, if it is a single swap.
     swap: Option<(Bytes, i64)>,
-    /// The claims that have kept it waiting. They outlast a reload, so that the delay is still counted.
-    held_by: Vec<BudgetClaim>,
+    /// The budgets that have kept it waiting, each with the position of a write. They outlast a reload, so that
+    /// the delay is still counted.
+    held_by: IndexMap<BucketId, usize, RandomState>,
     /// When to look at it again if nothing else happens.
     due: Instant,
 }
@@ -63,6 +69,8 @@ pub(super) struct Limiter {
     table: BudgetTable,
     /// In order of arrival.
     waiters: Vec<Waiter>,
+    /// For each budget, what the waiters that it holds will cost.
+    lines: HashMap<BucketId, Vec<Cost>>,
     /// Waiters that have a verdict and have yet to collect it.
     decided: Vec<(WaiterId, Decided)>,
     last_id: u64,
@@ -72,14 +80,8 @@ pub(super) struct Limiter {
 
 impl Limiter {
     pub(super) fn new(rules: Arc<Rules>) -> Self {
-        Self {
-            rules,
-            table: BudgetTable::default(),
-            waiters: Vec::new(),
-            decided: Vec::new(),
-            last_id: 0,
-            must_wake: false,
-        }
+        let (table, waiters, lines, decided) = Default::default();
+        Self { rules, table, waiters, lines, decided, last_id: 0, must_wake: false }
     }
 
     /// Frees whatever was held by a rule that is gone or changed.
@@ -110,12 +112,13 @@ impl Limiter {
             _ => None,
         };
         let (id, bytes) = (WaiterId(self.last_id), call.message_bytes());
-        let mut waiter = Waiter { id, claims, arrived: now, timeout, bytes, swap, held_by: Vec::new(), due: now };
+        let mut waiter =
+            Waiter { id, claims, arrived: now, timeout, bytes, swap, held_by: IndexMap::default(), due: now };
         if !self.has_room_for(&waiter) {
             waiter.timeout = Duration::ZERO;
         }
         self.consider(&mut waiter, now).ok_or_else(|| {
-            self.waiters.push(waiter);
+            self.enqueue(waiter);
             id
         })
     }
@@ -190,21 +193,31 @@ impl Limiter {
 
     fn has_room_for(&self, new: &Waiter) -> bool {
         let Rules { max_waiters, max_waiters_per_bucket, max_held_bytes, .. } = *self.rules;
-        let in_line =
-            |claim: &BudgetClaim| self.waiters.iter().filter(|waiter| waiter.is_held_by(&claim.bucket)).count();
+        let in_line = |claim: &BudgetClaim| self.lines.get(&claim.bucket).map_or(0, Vec::len);
+        let claims = self.waiters.iter().flat_map(|waiter| &waiter.claims).filter(|claim| claim.is_enforced());
         self.waiters.len() < max_waiters
             && self.waiters.iter().map(|waiter| waiter.bytes).sum::<usize>() + new.bytes <= max_held_bytes
+            && claims.count() < MAX_WAITING_CLAIMS
             && new.claims.iter().all(|claim| in_line(claim) < max_waiters_per_bucket)
     }
 
+    fn enqueue(&mut self, waiter: Waiter) {
+        for claim in waiter.claims.iter().filter(|claim| waiter.held_by.contains_key(&claim.bucket)) {
+            self.lines.entry(claim.bucket.clone()).or_default().push(claim.cost);
+        }
+        self.waiters.push(waiter);
+    }
+
+    /// Looks at every waiter again, in order of arrival.
     fn dispatch(&mut self, now: Instant) {
+        self.lines.clear();
         for mut waiter in std::mem::take(&mut self.waiters) {
             let told = waiter.due;
             let decided = self.consider(&mut waiter, now);
             self.must_wake |= decided.is_some() || waiter.due + Duration::from_micros(100) < told;
             match decided {
                 Some(decided) => self.decided.push((waiter.id, decided)),
-                None => self.waiters.push(waiter),
+                None => self.enqueue(waiter),
             }
         }
     }
@@ -213,15 +226,11 @@ impl Limiter {
     fn consider(&mut self, waiter: &mut Waiter, now: Instant) -> Option<Decided> {
         let (mut due, mut holding, mut refusing) = (None::<Instant>, Vec::new(), Vec::new());
         for claim in waiter.claims.iter().filter(|claim| claim.is_enforced()) {
-            let wait = self.table.entry(&claim.bucket, now).bucket.wait(claim.cost);
-            // No overtaking in a line that is waiting for this very budget.
-            let behind = claim.cost.writes > 0.0
-                && self.waiters.iter().any(|other| {
-                    other.is_held_by(&claim.bucket) && {
-                        let own = other.claims.iter().find(|own| own.bucket == claim.bucket);
-                        own.is_some_and(|own| !self.table.entry(&own.bucket, now).bucket.wait(own.cost).is_zero())
-                    }
-                });
+            let bucket = &self.table.entry(&claim.bucket, now).bucket;
+            let wait = bucket.wait(claim.cost);
+            // It may not overtake a request that is still waiting for this budget.
+            let mut line = self.lines.get(&claim.bucket).into_iter().flatten();
+            let behind = claim.cost.writes > 0.0 && line.any(|cost| !bucket.wait(*cost).is_zero());
             if wait.is_zero() && !behind {
                 continue;
             }
@@ -229,7 +238,7 @@ impl Limiter {
             if now < give_up {
                 let look = if behind { give_up } else { give_up.min(now + wait) };
                 due = Some(due.map_or(look, |due| due.min(look)));
-                holding.extend((!waiter.is_held_by(&claim.bucket)).then(|| claim.clone()));
+                holding.push((claim.bucket.clone(), claim.first_write()));
             } else if claim.refusable {
                 refusing.push(claim);
             }
@@ -246,7 +255,7 @@ impl Limiter {
             Some(due) => waiter.due = due,
             None => return Some(self.pass(waiter, now)),
         }
-        waiter.held_by.append(&mut holding);
+        waiter.held_by.extend(holding);
         None
     }
 
@@ -288,13 +297,11 @@ impl Limiter {
 }
 
 impl Waiter {
-    fn is_held_by(&self, bucket: &BucketId) -> bool {
-        self.held_by.iter().any(|claim| claim.bucket == *bucket)
-    }
-
     /// Adds the delays that it has had to `all`, and keeps the gravest decision of each rule.
     fn decisions(&self, mut all: Vec<RuleDecision>, now: Instant) -> Vec<RuleDecision> {
-        all.extend(self.held_by.iter().map(|claim| decision(claim, Decision::Delayed, now - self.arrived)));
+        all.extend(
+            self.held_by.iter().map(|(id, write)| RuleDecision::new(id, *write, Decision::Delayed, now - self.arrived)),
+        );
         all.sort_by_key(|it| (Reverse(it.limited.mode), !it.is_refusal(), Reverse(it.limited.delay)));
         let mut seen = HashSet::default();
         all.retain(|it| seen.insert((it.limited.rule.clone(), it.limited.mode)));
@@ -303,15 +310,17 @@ impl Waiter {
 }
 
 impl RuleDecision {
+    fn new(bucket: &BucketId, write: usize, decision: Decision, delay: Duration) -> Self {
+        Self { limited: Limited { rule: bucket.rule.name.clone(), mode: bucket.rule.mode, decision, delay }, write }
+    }
+
     fn is_refusal(&self) -> bool {
         self.limited.decision == Decision::Refused
     }
 }
 
 fn decision(claim: &BudgetClaim, decision: Decision, delay: Duration) -> RuleDecision {
-    let ActiveRule { name, mode, .. } = &*claim.bucket.rule;
-    let write = claim.writes.first().copied().unwrap_or_default();
-    RuleDecision { limited: Limited { rule: name.clone(), mode: *mode, decision, delay }, write }
+    RuleDecision::new(&claim.bucket, claim.first_write(), decision, delay)
 }
 
 #[cfg(test)]

@@ -1,26 +1,33 @@
 //! Which budgets a request draws on, and on what terms.
 
-use std::cell::LazyCell;
+use std::cell::{Cell, OnceCell};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 
 use super::bucket::Cost;
-use super::marks::marks;
+use super::marks::{Marks, marks};
 use crate::config::limits::LimitSettings;
 use crate::kube::key::{KeyMap, KeyParts, Resource};
 use crate::kube::policy::{self, Protection};
 use crate::kube::selector::Selector;
 use crate::model::{Mode, Operation, Per, Rule};
+use crate::telemetry;
 use crate::wire::call::{Call, WriteOp};
 
 /// Creates queue unseen behind the allocator's mutex while its write is held.
 pub(super) const BITMAP_HOLD: Duration = Duration::from_millis(50);
 
-/// Both branches of a Txn at etcd's default limit. The work of deciding grows with the square of this.
+/// Both branches of a Txn at etcd's default limit.
 const MAX_CHARGED_WRITES: usize = 256;
+/// The budgets that one request may draw on in each mode, shared equally among the rules that apply to it.
+/// Each rule gets at least one.
+const MAX_CLAIMS: usize = 1024;
+/// A budget's hash covers this much of each end of its key, so that a huge key is not read again for every rule.
+const HASHED_BYTES: usize = 512;
 
 #[derive(Debug)]
 pub(super) struct ActiveRule {
@@ -32,7 +39,8 @@ pub(super) struct ActiveRule {
 
 /// The rules in force, and the caps on holding.
 pub(super) struct Rules {
-    pub(super) all: Vec<Arc<ActiveRule>>,
+    /// By name.
+    pub(super) all: IndexMap<Arc<str>, Arc<ActiveRule>>,
     pub(super) max_waiters: usize,
     pub(super) max_waiters_per_bucket: usize,
     pub(super) max_held_bytes: usize,
@@ -50,7 +58,7 @@ pub(crate) struct LimitRequest<'a, 'b> {
 #[derive(Clone, Debug)]
 pub(super) struct BucketId {
     pub(super) rule: Arc<ActiveRule>,
-    /// A key, namespace or resource.
+    /// A key, namespace or resource. It is a copy, because a slice would keep the whole request alive.
     pub(super) scope: Bytes,
     /// Objects being deleted have a budget of their own, so that a storm can always be ended by deleting.
     pub(super) deleting: bool,
@@ -66,7 +74,8 @@ impl Eq for BucketId {}
 
 impl Hash for BucketId {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (Arc::as_ptr(&self.rule), &self.scope, self.deleting).hash(state);
+        let ends = (self.scope.chunks(HASHED_BYTES).next(), self.scope.last_chunk::<HASHED_BYTES>());
+        (Arc::as_ptr(&self.rule), ends, self.deleting).hash(state);
     }
 }
 
@@ -83,6 +92,10 @@ pub(super) struct BudgetClaim {
 }
 
 impl BudgetClaim {
+    pub(super) fn first_write(&self) -> usize {
+        self.writes.first().copied().unwrap_or_default()
+    }
+
     pub(super) fn is_enforced(&self) -> bool {
         self.bucket.rule.mode == Mode::Enforce
     }
@@ -90,17 +103,17 @@ impl BudgetClaim {
 
 impl Rules {
     /// Unchanged rules keep their identity, and so their budgets.
-    pub(super) fn new(limits: &LimitSettings, previous: &[Arc<ActiveRule>], keys: &KeyMap) -> Self {
+    pub(super) fn new(limits: &LimitSettings, previous: Option<&Self>, keys: &KeyMap) -> Self {
         let rule = |settings: &Rule| {
             let mode = settings.mode.unwrap_or(limits.mode);
-            let same = previous.iter().find(|rule| rule.mode == mode && rule.settings == *settings).cloned();
-            same.or_else(|| {
+            let same = previous.and_then(|previous| previous.all.get(&*settings.name));
+            same.filter(|rule| rule.mode == mode && rule.settings == *settings).cloned().or_else(|| {
                 let (name, selector) = (settings.name.as_str().into(), settings.selector(keys).ok()?);
                 Some(Arc::new(ActiveRule { name, mode, settings: settings.clone(), selector }))
             })
         };
         Self {
-            all: limits.rule.iter().filter_map(rule).collect(),
+            all: limits.rule.iter().filter_map(rule).map(|rule| (rule.name.clone(), rule)).collect(),
             max_waiters: limits.max_waiters,
             max_waiters_per_bucket: limits.max_waiters_per_bucket,
             max_held_bytes: limits.max_held_bytes.0 as usize,
@@ -108,47 +121,33 @@ impl Rules {
     }
 
     pub(super) fn has(&self, rule: &Arc<ActiveRule>) -> bool {
-        self.all.iter().any(|own| Arc::ptr_eq(own, rule))
+        self.all.get(&rule.name).is_some_and(|own| Arc::ptr_eq(own, rule))
     }
 
-    /// Every rule that matches a write applies to it.
+    /// Every rule that matches a write applies to it. The work grows with rules times charged writes, and no faster.
     pub(super) fn claims(&self, keys: &KeyMap, request: &LimitRequest<'_, '_>) -> Vec<BudgetClaim> {
-        let writes = &request.call.writes;
-        let mut claims: Vec<BudgetClaim> = Vec::new();
-        // A Txn passes or is refused whole, so it gets the terms of its most protected write.
-        let (mut max_delay, mut refusable) = (Duration::MAX, true);
-        for (position, write) in writes.iter().enumerate() {
-            let parts = keys.parse(&write.key);
-            let marks = LazyCell::new(|| marks(parts.resource, write.value.as_deref().unwrap_or_default()));
-            let protection = LazyCell::new(|| {
-                let special = write.operation == Operation::Delete || marks.leader_lock;
-                policy::protection_of_key(&write.key, &parts).max(if special {
-                    Protection::OptIn
-                } else {
-                    Protection::None
-                })
-            });
-            let mut claimed = false;
-            for rule in self.all.iter().filter(|rule| applies(rule, write, &parts, request.quota_share)) {
-                if *protection > Protection::None && !rule.settings.include_protected
-                    || *protection == Protection::Bitmap && !(request.only_allocates)(write)
-                {
-                    continue;
-                }
-                claimed |= rule.mode == Mode::Enforce || writes.len() == 1;
-                let bucket =
-                    BucketId { rule: rule.clone(), scope: scope(rule, write, &parts), deleting: marks.deleting };
-                if position < MAX_CHARGED_WRITES {
-                    add(&mut claims, bucket, writes, position);
-                }
-            }
-            if claimed {
-                refusable &= *protection < Protection::NeverRefused;
-                max_delay = max_delay.min(if *protection == Protection::Bitmap { BITMAP_HOLD } else { Duration::MAX });
-            } else if writes.len() > 1 && *protection > Protection::None {
-                (max_delay, refusable) = (Duration::ZERO, false);
-            }
+        let writes: Vec<_> = request.call.writes.iter().map(|op| WriteFacts::new(op, keys)).collect();
+        let charged = writes.get(..MAX_CHARGED_WRITES).unwrap_or(&writes);
+        let rules = self.all.values().filter(|rule| charged.iter().any(|write| write.meets(rule, request)));
+        let rules: Vec<_> = rules.collect();
+        let enforced = rules.iter().filter(|rule| rule.mode == Mode::Enforce).count();
+        let mut claims = Vec::new();
+        for rule in &rules {
+            let peers = if rule.mode == Mode::Enforce { enforced } else { rules.len() - enforced };
+            add_claims(&mut claims, rule, (MAX_CLAIMS / peers).max(1), charged, request);
         }
+        if claims.is_empty() {
+            return claims;
+        }
+        // A Txn passes or is refused whole, so it gets the terms of its most protected write.
+        let terms = writes.iter().map(|write| match write.protection() {
+            Protection::None => (Duration::MAX, true),
+            _ if writes.len() > 1 && !write.is_enforced.get() => (Duration::ZERO, false),
+            Protection::OptIn => (Duration::MAX, true),
+            Protection::NeverRefused => (Duration::MAX, false),
+            Protection::Bitmap => (BITMAP_HOLD, false),
+        });
+        let (max_delay, refusable) = terms.fold((Duration::MAX, true), |a, b| (a.0.min(b.0), a.1 && b.1));
         for claim in &mut claims {
             (claim.max_delay, claim.refusable) = (claim.max_delay.min(max_delay), refusable);
         }
@@ -156,40 +155,100 @@ impl Rules {
     }
 }
 
-fn applies(rule: &ActiveRule, write: &WriteOp, parts: &KeyParts<'_>, quota_share: Option<f64>) -> bool {
-    rule.selector.matches(&write.key, parts)
-        // Under a prefix that levee does not know, it cannot tell which keys are leases.
-        && (parts.resource != Resource::OTHER || rule.selector.names_its_keys())
-        && rule.settings.covers(write.operation)
-        // A delete of a range may include keys that must never be refused.
-        && write.range_end.is_empty()
-        && rule.settings.above_quota.is_none_or(|least| quota_share.is_some_and(|share| share > least))
-}
-
-fn scope(rule: &ActiveRule, write: &WriteOp, parts: &KeyParts<'_>) -> Bytes {
-    match rule.settings.per {
-        Per::Key => write.key.clone(),
-        Per::Namespace => parts.namespace.unwrap_or_default().to_owned().into(),
-        Per::Resource => parts.resource.to_string().into(),
-    }
-}
-
-fn add(claims: &mut Vec<BudgetClaim>, bucket: BucketId, writes: &[WriteOp], position: usize) {
-    let Some(write) = writes.get(position) else { return };
-    let bytes = (write.key.len() + write.value_bytes()) as f64;
-    if let Some(claim) = claims.iter_mut().find(|claim| claim.bucket == bucket) {
+/// Adds at most `share` claims of one rule.
+fn add_claims(
+    claims: &mut Vec<BudgetClaim>,
+    rule: &Arc<ActiveRule>,
+    share: usize,
+    writes: &[WriteFacts<'_>],
+    request: &LimitRequest<'_, '_>,
+) {
+    let (first, mut skipped) = (claims.len(), 0);
+    // By the position of the first write with that scope, or with that key, and then by `deleting`.
+    let mut claim_of = vec![None; 2 * writes.len()];
+    let mut is_counted = vec![false; 2 * writes.len()];
+    for (position, write) in writes.iter().enumerate().filter(|(_, write)| write.meets(rule, request)) {
+        write.is_enforced.update(|is| is || rule.mode == Mode::Enforce);
+        let deleting = write.marks().deleting;
+        let slot = |per| 2 * write.scope(per, writes).0 + usize::from(deleting);
+        let Some(index) = claim_of.get_mut(slot(rule.settings.per)) else { continue };
+        if index.is_none() && claims.len() - first < share {
+            *index = Some(claims.len());
+            let bucket =
+                BucketId { rule: rule.clone(), scope: write.scope(rule.settings.per, writes).1.clone(), deleting };
+            let max_delay = rule.settings.max_delay.0;
+            claims.push(BudgetClaim { bucket, cost: Cost::default(), writes: Vec::new(), max_delay, refusable: true });
+        }
+        let Some(claim) = index.and_then(|index| claims.get_mut(index)) else {
+            skipped += 1;
+            continue;
+        };
         // Both branches reach Raft, but only one of them writes the key.
-        let again =
-            claim.writes.iter().filter_map(|earlier| writes.get(*earlier)).any(|earlier| earlier.key == write.key);
-        claim.cost = Cost { writes: claim.cost.writes + f64::from(!again), bytes: claim.cost.bytes + bytes };
-        return claim.writes.push(position);
+        let is_new = is_counted.get_mut(slot(Per::Key)).is_some_and(|counted| !std::mem::replace(counted, true));
+        claim.cost.writes += f64::from(is_new);
+        claim.cost.bytes += (write.op.key.len() + write.op.value_bytes()) as f64;
+        claim.writes.push(position);
     }
-    let max_delay = bucket.rule.settings.max_delay.0;
-    claims.push(BudgetClaim {
-        bucket,
-        cost: Cost { writes: 1.0, bytes },
-        writes: vec![position],
-        max_delay,
-        refusable: true,
-    });
+    if skipped > 0 {
+        telemetry::dropped("limit", skipped);
+    }
+}
+
+/// What rules ask about one write. Each answer is worked out once, and only if it is needed.
+struct WriteFacts<'a> {
+    op: &'a WriteOp,
+    parts: KeyParts<'a>,
+    marks: OnceCell<Marks>,
+    protection: OnceCell<Protection>,
+    only_allocates: OnceCell<bool>,
+    scopes: [OnceCell<(usize, Bytes)>; 3],
+    /// An enforced rule applies to it.
+    is_enforced: Cell<bool>,
+}
+
+impl<'a> WriteFacts<'a> {
+    fn new(op: &'a WriteOp, keys: &KeyMap) -> Self {
+        let (marks, protection, only_allocates, scopes, is_enforced) = Default::default();
+        Self { op, parts: keys.parse(&op.key), marks, protection, only_allocates, scopes, is_enforced }
+    }
+
+    fn meets(&self, rule: &ActiveRule, request: &LimitRequest<'_, '_>) -> bool {
+        let ActiveRule { selector, settings, .. } = rule;
+        selector.matches(&self.op.key, &self.parts)
+            // Under a prefix that levee does not know, it cannot tell which keys are leases.
+            && (self.parts.resource != Resource::OTHER || selector.names_its_keys())
+            && settings.covers(self.op.operation)
+            // A delete of a range may include keys that must never be refused.
+            && self.op.range_end.is_empty()
+            && settings.above_quota.is_none_or(|least| request.quota_share.is_some_and(|share| share > least))
+            && (settings.include_protected || self.protection() == Protection::None)
+            && (self.protection() != Protection::Bitmap
+                || *self.only_allocates.get_or_init(|| (request.only_allocates)(self.op)))
+    }
+
+    fn marks(&self) -> Marks {
+        *self.marks.get_or_init(|| marks(self.parts.resource, self.op.value.as_deref().unwrap_or_default()))
+    }
+
+    fn protection(&self) -> Protection {
+        *self.protection.get_or_init(|| match policy::protection_of_key(&self.op.key, &self.parts) {
+            Protection::None if self.op.operation == Operation::Delete || self.marks().leader_lock => Protection::OptIn,
+            of_key => of_key,
+        })
+    }
+
+    /// The position of the first of `all` with the same key, namespace or resource, and its name.
+    fn scope(&self, per: Per, all: &[Self]) -> &(usize, Bytes) {
+        let first = |is_same: &dyn Fn(&Self) -> bool| all.iter().position(is_same).unwrap_or_default();
+        let (KeyParts { namespace, resource, .. }, [of_key, of_namespace, of_resource]) = (self.parts, &self.scopes);
+        match per {
+            Per::Key => of_key.get_or_init(|| (first(&|it| it.op.key == self.op.key), self.op.key.to_vec().into())),
+            Per::Namespace => of_namespace.get_or_init(|| {
+                (first(&|it| it.parts.namespace == namespace), namespace.unwrap_or_default().to_owned().into())
+            }),
+            Per::Resource => {
+                of_resource.get_or_init(|| (first(&|it| it.parts.resource == resource), resource.to_string().into()))
+            }
+        }
+    }
 }

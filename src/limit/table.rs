@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use hashbrown::HashMap;
 
 use super::bucket::{Bucket, Cost};
@@ -49,7 +48,7 @@ impl BudgetTable {
         let new = || {
             self.bytes += weight(id);
             let bucket = Bucket::full(&id.rule.settings, now);
-            (owned(id), Budget { bucket, ledger: Ledger::default(), quick_writes: 0 })
+            (id.clone(), Budget { bucket, ledger: Ledger::default(), quick_writes: 0 })
         };
         let (_, entry) = self.entries.raw_entry_mut().from_key(id).or_insert_with(new);
         entry.bucket.refill(now);
@@ -70,7 +69,7 @@ impl BudgetTable {
         if let Some(shared) = self.shared.get_mut(id) {
             (shared.cost, shared.until) = (*cost, until);
         } else if busy && self.shared.len() < MAX_SHARED {
-            self.shared.insert(owned(id), SharedKey { cost: *cost, next_poll: now, until });
+            self.shared.insert(id.clone(), SharedKey { cost: *cost, next_poll: now, until });
         }
     }
 
@@ -134,9 +133,4 @@ impl BudgetTable {
 /// With room for the map's empty slots.
 fn weight(id: &BucketId) -> usize {
     2 * size_of::<(BucketId, Budget)>() + id.scope.len()
-}
-
-/// A key is a slice of its request, and would pin all of it.
-fn owned(id: &BucketId) -> BucketId {
-    BucketId { scope: Bytes::copy_from_slice(&id.scope), ..id.clone() }
 }

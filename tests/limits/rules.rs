@@ -164,3 +164,21 @@ async fn values_larger_than_a_byte_budgets_burst_are_paced() {
     }
     assert!(started.elapsed().as_secs_f64() > 1.45, "three of them had to be earned first");
 }
+
+#[tokio::test]
+async fn a_thousand_rules_on_a_large_txn_leave_a_lease_alone_and_still_enforce() {
+    let _together = lab::together().await;
+    let etcd = Etcd::start().await;
+    let trials =
+        (0..1000).map(|n| format!("[[limits.rule]]\nname = 'r{n}'\nmode = 'observe'\nwrites_per_second = 1000\n"));
+    let config = enforcing(REFUSING) + &trials.collect::<String>();
+    let levee = serve(&etcd, &config).flags(["--threads=1"]).start().await;
+    let (writer, bystander) = (Connection::open(&levee.url()).await, Connection::open(&levee.url()).await);
+    let puts = (0..128).map(|n| Message::new().bytes(2, proto::put(format!("{KEY}{n}"), "v")));
+    let (txn, lease) =
+        (puts.fold(Message::new(), |txn, put| txn.bytes(2, put)), proto::put("/registry/leases/a/b", "v"));
+    let (txn, lease) = tokio::join!(writer.call("KV/Txn", &txn), bystander.call("KV/Put", &lease));
+    assert!(txn.is_ok() && lease.is_ok());
+    assert_eq!(metric(&levee, "levee_dropped_total", &[("stage", "limit")]).await, 127_000.0, "one key for each trial");
+    assert_eq!(writer.call("KV/Put", &proto::put(format!("{KEY}127"), "v")).await.code(), RESOURCE_EXHAUSTED);
+}

@@ -16,7 +16,7 @@ struct Bench {
     timeout: Duration,
 }
 
-fn rules(text: &str, previous: &[Arc<ActiveRule>]) -> Arc<Rules> {
+fn rules(text: &str, previous: Option<&Rules>) -> Arc<Rules> {
     let limits: LimitSettings = toml::from_str(&format!("mode = 'enforce'\n[[rule]]\nname = 'r'\n{text}")).unwrap();
     Arc::new(Rules::new(&limits, previous, &KeyMap::default()))
 }
@@ -32,7 +32,7 @@ fn ticket(decided: Decided) -> Ticket {
 
 impl Bench {
     fn new(rule: &str) -> Self {
-        let limiter = Limiter::new(rules(rule, &[]));
+        let limiter = Limiter::new(rules(rule, None));
         Self { limiter, now: Instant::now(), quota_share: None, only_allocates: true, timeout: Duration::MAX }
     }
 
@@ -233,9 +233,9 @@ fn a_reload_keeps_an_unchanged_budget_and_observing_frees_the_held() {
     let mut bench = Bench::new(TEN);
     bench.send(&write(KEY));
     let held = bench.arrive(&write(KEY)).unwrap_err();
-    bench.limiter.set_rules(rules(TEN, &bench.limiter.rules.all), bench.now);
+    bench.limiter.set_rules(rules(TEN, Some(&bench.limiter.rules)), bench.now);
     assert!(!bench.is_decided(held));
-    bench.limiter.set_rules(rules(&format!("{TEN}\nmode = 'observe'"), &bench.limiter.rules.all), bench.now);
+    bench.limiter.set_rules(rules(&format!("{TEN}\nmode = 'observe'"), Some(&bench.limiter.rules)), bench.now);
     ticket(bench.limiter.poll(held, bench.now).unwrap());
 }
 
@@ -274,4 +274,15 @@ fn a_flood_of_keys_does_not_free_a_hot_one() {
     bench.second_of(&write(KEY));
     (0..30_000).for_each(|n| assert!(bench.send(&write(&format!("{KEY}{n}"))).0));
     assert_eq!(bench.send(&write(KEY)), (false, 0));
+}
+
+#[test]
+fn the_claims_of_a_request_and_of_all_waiters_are_bounded() {
+    let more = (1..1000).map(|n| format!("\n[[rule]]\nname = 'r{n}'\n{TEN}")).collect::<String>();
+    let mut bench = Bench::new(&format!("{TEN}{more}"));
+    bench.limiter.rules =
+        Arc::new(Rules { max_waiters_per_bucket: 32, all: bench.limiter.rules.all.clone(), ..*bench.limiter.rules });
+    let txn = always((0..128).map(|n| put(&format!("{KEY}{n}"), b"")).collect());
+    assert_eq!(ticket(bench.arrive(&txn).unwrap()).0.len(), 1000, "not one for each rule and write");
+    assert_eq!((0..12).filter(|_| bench.arrive(&txn).is_err()).count(), MAX_WAITING_CLAIMS.div_ceil(1000));
 }
