@@ -36,7 +36,6 @@ pub(crate) struct Entry<'a> {
     pub(crate) value_bytes: u64,
     pub(crate) rule: Option<String>,
     pub(crate) mode: Option<String>,
-    pub(crate) decision: Option<String>,
     pub(crate) delayed_ms: Option<f64>,
     /// Absent in logs from before every rule was recorded.
     pub(crate) limits: Option<Vec<RuleEntry>>,
@@ -74,15 +73,6 @@ pub(crate) struct RuleEntry {
     pub(crate) delayed_ms: Option<f64>,
     pub(crate) delayed: u64,
     pub(crate) refused: u64,
-}
-
-impl Entry<'_> {
-    /// The one rule that a write record names at its top level.
-    pub(crate) fn gravest_rule(&self) -> Option<RuleEntry> {
-        let rule = self.rule.clone()?;
-        let [mode, decision] = [&self.mode, &self.decision].map(|text| text.clone().unwrap_or_default());
-        Some(RuleEntry { rule, mode, decision, delayed_ms: self.delayed_ms, ..RuleEntry::default() })
-    }
 }
 
 /// What is wrong with a line. Never quotes it: the file may not be an audit log at all.

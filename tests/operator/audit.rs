@@ -31,6 +31,21 @@ async fn the_sample_is_summarised_and_listed() {
 }
 
 #[tokio::test]
+async fn rules_are_totalled_and_older_records_are_owned_up_to() {
+    let newer = r#"{"v":1,"type":"write","key":"k","outcome":"refused","rule":"a","limits":[{"rule":"a","mode":"enforce","decision":"refused"},{"rule":"b","mode":"observe","decision":"delayed","delayed_ms":5}]}
+{"v":1,"type":"summary","key":"k","outcome":"refused","count":7,"limited":7,"limits":[{"rule":"a","mode":"enforce","delayed":0,"refused":7}]}
+"#;
+    let dir = lab::scratch();
+    let path = dir.path().join("audit.log").display().to_string();
+    std::fs::write(&path, newer).unwrap();
+    let summary = audit(&[SAMPLE, &path]).await.success();
+    let expected = "      0        8  enforce  a\n      1        0  observe  b\nThis leaves out 121 limited writes";
+    assert!(summary.contains(expected), "{summary}");
+    let records = audit(&[&path, "--records"]).await.success();
+    assert!(records.contains("rule a refused; rule b, 5 ms (observed only)"), "{records}");
+}
+
+#[tokio::test]
 async fn an_oauth_token_in_an_older_log_is_not_shown() {
     let log = r#"{"v":1,"type":"write","key":"KEY","range_end":"KEYz","resource":"oauthaccesstokens","outcome":"committed","rule":"RULE"}
 {"v":1,"type":"summary","key":"KEY","resource":"oauthaccesstokens","outcome":"committed","count":9}

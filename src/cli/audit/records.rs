@@ -41,10 +41,12 @@ fn write_details(entry: &Entry<'_>) -> Vec<String> {
     };
     let rule = |RuleEntry { rule, mode, decision, delayed_ms, .. }| {
         let delay = delayed_ms.map(|delay| format!(", {delay} ms")).unwrap_or_default();
-        let observed = if mode == "observe" { format!(" (observed only: {decision})") } else { String::new() };
-        format!("rule {rule}{delay}{observed}")
+        let observed = if mode == "observe" { " (observed only)" } else { "" };
+        format!("rule {rule}{}{delay}{observed}", if decision == "refused" { " refused" } else { "" })
     };
-    let rules = entry.limits.clone().filter(|all| !all.is_empty()).or_else(|| Some(vec![entry.gravest_rule()?]));
+    let (mode, delayed_ms) = (entry.mode.clone().unwrap_or_default(), entry.delayed_ms);
+    let gravest = entry.rule.clone().map(|rule| vec![RuleEntry { rule, mode, delayed_ms, ..RuleEntry::default() }]);
+    let rules = entry.limits.clone().filter(|all| !all.is_empty()).or(gravest);
     let details = [
         (entry.operation != "delete").then(|| format::bytes(entry.value_bytes)),
         list("took", &entry.allocated, entry.allocated_total),

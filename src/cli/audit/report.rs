@@ -94,9 +94,9 @@ fn rules(page: &mut Document, summary: &Summary) {
         page.gap();
         page.lines.extend(table.lines(0));
     }
-    if summary.limited_by_unknown_rule > 0 {
-        let writes = counted(summary.limited_by_unknown_rule, "limited write");
-        page.paragraph(0, warning(format!("The log does not say which rule acted on {writes}.")));
+    if let Some(writes @ 1..) = summary.limited_by_unknown_rule {
+        let writes = counted(writes, "limited write");
+        page.paragraph(0, warning(format!("This leaves out {writes} in records that do not list every rule.")));
     }
 }
 

@@ -29,9 +29,11 @@ pub(super) struct Summary {
     #[serde(flatten)]
     pub(super) totals: Counts,
     pub(super) outcomes: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) rules: Vec<RuleTally>,
-    /// Limited writes that are in no row of `rules`, because an older summary record names no rule.
-    pub(super) limited_by_unknown_rule: u64,
+    /// Limited writes that `rules` leaves out, because older records name one rule at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) limited_by_unknown_rule: Option<u64>,
     pub(super) gaps: u64,
     pub(super) lost_records: u64,
     pub(super) resources: Vec<Row>,
@@ -93,6 +95,7 @@ pub(super) struct Tally {
     resources: Busiest,
     /// Delayed and refused, by rule and mode.
     rules: BTreeMap<(String, String), [u64; 2]>,
+    unattributed: u64,
     /// The most recently mentioned last.
     findings: IndexMap<(String, String, Option<String>), Finding>,
 }
@@ -154,11 +157,8 @@ impl Tally {
     }
 
     fn add_rules(&mut self, entry: &Entry<'_>, limited: u64) {
-        let gravest = entry.gravest_rule();
-        let mut unknown = entry.limits.is_none() && gravest.is_none();
-        for RuleEntry { rule, mode, decision, delayed, refused, .. } in
-            entry.limits.as_deref().unwrap_or(gravest.as_slice())
-        {
+        let mut unknown = entry.limits.is_none();
+        for RuleEntry { rule, mode, decision, delayed, refused, .. } in entry.limits.iter().flatten() {
             let name = (rule[..rule.floor_char_boundary(256)].to_owned(), mode[..mode.floor_char_boundary(16)].into());
             if self.rules.len() >= MAX_ROWS && !self.rules.contains_key(&name) {
                 unknown = true;
@@ -169,8 +169,7 @@ impl Tally {
                 *total = total.saturating_add(if decision == kind { 1 } else { *count });
             }
         }
-        let total = &mut self.summary.limited_by_unknown_rule;
-        *total = total.saturating_add(if unknown { limited } else { 0 });
+        self.unattributed = self.unattributed.saturating_add(if unknown { limited } else { 0 });
     }
 
     fn add_finding(&mut self, entry: &Entry<'_>) {
@@ -195,6 +194,7 @@ impl Tally {
     pub(super) fn summary(self, limit: usize, records_read: u64, bad_lines: u64) -> Summary {
         let rule = |((rule, mode), [delayed, refused]): (_, [u64; 2])| RuleTally { rule, mode, delayed, refused };
         Summary {
+            limited_by_unknown_rule: (!self.rules.is_empty()).then_some(self.unattributed),
             rules: self.rules.into_iter().map(rule).collect(),
             records_read,
             bad_lines,
