@@ -20,7 +20,7 @@ const BUFFER_BYTES: usize = 128 << 10;
 /// A record of any type. Unlike [`super::Record`] it borrows from its line, and takes types and
 /// outcomes that a later levee may add.
 #[derive(Debug, Deserialize)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct AuditEntry<'a> {
     v: u32,
     #[serde(borrow, rename = "type")]
     pub(crate) record_type: Cow<'a, str>,
@@ -91,9 +91,9 @@ pub(crate) enum Flaw {
 /// A torn line that ran into the next record has both a flaw and a record; a blank one has neither, nor
 /// has a line of levee's own log.
 #[derive(Debug, Default)]
-pub(crate) struct Line<'a> {
+pub(crate) struct AuditLine<'a> {
     /// With its JSON text.
-    pub(crate) record: Option<(Entry<'a>, &'a str)>,
+    pub(crate) record: Option<(AuditEntry<'a>, &'a str)>,
     pub(crate) flaw: Option<Flaw>,
 }
 
@@ -116,12 +116,12 @@ impl<'a> Reader<'a> {
         Ok(Self { input, line: Vec::new() })
     }
 
-    pub(crate) fn next_line(&mut self) -> io::Result<Option<Line<'_>>> {
+    pub(crate) fn next_line(&mut self) -> io::Result<Option<AuditLine<'_>>> {
         self.line.clear();
         let length = self.input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line)?;
         if length as u64 == MAX_LINE_BYTES && !self.line.ends_with(b"\n") {
             self.input.skip_until(b'\n')?;
-            return Ok(Some(Line { record: None, flaw: Some(Flaw::TooLong) }));
+            return Ok(Some(AuditLine { record: None, flaw: Some(Flaw::TooLong) }));
         }
         redact(&mut self.line);
         Ok((length > 0).then(|| parse(&self.line)))
@@ -154,18 +154,18 @@ fn redact(line: &mut Vec<u8>) {
     }
 }
 
-pub(crate) fn parse(line: &[u8]) -> Line<'_> {
+pub(crate) fn parse(line: &[u8]) -> AuditLine<'_> {
     // A container runtime or the journal may have put a prefix before the record.
     let (prefix, json) = line.split_at(memchr::memchr(b'{', line).unwrap_or(line.len()));
     if line.trim_ascii().is_empty() || (!prefix.is_empty() && memmem::find(prefix, b" stderr F ").is_some()) {
-        return Line::default();
+        return AuditLine::default();
     }
     match record(json) {
-        Ok(record) => Line { record: Some(record), flaw: None },
+        Ok(record) => AuditLine { record: Some(record), flaw: None },
         Err(flaw) => {
             let next = memmem::rfind(json, br#"{"v":"#).filter(|&start| start > 0);
             let flaw = (flaw != Flaw::Foreign || !is_log_line(prefix)).then_some(flaw);
-            Line { record: next.and_then(|start| record(json.get(start..)?).ok()), flaw }
+            AuditLine { record: next.and_then(|start| record(json.get(start..)?).ok()), flaw }
         }
     }
 }
@@ -179,12 +179,12 @@ fn is_log_line(start: &[u8]) -> bool {
     })
 }
 
-fn record(json: &[u8]) -> Result<(Entry<'_>, &str), Flaw> {
+fn record(json: &[u8]) -> Result<(AuditEntry<'_>, &str), Flaw> {
     let json = json.trim_ascii_end();
     let ours = !json.is_empty() && json.iter().zip(br#"{"v":"#).all(|(a, b)| a == b);
     let broken = || if ours { Flaw::Torn } else { Flaw::Foreign };
     let text = str::from_utf8(json).map_err(|_| broken())?;
-    match serde_json::from_str::<Entry>(text) {
+    match serde_json::from_str::<AuditEntry>(text) {
         Ok(entry) if entry.v == AUDIT_FORMAT => Ok((entry, text)),
         _ => Err(match serde_json::from_str::<Versioned>(text) {
             Ok(Versioned { v: AUDIT_FORMAT }) => Flaw::Foreign,

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::Failure;
+use crate::cli::error::Failure;
 use crate::config::{Config, file};
 use crate::kube::key::printable;
 use crate::kube::key_pattern::redacted;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::Rule;
 
-/// The share of a rule that an instance keeps whatever other writers do.
+/// The share of a rule's rate that each instance is guaranteed, whatever other writers do.
 const OWN_SHARE: f64 = 0.1;
 /// Keeps rounding from making a waiter miss the token that it woke for.
 const SLACK: f64 = 1e-6;
@@ -21,7 +21,7 @@ struct Tokens {
     burst: f64,
     /// Negative when in debt.
     level: f64,
-    /// What this instance's own share has yet to earn back of its last write.
+    /// The cost of the last write, paid off at [`OWN_SHARE`] of the rate. At zero, a write passes whatever the level.
     own_debt: f64,
 }
 
@@ -56,7 +56,7 @@ impl Bucket {
     /// How long until `cost` can be paid.
     pub(super) fn wait(&self, cost: Cost) -> Duration {
         self.longest(cost, |meter, cost| {
-            // What would never fit passes whenever there is no debt, and the debt that it leaves paces it.
+            // A cost above the burst could never be saved up. It passes when there is no debt, and leaves one.
             let needed = if cost > meter.burst { 0.0 } else { cost };
             let by_level = (needed - meter.level - SLACK) / meter.rate;
             let by_own_share = (meter.own_debt - SLACK) / (meter.rate * OWN_SHARE);
@@ -77,7 +77,7 @@ impl Bucket {
         });
     }
 
-    /// Pays for a write that would have waited, behind others that would still be waiting.
+    /// Pays with no cap on the debt. In observe mode, the debt stands for the writes that would be waiting.
     pub(super) fn reserve(&mut self, cost: Cost) {
         self.each(cost, |meter, cost| (meter.level, meter.own_debt) = (meter.level - cost, cost));
     }
@@ -96,7 +96,7 @@ impl Bucket {
         self.meters.iter().flatten().any(|meter| meter.own_debt > 0.0)
     }
 
-    /// 1 when nothing would be lost by forgetting this bucket.
+    /// The level of its emptier half as a share of the burst: 1 when full, and negative in debt.
     pub(super) fn fullness(&self) -> f64 {
         self.meters.iter().flatten().map(|meter| meter.level / meter.burst).fold(1.0, f64::min)
     }

@@ -79,7 +79,11 @@ impl Gate {
         timeout: impl Fn() -> Duration,
     ) -> Option<PendingAdmission<'a>> {
         let rules = self.rules.load();
-        let claims = Some(rules.claims(&self.keys, request)).filter(|claims| !claims.is_empty())?;
+        let (claims, skipped) = rules.claims(&self.keys, request);
+        if claims.is_empty() {
+            return None;
+        }
+        report_dropped(skipped);
         let (call, timeout) = (request.call, timeout());
         Some(PendingAdmission {
             call,
@@ -120,7 +124,7 @@ impl Gate {
     }
 
     pub(crate) fn busy_keys(&self) -> Vec<BusyKey> {
-        self.with(Limiter::keys_to_ask_about).into_iter().map(BusyKey).collect()
+        self.with(Limiter::busy_keys).into_iter().map(BusyKey).collect()
     }
 
     pub(crate) fn learn_version(&self, key: &BusyKey, version: KeyVersion) {
@@ -144,10 +148,17 @@ impl Gate {
         if limiter.waiting() != before {
             self.held.set(limiter.waiting() as f64);
         }
+        report_dropped(std::mem::take(&mut limiter.table.forgotten));
         if std::mem::take(&mut limiter.must_wake) {
             self.wake.notify_waiters();
         }
         result
+    }
+}
+
+fn report_dropped(count: u64) {
+    if count > 0 {
+        telemetry::dropped("limit", count);
     }
 }
 

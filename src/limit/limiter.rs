@@ -1,5 +1,5 @@
-//! Decides who passes, who waits and who is refused. Holding calms a loop and refusing does not, but a
-//! held write keeps one of the apiserver's seats, so the wait and the waiters are capped.
+//! Decides which requests pass, wait or are refused. Holding a write slows a loop down, while a refused client only
+//! retries. But each held write occupies one of the apiserver's request slots, so the wait and the waiters are capped.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -66,7 +66,7 @@ struct Waiter {
 
 pub(super) struct Limiter {
     rules: Arc<Rules>,
-    table: BudgetTable,
+    pub(super) table: BudgetTable,
     /// In order of arrival.
     waiters: Vec<Waiter>,
     /// For each budget, what the waiters that it holds will cost.
@@ -74,7 +74,7 @@ pub(super) struct Limiter {
     /// Waiters that have a verdict and have yet to collect it.
     decided: Vec<(WaiterId, Decided)>,
     last_id: u64,
-    /// Some waiter should look again sooner than it was told to.
+    /// A waiter has its verdict, or is due sooner than it was told, so the gate must wake the waiters.
     pub(super) must_wake: bool,
 }
 
@@ -84,7 +84,7 @@ impl Limiter {
         Self { rules, table, waiters, lines, decided, last_id: 0, must_wake: false }
     }
 
-    /// Frees whatever was held by a rule that is gone or changed.
+    /// Releases the requests that were held by a rule that is gone or changed.
     pub(super) fn set_rules(&mut self, rules: Arc<Rules>, now: Instant) {
         self.waiters.iter_mut().for_each(|waiter| waiter.claims.retain(|claim| rules.has(&claim.bucket.rule)));
         self.table.keep_only(&rules);
@@ -92,16 +92,16 @@ impl Limiter {
         self.dispatch(now);
     }
 
-    /// `made_by` are the rules that the claims came from, which a reload may have replaced since.
+    /// `rules` are the rules that the claims came from, which a reload may have replaced since.
     pub(super) fn arrive(
         &mut self,
         mut claims: Vec<BudgetClaim>,
-        made_by: &Arc<Rules>,
+        rules: &Arc<Rules>,
         call: &Call,
         timeout: Duration,
         now: Instant,
     ) -> Result<Decided, WaiterId> {
-        if !Arc::ptr_eq(made_by, &self.rules) {
+        if !Arc::ptr_eq(rules, &self.rules) {
             claims.retain(|claim| self.rules.has(&claim.bucket.rule));
         }
         claims.iter().for_each(|claim| self.table.arrived(claim, now));
@@ -161,17 +161,17 @@ impl Limiter {
             let own = || claim.writes.iter().filter_map(|position| *outcomes.get(*position)?);
             let entry = self.table.entry(&claim.bucket, now);
             if own().any(|outcome| outcome == Outcome::Committed) {
-                entry.ledger.committed();
+                entry.commits.committed();
             } else if own().all(|outcome| outcome != Outcome::Unknown) {
-                entry.ledger.not_committed();
+                entry.commits.not_committed();
             }
-            // Only a lost race is free: a loop of writes that fail needs calming too.
+            // Only a conflict gets its token back. A loop of writes that fail must be slowed too.
             let spent = own().filter(|outcome| *outcome != Outcome::Conflict).count() as f64;
             let bytes = if reached_raft { 0.0 } else { claim.cost.bytes };
             entry.bucket.give_back(Cost { writes: claim.cost.writes - spent, bytes });
         }
-        // Swaps that this commit has doomed need no token to find that out. Left in line, each would
-        // learn it only as a fresher rival overtook it, and could lose every round.
+        // Let the swaps that this commit has made stale go on without a token. If they stayed in line, each would
+        // get its conflict only when its turn came, and a client could lose every round to fresher rivals.
         for waiter in &mut self.waiters {
             let doomed = waiter.swap.as_ref().zip(commit).is_some_and(|(swap, (key, at))| swap.0 == key && swap.1 < at);
             waiter.claims.iter_mut().filter(|_| doomed).for_each(|claim| claim.cost.writes = 0.0);
@@ -179,7 +179,7 @@ impl Limiter {
         self.dispatch(now);
     }
 
-    pub(super) fn keys_to_ask_about(&mut self, now: Instant) -> Vec<BucketId> {
+    pub(super) fn busy_keys(&mut self, now: Instant) -> Vec<BucketId> {
         self.table.due(now)
     }
 
@@ -265,7 +265,7 @@ impl Limiter {
         let refusing: HashSet<_> = trials.iter().filter(|it| it.is_refusal()).map(|it| &it.limited.rule).collect();
         for claim in &mut waiter.claims {
             let budget = self.table.entry(&claim.bucket, now);
-            budget.ledger.forwarded();
+            budget.commits.forwarded();
             let wait = budget.bucket.wait(claim.cost);
             if refusing.contains(&claim.bucket.rule.name) {
                 claim.cost = Cost::default();

@@ -11,7 +11,7 @@ use crate::kube::policy::{self, LEADER_ANNOTATION};
 use crate::kube::value::{self, Envelope};
 use crate::wire::protobuf::{self, Value};
 
-/// An encrypted object says nothing.
+/// All false for an encrypted object, which levee cannot read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Marks {
     /// It has a deletionTimestamp: this write is a step of its deletion.
@@ -47,13 +47,13 @@ fn protobuf_marks(object: &[u8], may_lock: bool) -> Option<Marks> {
 
 fn json_marks(json: &[u8], may_lock: bool) -> Option<Marks> {
     #[derive(Deserialize)]
-    struct Object<'a> {
+    struct MarkedObject<'a> {
         #[serde(borrow)]
-        metadata: Metadata<'a>,
+        metadata: MarkedMetadata<'a>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Metadata<'a> {
+    struct MarkedMetadata<'a> {
         deletion_timestamp: Option<IgnoredAny>,
         #[serde(default, borrow)]
         annotations: HashMap<Cow<'a, str>, IgnoredAny>,
@@ -63,7 +63,7 @@ fn json_marks(json: &[u8], may_lock: bool) -> Option<Marks> {
     if !(mentions("deletionTimestamp") || may_lock && mentions(LEADER_ANNOTATION)) {
         return None;
     }
-    let Object { metadata } = serde_json::from_slice(json).ok()?;
+    let MarkedObject { metadata } = serde_json::from_slice(json).ok()?;
     let leader_lock = may_lock && metadata.annotations.contains_key(LEADER_ANNOTATION);
     Some(Marks { deleting: metadata.deletion_timestamp.is_some(), leader_lock })
 }

@@ -1,4 +1,4 @@
-//! Rules, protected keys, budgets and the shield's decisions. No I/O.
+//! Rules, protected keys, budgets and the shield's decisions. Only `gate` has a lock, a clock or metrics.
 
 mod bucket;
 pub(crate) mod explain;

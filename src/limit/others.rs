@@ -7,21 +7,21 @@ pub(crate) struct KeyVersion {
     pub(crate) version: i64,
 }
 
-/// A write in flight, or with an unknown outcome, is taken to be in the version. The count of
+/// A write in flight, or with an unknown outcome, is assumed to have committed. The count of
 /// others' commits may therefore lag, but it never includes one of our own.
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct CommitCounter {
     /// Own writes forwarded, less those known not to have committed.
     own_at_most: i64,
     /// Own commits that etcd has acknowledged.
     own_at_least: i64,
-    /// `own_at_least` when the latest question to etcd was sent: those commits are in its answer.
+    /// `own_at_least` when the latest read was sent to etcd. The version that it returns includes those commits.
     own_when_asked: i64,
-    /// The last answer, with the most commits that are not ours, or are already charged, that it may hold.
+    /// The last version read, and an upper bound on the others' commits in it. Only commits past that are charged.
     known: Option<(KeyVersion, i64)>,
 }
 
-impl Ledger {
+impl CommitCounter {
     pub(super) fn forwarded(&mut self) {
         self.own_at_most += 1;
     }
@@ -70,26 +70,26 @@ mod tests {
 
         #[test]
         fn others_are_counted_once_and_our_own_never(steps in prop::collection::vec(0..7u8, 0..200)) {
-            let mut ledger = Ledger::default();
+            let mut commits = CommitCounter::default();
             let at = |version| KeyVersion { create_revision: 5, version };
             let (mut version, mut others, mut counted) = (100, 0, 0);
             let (mut sent, mut applied, mut answer) = (0, 0, None);
-            ledger.asking();
-            ledger.answered(at(version));
+            commits.asking();
+            commits.answered(at(version));
             for step in steps {
                 match step {
-                    0 => { ledger.forwarded(); sent += 1 }
+                    0 => { commits.forwarded(); sent += 1 }
                     1 if sent > 0 => { sent -= 1; applied += 1; version += 1 }
-                    2 if sent > 0 => { sent -= 1; ledger.not_committed() }
-                    3 if applied > 0 => { applied -= 1; ledger.committed() }
+                    2 if sent > 0 => { sent -= 1; commits.not_committed() }
+                    3 if applied > 0 => { applied -= 1; commits.committed() }
                     4 => { others += 1; version += 1 }
-                    5 => { ledger.asking(); answer = Some(at(version)) }
-                    _ => counted += answer.take().map_or(0, |answer| ledger.answered(answer)),
+                    5 => { commits.asking(); answer = Some(at(version)) }
+                    _ => counted += answer.take().map_or(0, |answer| commits.answered(answer)),
                 }
                 prop_assert!(counted <= others);
             }
-            (0..sent).for_each(|_| ledger.not_committed());
-            prop_assert_eq!(counted + ledger.answered(at(version)), others);
+            (0..sent).for_each(|_| commits.not_committed());
+            prop_assert_eq!(counted + commits.answered(at(version)), others);
         }
     }
 }

@@ -15,10 +15,9 @@ use crate::kube::key::{KeyMap, KeyParts, Resource};
 use crate::kube::policy::{self, Protection};
 use crate::kube::selector::Selector;
 use crate::model::{Mode, Operation, Per, Rule};
-use crate::telemetry;
 use crate::wire::call::{Call, WriteOp};
 
-/// Creates queue unseen behind the allocator's mutex while its write is held.
+/// The longest hold of a bitmap. The allocator writes it under a mutex, so every other create waits meanwhile.
 pub(super) const BITMAP_HOLD: Duration = Duration::from_millis(50);
 
 /// Both branches of a Txn at etcd's default limit.
@@ -87,7 +86,7 @@ pub(super) struct BudgetClaim {
     /// The positions in `Call::writes` that it is for.
     pub(super) writes: Vec<usize>,
     pub(super) max_delay: Duration,
-    /// Otherwise the request is forwarded when its time is up.
+    /// If false, the request is forwarded when its time is up.
     pub(super) refusable: bool,
 }
 
@@ -125,19 +124,20 @@ impl Rules {
     }
 
     /// Every rule that matches a write applies to it. The work grows with rules times charged writes, and no faster.
-    pub(super) fn claims(&self, keys: &KeyMap, request: &LimitRequest<'_, '_>) -> Vec<BudgetClaim> {
+    /// Also returns how many writes went uncharged because a rule had used its share of [`MAX_CLAIMS`].
+    pub(super) fn claims(&self, keys: &KeyMap, request: &LimitRequest<'_, '_>) -> (Vec<BudgetClaim>, u64) {
         let writes: Vec<_> = request.call.writes.iter().map(|op| WriteFacts::new(op, keys)).collect();
         let charged = writes.get(..MAX_CHARGED_WRITES).unwrap_or(&writes);
         let rules = self.all.values().filter(|rule| charged.iter().any(|write| write.meets(rule, request)));
         let rules: Vec<_> = rules.collect();
         let enforced = rules.iter().filter(|rule| rule.mode == Mode::Enforce).count();
-        let mut claims = Vec::new();
+        let (mut claims, mut skipped) = (Vec::new(), 0);
         for rule in &rules {
             let peers = if rule.mode == Mode::Enforce { enforced } else { rules.len() - enforced };
-            add_claims(&mut claims, rule, (MAX_CLAIMS / peers).max(1), charged, request);
+            skipped += add_claims(&mut claims, rule, (MAX_CLAIMS / peers).max(1), charged, request);
         }
         if claims.is_empty() {
-            return claims;
+            return (claims, 0);
         }
         // A Txn passes or is refused whole, so it gets the terms of its most protected write.
         let terms = writes.iter().map(|write| match write.protection() {
@@ -151,18 +151,18 @@ impl Rules {
         for claim in &mut claims {
             (claim.max_delay, claim.refusable) = (claim.max_delay.min(max_delay), refusable);
         }
-        claims
+        (claims, skipped)
     }
 }
 
-/// Adds at most `share` claims of one rule.
+/// Adds at most `share` claims of one rule, and returns the number of writes that got none.
 fn add_claims(
     claims: &mut Vec<BudgetClaim>,
     rule: &Arc<ActiveRule>,
     share: usize,
     writes: &[WriteFacts<'_>],
     request: &LimitRequest<'_, '_>,
-) {
+) -> u64 {
     let (first, mut skipped) = (claims.len(), 0);
     // By the position of the first write with that scope, or with that key, and then by `deleting`.
     let mut claim_of = vec![None; 2 * writes.len()];
@@ -189,9 +189,7 @@ fn add_claims(
         claim.cost.bytes += (write.op.key.len() + write.op.value_bytes()) as f64;
         claim.writes.push(position);
     }
-    if skipped > 0 {
-        telemetry::dropped("limit", skipped);
-    }
+    skipped
 }
 
 /// What rules ask about one write. Each answer is worked out once, and only if it is needed.

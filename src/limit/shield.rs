@@ -1,187 +1,43 @@
-//! Knows which swaps are bound to fail. What it knows is only a hint, since etcd judges every compare,
-//! so keys that share a slot cost at worst a wasted read.
-
-use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
-
-use foldhash::fast::RandomState;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+//! Decides which swaps are bound to fail. The answer is only a hint, because etcd judges every compare.
 
 use crate::model::EtcdStatus;
 
-/// The longest that a swap waits for a rival in flight.
-const WAIT_FOR_RIVAL: Duration = Duration::from_millis(100);
-const SLOTS: usize = 4096;
-const WAKERS: usize = 64;
-
+/// What is known of the swaps on one key.
 #[derive(Clone, Copy, Default)]
-struct Slot {
-    hash: u64,
+pub(crate) struct KeySwaps {
     /// The key has reached this revision.
-    reached: i64,
-    /// A swap that expects this revision is in flight.
-    contested: i64,
+    pub(crate) reached: i64,
+    /// The revision that a swap in flight expects.
+    in_flight: i64,
 }
 
-pub(crate) struct SwapTracker {
-    hasher: RandomState,
-    slots: Vec<Mutex<Slot>>,
-    landed: [Notify; WAKERS],
-    /// etcd does not say what its size limit is, only that it took a request this large.
-    largest_taken: AtomicUsize,
-    /// The last write got an error, which a read might hide from the next one.
-    failing: AtomicBool,
-}
-
-pub(crate) enum Plan<'a> {
-    /// Forward it. Rivals wait until this is dropped.
-    Lead { _turn: Lead<'a> },
-    /// It will lose, or a rival is in flight that would make it.
+pub(crate) enum SwapOutlook {
+    /// It is the first to expect this revision. Call [`KeySwaps::end`] when it ends.
+    First,
+    /// Another swap that expects the same revision is in flight.
+    Contested,
     Doomed,
 }
 
-pub(crate) struct Lead<'a> {
-    shield: &'a SwapTracker,
-    hash: u64,
-    expected: i64,
-}
+impl KeySwaps {
+    pub(crate) fn begin(&mut self, expected: i64) -> SwapOutlook {
+        if self.reached > expected {
+            return SwapOutlook::Doomed;
+        }
+        let is_first = std::mem::replace(&mut self.in_flight, expected) != expected;
+        if is_first { SwapOutlook::First } else { SwapOutlook::Contested }
+    }
 
-impl Default for SwapTracker {
-    fn default() -> Self {
-        Self {
-            hasher: RandomState::default(),
-            slots: (0..SLOTS).map(|_| Mutex::default()).collect(),
-            landed: std::array::from_fn(|_| Notify::new()),
-            largest_taken: AtomicUsize::new(0),
-            failing: AtomicBool::new(false),
+    pub(crate) fn end(&mut self, expected: i64) {
+        if self.in_flight == expected {
+            self.in_flight = 0;
         }
     }
 }
 
-impl SwapTracker {
-    /// Whether etcd would take this request, so that answering it with a read hides no error.
-    pub(crate) fn may_act(&self, request_bytes: usize, cluster: &EtcdStatus) -> bool {
-        // etcd counts a little more than the request against its quota.
-        let fits = cluster.quota_bytes.is_none_or(|quota| cluster.db_bytes + 2 * request_bytes as u64 + 4096 < quota);
-        request_bytes <= self.largest_taken.load(Ordering::Relaxed)
-            && !self.failing.load(Ordering::Relaxed)
-            && (fits && !cluster.troubled && cluster.auth_enabled != Some(true))
-    }
-
-    /// Decides at once.
-    pub(crate) fn plan(&self, key: &[u8], expected: i64) -> Plan<'_> {
-        self.try_plan(self.hasher.hash_one(key), expected).unwrap_or(Plan::Doomed)
-    }
-
-    /// Lets a rival in flight land first.
-    pub(crate) async fn plan_in_turn(&self, key: &[u8], expected: i64) -> Plan<'_> {
-        let hash = self.hasher.hash_one(key);
-        let in_turn = async {
-            loop {
-                let landed = self.waker(hash).notified();
-                match self.try_plan(hash, expected) {
-                    Some(plan) => return plan,
-                    None => landed.await,
-                }
-            }
-        };
-        tokio::time::timeout(WAIT_FOR_RIVAL, in_turn).await.unwrap_or(Plan::Doomed)
-    }
-
-    /// Notes that no swap which expects an earlier revision can win.
-    pub(crate) fn reached(&self, key: &[u8], revision: i64) {
-        self.with(self.hasher.hash_one(key), |slot| slot.reached = slot.reached.max(revision));
-    }
-
-    /// Notes that a compare held after all, as it can after a restore.
-    pub(crate) fn still_at(&self, key: &[u8], revision: i64) {
-        self.with(self.hasher.hash_one(key), |slot| slot.reached = revision);
-    }
-
-    pub(crate) fn etcd_took(&self, request_bytes: usize) {
-        self.largest_taken.fetch_max(request_bytes, Ordering::Relaxed);
-        self.failing.store(false, Ordering::Relaxed);
-    }
-
-    /// Stands down until etcd takes a write again.
-    pub(crate) fn etcd_failed(&self) {
-        self.failing.store(true, Ordering::Relaxed);
-    }
-
-    /// A member that restarted may have another size limit.
-    pub(crate) fn forget_size_limit(&self) {
-        self.largest_taken.store(0, Ordering::Relaxed);
-    }
-
-    /// `None` while a rival is in flight.
-    fn try_plan(&self, hash: u64, expected: i64) -> Option<Plan<'_>> {
-        self.with(hash, |slot| {
-            if slot.reached > expected {
-                return Some(Plan::Doomed);
-            }
-            let is_first = std::mem::replace(&mut slot.contested, expected) != expected;
-            is_first.then(|| Plan::Lead { _turn: Lead { shield: self, hash, expected } })
-        })
-    }
-
-    fn with<T>(&self, hash: u64, act: impl FnOnce(&mut Slot) -> T) -> T {
-        let mut slot = self.slots[hash as usize % SLOTS].lock();
-        if slot.hash != hash {
-            *slot = Slot { hash, ..Slot::default() };
-        }
-        act(&mut slot)
-    }
-
-    fn waker(&self, hash: u64) -> &Notify {
-        &self.landed[hash as usize % WAKERS]
-    }
-}
-
-impl Drop for Lead<'_> {
-    fn drop(&mut self) {
-        self.shield.with(self.hash, |slot| {
-            if slot.contested == self.expected {
-                slot.contested = 0;
-            }
-        });
-        self.shield.waker(self.hash).notify_waiters();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_rival_waits_for_the_leader_but_not_for_long() {
-        let shield = SwapTracker::default();
-        let started = tokio::time::Instant::now();
-        let leader = shield.plan(b"k", 5);
-        assert!(matches!(shield.plan_in_turn(b"k", 5).await, Plan::Doomed));
-        assert_eq!(started.elapsed(), WAIT_FOR_RIVAL);
-
-        let (next, ()) = tokio::join!(shield.plan_in_turn(b"k", 5), async { drop(leader) });
-        assert!(matches!(next, Plan::Lead { .. }), "the first leader changed nothing");
-        let wins = async {
-            shield.reached(b"k", 6);
-            drop(next);
-        };
-        assert!(matches!(tokio::join!(shield.plan_in_turn(b"k", 5), wins).0, Plan::Doomed));
-        assert_eq!(started.elapsed(), WAIT_FOR_RIVAL);
-    }
-
-    #[test]
-    fn it_stands_down_where_a_read_could_hide_an_error() {
-        let (shield, calm) = (SwapTracker::default(), EtcdStatus::default());
-        shield.etcd_took(1000);
-        assert!(shield.may_act(1000, &calm));
-        assert!(!shield.may_act(1001, &calm));
-        assert!(!shield.may_act(10, &EtcdStatus { troubled: true, ..calm.clone() }));
-        assert!(!shield.may_act(10, &EtcdStatus { auth_enabled: Some(true), ..calm.clone() }));
-        assert!(!shield.may_act(10, &EtcdStatus { db_bytes: 99_999, quota_bytes: Some(100_000), ..calm.clone() }));
-        shield.etcd_failed();
-        assert!(!shield.may_act(10, &calm));
-    }
+/// Whether etcd's state gives it no reason to reject a write of this size.
+pub(crate) fn etcd_would_accept(request_bytes: usize, etcd: &EtcdStatus) -> bool {
+    // etcd counts a little more than the request against its quota.
+    let fits = etcd.quota_bytes.is_none_or(|quota| etcd.db_bytes + 2 * request_bytes as u64 + 4096 < quota);
+    fits && !etcd.troubled && etcd.auth_enabled != Some(true)
 }

@@ -5,26 +5,26 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::bucket::{Bucket, Cost};
-use super::others::{KeyVersion, Ledger};
+use super::others::{CommitCounter, KeyVersion};
 use super::rules::{BucketId, BudgetClaim, Rules};
 use crate::model::{Operation, Per};
-use crate::telemetry;
 
 const MAX_BYTES: usize = 4 << 20;
 /// Keys whose other writers are counted; fewer than the 128 operations that etcd allows in a Txn.
 const MAX_SHARED: usize = 64;
-/// Writes in a row above the own share before a key is worth asking etcd about.
+/// A key is busy after this many writes in a row that come faster than this instance's guaranteed share.
 const BUSY_AFTER: u8 = 3;
 pub(super) const SHORTEST_POLL: Duration = Duration::from_millis(200);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 
 pub(super) struct Budget {
     pub(super) bucket: Bucket,
-    pub(super) ledger: Ledger,
+    pub(super) commits: CommitCounter,
+    /// See [`BUSY_AFTER`].
     quick_writes: u8,
 }
 
-/// A busy key that etcd is asked about.
+/// A busy key whose version is read from etcd, to charge the commits of other writers.
 struct SharedKey {
     /// Others' commits are taken to be as large as our latest write.
     cost: Cost,
@@ -37,6 +37,8 @@ pub(super) struct BudgetTable {
     entries: HashMap<BucketId, Budget>,
     shared: HashMap<BucketId, SharedKey>,
     bytes: usize,
+    /// Budgets that were forgotten while not full, and that the gate has yet to report.
+    pub(super) forgotten: u64,
 }
 
 impl BudgetTable {
@@ -48,7 +50,7 @@ impl BudgetTable {
         let new = || {
             self.bytes += weight(id);
             let bucket = Bucket::full(&id.rule.settings, now);
-            (id.clone(), Budget { bucket, ledger: Ledger::default(), quick_writes: 0 })
+            (id.clone(), Budget { bucket, commits: CommitCounter::default(), quick_writes: 0 })
         };
         let (_, entry) = self.entries.raw_entry_mut().from_key(id).or_insert_with(new);
         entry.bucket.refill(now);
@@ -64,7 +66,7 @@ impl BudgetTable {
         let entry = self.entry(id, now);
         entry.quick_writes = if entry.bucket.is_past_own_share() { entry.quick_writes.saturating_add(1) } else { 0 };
         let busy = entry.quick_writes >= BUSY_AFTER;
-        // Long enough to last from one write to the next at the own share.
+        // Twice the time between writes at the guaranteed share, so that a key held to that share stays busy.
         let until = now + LONGEST_POLL.max(entry.bucket.interval(*cost) * 20);
         if let Some(shared) = self.shared.get_mut(id) {
             (shared.cost, shared.until) = (*cost, until);
@@ -73,18 +75,18 @@ impl BudgetTable {
         }
     }
 
-    /// The budgets whose keys are due to be asked about. Pass each answer to [`BudgetTable::answered`].
+    /// The budgets whose keys are due to be read from etcd. Pass each version to [`BudgetTable::answered`].
     pub(super) fn due(&mut self, now: Instant) -> Vec<BucketId> {
         let mut due = Vec::new();
         self.shared.retain(|id, shared| {
             let Some(entry) = self.entries.get_mut(id) else { return false };
             if now > shared.until {
-                entry.ledger.forget();
+                entry.commits.forget();
                 return false;
             }
             if now >= shared.next_poll {
                 shared.next_poll = now + entry.bucket.interval(shared.cost).min(LONGEST_POLL);
-                entry.ledger.asking();
+                entry.commits.asking();
                 due.push(id.clone());
             }
             true
@@ -94,7 +96,7 @@ impl BudgetTable {
 
     pub(super) fn answered(&mut self, id: &BucketId, version: KeyVersion, now: Instant) {
         let (Some(entry), Some(shared)) = (self.entries.get_mut(id), self.shared.get(id)) else { return };
-        let commits = entry.ledger.answered(version) as f64;
+        let commits = entry.commits.answered(version) as f64;
         if commits > 0.0 {
             entry.bucket.refill(now);
             entry.bucket.charge_for_others(Cost { writes: commits, bytes: commits * shared.cost.bytes });
@@ -106,7 +108,7 @@ impl BudgetTable {
         self.bytes = self.entries.keys().map(weight).sum();
     }
 
-    /// Halves the table. A full bucket is the same as none, so the emptiest are the ones to keep.
+    /// Halves the table. A forgotten budget comes back full, so the emptiest are kept.
     fn forget_fullest(&mut self, now: Instant) {
         let mut ranked = Vec::with_capacity(self.entries.len());
         for (id, mut entry) in self.entries.drain() {
@@ -117,20 +119,18 @@ impl BudgetTable {
         ranked.retain(|(rank, ..)| *rank < 1.0);
         ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         self.bytes = 0;
-        let mut lost = 0;
         for (_, id, entry) in ranked {
             if self.bytes + weight(&id) > MAX_BYTES / 2 {
-                lost += 1;
+                self.forgotten += 1;
                 continue;
             }
             self.bytes += weight(&id);
             self.entries.insert(id, entry);
         }
-        telemetry::dropped("limit", lost);
     }
 }
 
-/// With room for the map's empty slots.
+/// The memory that a budget takes, doubled for the map's empty slots.
 fn weight(id: &BucketId) -> usize {
     2 * size_of::<(BucketId, Budget)>() + id.scope.len()
 }

@@ -12,6 +12,7 @@ mod request;
 mod shield;
 mod stack;
 mod state;
+mod swaps;
 #[cfg(test)]
 mod tests;
 mod upstream;

@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use tower::{Layer, Service, ServiceExt};
 
 use super::exchange::{CallFuture, CallResult, CallService, ClientStream, Delivery, Exchange};
+use super::swaps::{Plan, SwapTracker};
 use crate::config::Live;
-use crate::limit::shield::{Plan, SwapTracker};
 use crate::model::{EtcdStatus, Mode, Outcome};
 use crate::wire::Method;
 use crate::wire::call::Call;

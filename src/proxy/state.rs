@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::inspect::InspectLayer;
+use super::swaps::SwapTracker;
 use crate::config::Live;
 use crate::etcd::members::Members;
 use crate::limit::Gate;
-use crate::limit::shield::SwapTracker;
 use crate::model::EtcdStatus;
 use crate::net::tls::Rotating;
 use crate::queue::ObservationQueue;

@@ -5,8 +5,8 @@ use jiff::tz::TimeZone;
 
 use strum::VariantArray;
 
-use crate::audit::reader::Entry;
-use crate::cli::Failure;
+use crate::audit::reader::AuditEntry;
+use crate::cli::error::Failure;
 use crate::kube::key::{Resource, storage_path};
 use crate::kube::names::{names_key, names_resource};
 use crate::model::Outcome;
@@ -53,7 +53,7 @@ impl Filter {
             && self.until.is_none_or(|until| time.is_some_and(|time| time < until))
     }
 
-    pub(super) fn admits(&self, entry: &Entry<'_>) -> bool {
+    pub(super) fn admits(&self, entry: &AuditEntry<'_>) -> bool {
         self.covers(entry.time)
             && any(&self.types, |wanted| wanted == entry.record_type)
             && any(&self.outcome, |wanted| wanted == entry.outcome)

@@ -11,9 +11,9 @@ use std::path::PathBuf;
 
 use self::filter::Filter;
 use self::scan::Scan;
-use self::tally::Tally;
-use super::Failure;
+use self::tally::AuditTally;
 use super::render::{Output, print_json};
+use crate::cli::error::Failure;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -68,7 +68,7 @@ pub(crate) fn run(mut args: Args) -> Result<(), Failure> {
         return scan.verdict();
     }
 
-    let mut tally = Tally::default();
+    let mut tally = AuditTally::default();
     scan.run(|entry, _, _| {
         if args.filter.admits(entry) {
             tally.add(entry);

@@ -2,11 +2,11 @@
 
 use ratatui::text::Line;
 
-use crate::audit::reader::{Entry, RuleEntry};
+use crate::audit::reader::{AuditEntry, RuleEntry};
 use crate::cli::render::format::{self, counted};
 use crate::cli::render::{alarm, dim, plain, warning};
 
-pub(super) fn line(entry: &Entry<'_>) -> Line<'static> {
+pub(super) fn line(entry: &AuditEntry<'_>) -> Line<'static> {
     let text = |text: &Option<String>| text.clone().unwrap_or_default();
     let subject = entry.key.as_deref().unwrap_or(&entry.resource);
     let outcome = if entry.outcome == "committed" { plain } else { warning }(format!("{:9}", entry.outcome));
@@ -34,7 +34,7 @@ pub(super) fn line(entry: &Entry<'_>) -> Line<'static> {
     Line::from(vec![time, plain(format!("  {what:7}  ")), status, plain("  "), plain(rest.join("  "))])
 }
 
-fn write_details(entry: &Entry<'_>) -> Vec<String> {
+fn write_details(entry: &AuditEntry<'_>) -> Vec<String> {
     let list = |label: &str, listed: &[String], total: Option<u64>| {
         let total = total.unwrap_or(listed.len() as u64);
         (total > 0).then(|| format!("{label} {}", format::some_of(listed, total, 8)))

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::audit::reader::{Entry, Reader};
-use crate::cli::Failure;
+use crate::audit::reader::{AuditEntry, Reader};
+use crate::cli::error::Failure;
 use crate::cli::render::{format, safe};
 
 /// Past this many, bad lines are only counted.
@@ -35,7 +35,10 @@ impl Scan {
     }
 
     /// `visit` gets each record, its JSON, and whether it came from a pipe, whose next one may be long in coming.
-    pub(super) fn run(&mut self, mut visit: impl FnMut(&Entry<'_>, &str, bool) -> io::Result<()>) -> io::Result<()> {
+    pub(super) fn run(
+        &mut self,
+        mut visit: impl FnMut(&AuditEntry<'_>, &str, bool) -> io::Result<()>,
+    ) -> io::Result<()> {
         let bytes_read = Cell::new(0);
         for path in self.files.clone() {
             let name = if is_stdin(&path) { "stdin".into() } else { safe(&path.to_string_lossy()) };

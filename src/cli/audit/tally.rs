@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::audit::reader::{Entry, RuleEntry};
+use crate::audit::reader::{AuditEntry, RuleEntry};
 
 const MAX_ROWS: usize = 8192;
 const MAX_FINDINGS: usize = 1000;
@@ -40,7 +40,7 @@ pub(super) struct Summary {
     pub(super) keys: Vec<Row>,
     /// With more keys than the table holds, a row's `writes` may be short by up to this.
     pub(super) undercount: u64,
-    pub(super) findings: Vec<Finding>,
+    pub(super) findings: Vec<FindingRow>,
     pub(super) findings_not_listed: u64,
 }
 
@@ -78,7 +78,7 @@ pub(super) struct RuleTally {
 }
 
 #[derive(Serialize)]
-pub(super) struct Finding {
+pub(super) struct FindingRow {
     pub(super) kind: String,
     pub(super) resource: String,
     pub(super) key: Option<String>,
@@ -89,7 +89,7 @@ pub(super) struct Finding {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct AuditTally {
     summary: Summary,
     keys: Busiest,
     resources: Busiest,
@@ -97,11 +97,11 @@ pub(super) struct Tally {
     rules: BTreeMap<(String, String), [u64; 2]>,
     unattributed: u64,
     /// The most recently mentioned last.
-    findings: IndexMap<(String, String, Option<String>), Finding>,
+    findings: IndexMap<(String, String, Option<String>), FindingRow>,
 }
 
-impl Tally {
-    pub(super) fn add(&mut self, entry: &Entry<'_>) {
+impl AuditTally {
+    pub(super) fn add(&mut self, entry: &AuditEntry<'_>) {
         let summary = &mut self.summary;
         summary.records += 1;
         summary.first = summary.first.into_iter().chain(entry.time).min();
@@ -116,12 +116,12 @@ impl Tally {
         }
     }
 
-    pub(super) fn add_gap(&mut self, entry: &Entry<'_>) {
+    pub(super) fn add_gap(&mut self, entry: &AuditEntry<'_>) {
         self.summary.gaps += 1;
         self.summary.lost_records = self.summary.lost_records.saturating_add(entry.count);
     }
 
-    fn add_writes(&mut self, entry: &Entry<'_>, writes: u64, bytes: u64, limited: u64) {
+    fn add_writes(&mut self, entry: &AuditEntry<'_>, writes: u64, bytes: u64, limited: u64) {
         let only_if = |outcome, amount| if entry.outcome == outcome { amount } else { 0 };
         let counts = Counts {
             writes,
@@ -156,7 +156,7 @@ impl Tally {
         }
     }
 
-    fn add_rules(&mut self, entry: &Entry<'_>, limited: u64) {
+    fn add_rules(&mut self, entry: &AuditEntry<'_>, limited: u64) {
         let mut unknown = entry.limits.is_none();
         for RuleEntry { rule, mode, decision, delayed, refused, .. } in entry.limits.iter().flatten() {
             let name = (rule[..rule.floor_char_boundary(256)].to_owned(), mode[..mode.floor_char_boundary(16)].into());
@@ -172,9 +172,9 @@ impl Tally {
         self.unattributed = self.unattributed.saturating_add(if unknown { limited } else { 0 });
     }
 
-    fn add_finding(&mut self, entry: &Entry<'_>) {
+    fn add_finding(&mut self, entry: &AuditEntry<'_>) {
         let text = |text: &Option<String>| cut(text.as_deref().unwrap_or_default()).to_owned();
-        let finding = Finding {
+        let finding = FindingRow {
             kind: text(&entry.kind),
             resource: cut(&entry.resource).into(),
             key: entry.key.as_deref().map(|key| cut(key).into()),

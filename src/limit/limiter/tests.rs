@@ -1,7 +1,7 @@
 use super::*;
 use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
-use crate::limit::LimitRequest;
+use crate::limit::rules::LimitRequest;
 use crate::wire::call::examples::*;
 
 const KEY: &str = "/registry/configmaps/a/hot";
@@ -39,7 +39,7 @@ impl Bench {
     fn arrive(&mut self, call: &Call) -> Result<Decided, WaiterId> {
         let rules = self.limiter.rules.clone();
         let request = LimitRequest { call, quota_share: self.quota_share, only_allocates: &|_| self.only_allocates };
-        let claims = rules.claims(&KeyMap::default(), &request);
+        let (claims, _) = rules.claims(&KeyMap::default(), &request);
         self.limiter.arrive(claims, &rules, call, self.timeout, self.now)
     }
 
@@ -254,7 +254,7 @@ fn other_writers_leave_a_tenth_and_one_burst_of_debt() {
     let mut version = 0;
     let mut others_write = |bench: &mut Bench| {
         version += 100_000;
-        for id in bench.limiter.keys_to_ask_about(bench.now) {
+        for id in bench.limiter.busy_keys(bench.now) {
             bench.limiter.learn(&id, KeyVersion { create_revision: 1, version }, bench.now);
         }
     };
