@@ -1,17 +1,18 @@
 //! Which budgets a request draws on, and on what terms.
 
 use std::cell::{Cell, OnceCell};
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::quality::FixedState;
 use indexmap::IndexMap;
 
 use super::bucket::Cost;
 use super::marks::{Marks, marks};
 use crate::config::limits::LimitSettings;
-use crate::kube::key::{KeyMap, KeyParts, Resource};
+use crate::kube::key::{KeyMap, KeyParts, MAX_KEY_BYTES, Resource};
 use crate::kube::policy::{self, Protection};
 use crate::kube::selector::Selector;
 use crate::model::{Mode, Operation, Per, Rule};
@@ -25,8 +26,6 @@ const MAX_CHARGED_WRITES: usize = 256;
 /// The budgets that one request may draw on in each mode, shared equally among the rules that apply to it.
 /// Each rule gets at least one.
 const MAX_CLAIMS: usize = 1024;
-/// A budget's hash covers this much of each end of its key, so that a huge key is not read again for every rule.
-const HASHED_BYTES: usize = 512;
 
 #[derive(Debug)]
 pub(super) struct ActiveRule {
@@ -57,7 +56,7 @@ pub(crate) struct LimitRequest<'a, 'b> {
 #[derive(Clone, Debug)]
 pub(super) struct BucketId {
     pub(super) rule: Arc<ActiveRule>,
-    /// A key, namespace or resource. It is a copy, because a slice would keep the whole request alive.
+    /// A key, namespace or resource, as [`scope_name`] gives it.
     pub(super) scope: Bytes,
     /// Objects being deleted have a budget of their own, so that a storm can always be ended by deleting.
     pub(super) deleting: bool,
@@ -73,8 +72,7 @@ impl Eq for BucketId {}
 
 impl Hash for BucketId {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let ends = (self.scope.chunks(HASHED_BYTES).next(), self.scope.last_chunk::<HASHED_BYTES>());
-        (Arc::as_ptr(&self.rule), ends, self.deleting).hash(state);
+        (Arc::as_ptr(&self.rule), &self.scope, self.deleting).hash(state);
     }
 }
 
@@ -192,6 +190,15 @@ fn add_claims(
     skipped
 }
 
+/// A copy, because a slice would keep the whole request alive. Past the length of any Kubernetes key, a hash stands
+/// for the rest, so that one huge key is not compared for every rule and does not push other budgets out.
+fn scope_name(name: &[u8]) -> Bytes {
+    match name.split_at_checked(MAX_KEY_BYTES) {
+        Some((head, rest)) => [head, &FixedState::default().hash_one(rest).to_le_bytes()].concat().into(),
+        None => Bytes::copy_from_slice(name),
+    }
+}
+
 /// What rules ask about one write. Each answer is worked out once, and only if it is needed.
 struct WriteFacts<'a> {
     op: &'a WriteOp,
@@ -240,9 +247,9 @@ impl<'a> WriteFacts<'a> {
         let first = |is_same: &dyn Fn(&Self) -> bool| all.iter().position(is_same).unwrap_or_default();
         let (KeyParts { namespace, resource, .. }, [of_key, of_namespace, of_resource]) = (self.parts, &self.scopes);
         match per {
-            Per::Key => of_key.get_or_init(|| (first(&|it| it.op.key == self.op.key), self.op.key.to_vec().into())),
+            Per::Key => of_key.get_or_init(|| (first(&|it| it.op.key == self.op.key), scope_name(&self.op.key))),
             Per::Namespace => of_namespace.get_or_init(|| {
-                (first(&|it| it.parts.namespace == namespace), namespace.unwrap_or_default().to_owned().into())
+                (first(&|it| it.parts.namespace == namespace), scope_name(namespace.unwrap_or_default().as_bytes()))
             }),
             Per::Resource => {
                 of_resource.get_or_init(|| (first(&|it| it.parts.resource == resource), resource.to_string().into()))

@@ -277,6 +277,15 @@ fn a_flood_of_keys_does_not_free_a_hot_one() {
 }
 
 #[test]
+fn huge_keys_have_budgets_of_their_own_and_push_none_out() {
+    let mut bench = Bench::new("writes_per_second = 0.01\nmax_delay = '0s'");
+    let writes: Vec<_> = (0..8).map(|n| write(&format!("{KEY}{}{n}", "x".repeat(1 << 20)))).collect();
+    for passes in [true, false] {
+        assert!(writes.iter().all(|write| bench.send(write).0 == passes));
+    }
+}
+
+#[test]
 fn the_claims_of_a_request_and_of_all_waiters_are_bounded() {
     let more = (1..1000).map(|n| format!("\n[[rule]]\nname = 'r{n}'\n{TEN}")).collect::<String>();
     let mut bench = Bench::new(&format!("{TEN}{more}"));
