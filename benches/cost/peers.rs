@@ -85,7 +85,7 @@ impl Setup<'_> {
     }
 }
 
-/// One certificate for every party. It has no common name, since grpc-proxy refuses one.
+/// One certificate for etcd and the proxies. It has no common name, since grpc-proxy refuses one in its own.
 pub async fn identity(dir: &Path) -> Identity {
     let [ca, ca_key, cert, key] = ["ca.crt", "ca.key", "peer.crt", "peer.crt.key"].map(|name| dir.join(name));
     let issue = async |cert: &Path, key: &Path, more: String| {

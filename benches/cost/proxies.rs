@@ -34,7 +34,8 @@ pub async fn compare(tls: bool) {
         [None].into_iter().chain(peers.iter().chain([&levee.process]).map(Some)).collect();
     let addresses = [&address].into_iter().chain(setups.iter().map(|setup| &setup.listen)).chain([&levee.listen]);
     let root = |address: &String| if *address == levee.listen { "/registry" } else { "/bypassed" };
-    let target = |address| Target { url: format!("http://{address}"), identity: identity.clone(), root: root(address) };
+    let target =
+        |address| Target { url: format!("http://{address}"), identity: tls.then(|| pki.client()), root: root(address) };
     let targets: Vec<_> = addresses.map(target).collect();
     for (name, target) in NAMES.iter().zip(&targets) {
         let answers = async || Some(target.try_connect().await.ok()?.call("KV/Range", &proto::key("k")).await.is_ok());
@@ -67,12 +68,15 @@ pub async fn compare(tls: bool) {
     println!("\nlevee_dropped_total: {}", crate::dropped(&levee).await);
 }
 
-/// Puts one identity at each of the paths where `pki` expects kubeadm's.
+/// Puts certificates where `pki` expects kubeadm's, and returns the servers'.
 async fn shared_identity(pki: &Pki) -> lab::Identity {
     let identity = peers::identity(pki.dir.path()).await;
     std::fs::create_dir(pki.dir.path().join("etcd")).unwrap();
-    for copy in [pki.server(), pki.client()] {
-        for (from, to) in [(&identity.ca, copy.ca), (&identity.cert, copy.cert), (&identity.key, copy.key)] {
+    // levee admits no client without a common name.
+    let ca = lab::Identity { cert: identity.ca.clone(), key: identity.ca.with_extension("key"), ..identity.clone() };
+    let client = pki.issue(&lab::Certificate::leaf("bench").key("rsa:2048"), Some(&ca));
+    for (made, copy) in [(&identity, pki.server()), (&client, pki.client())] {
+        for (from, to) in [(&identity.ca, copy.ca), (&made.cert, copy.cert), (&made.key, copy.key)] {
             std::fs::copy(from, to).unwrap();
         }
     }

@@ -101,7 +101,8 @@ async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), E
     let metrics = Metrics::install(role).map_err(Error::start)?;
 
     let etcd_tls = tls::towards_etcd(&config).map_err(Error::settings)?.map(Arc::new);
-    let client_tls = if serves { tls::towards_clients(&config).map_err(Error::settings)?.map(Arc::new) } else { None };
+    let client_tls = if serves { tls::towards_clients(&config, etcd_tls.clone()) } else { Ok(None) };
+    let client_tls = client_tls.map_err(Error::settings)?.map(Arc::new);
     let members = Arc::new(Members::new(&config.etcd, etcd_tls.clone()));
     let etcd = Etcd::new(members.clone(), config.etcd_credentials_file.clone());
     match etcd.check_credentials() {

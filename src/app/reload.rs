@@ -40,7 +40,7 @@ impl Reloader {
             if config.fail_open {
                 tls::towards_etcd(&config).map_err(|error| loader::Error::Tls(error.to_string()))?;
                 if loader.role == Source::Proxy {
-                    tls::towards_clients(&config).map_err(|error| loader::Error::Tls(error.to_string()))?;
+                    tls::towards_clients(&config, None).map_err(|error| loader::Error::Tls(error.to_string()))?;
                 }
             }
             Ok(config)

@@ -22,7 +22,7 @@ pub use self::etcd::{Etcd, EtcdBuilder};
 pub use self::isolation::{can_switch_user, isolated};
 pub use self::levee::{Levee, LeveeBuilder};
 pub use self::metrics::{Metrics, Sample};
-pub use self::pki::{Identity, Pki};
+pub use self::pki::{Certificate, Identity, Pki};
 pub use self::ports::free_port;
 pub use self::process::{Process, Signal, scratch};
 pub use self::programs::{Output, program, repository, run};

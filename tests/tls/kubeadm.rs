@@ -4,26 +4,14 @@ use std::fs;
 
 use lab::grpc::{Connection, tls_config};
 use lab::proto::{key, put};
-use lab::{Etcd, Identity, Levee, LeveeBuilder, Pki, wait_until};
+use lab::{Etcd, Identity, Levee, Pki, wait_until};
+
+use crate::support::{copy, serve};
 
 const LEND: &str = "--lend-etcd-identity-to-unverified-clients";
 
-fn serve(etcd: &str) -> LeveeBuilder {
-    Levee::serve(env!("CARGO_BIN_EXE_levee"), etcd)
-}
-
 async fn can_write(levee: &Levee, identity: &Identity, show_certificate: bool) -> bool {
-    // In TLS 1.3 the client finishes its handshake before the server has judged it.
-    match Connection::try_open_tls(&levee.url(), tls_config(identity, show_certificate)).await {
-        Ok(connection) => connection.call("KV/Put", &put("a", "")).await.is_ok(),
-        Err(_) => false,
-    }
-}
-
-fn copy(from: &Identity, to: &Identity) {
-    for (from, to) in [(&from.ca, &to.ca), (&from.cert, &to.cert), (&from.key, &to.key)] {
-        fs::copy(from, to).unwrap();
-    }
+    crate::support::can_write_with(&levee.url(), tls_config(identity, show_certificate)).await
 }
 
 #[tokio::test]
@@ -133,25 +121,4 @@ async fn an_etcd_that_cannot_be_verified_or_refuses_levee_is_not_used_and_the_lo
         levee.logged(why).await;
         assert!(!levee.is_ready().await && Connection::try_open(&levee.url()).await.is_err());
     }
-}
-
-/// A known difference: etcd's users are named by certificate, and it sees only levee's.
-#[tokio::test]
-async fn etcd_takes_every_client_for_levee() {
-    let pki = Pki::new().await;
-    let etcd = Etcd::builder().tls(&pki).start().await;
-    for command in [
-        "user add root --no-password",
-        "user add kube-apiserver-etcd-client --no-password",
-        "user grant-role root root",
-        "user grant-role kube-apiserver-etcd-client root",
-        "auth enable",
-    ] {
-        etcd.etcdctl(command.split(' ')).await.success();
-    }
-    let levee = serve(&etcd.url()).etcd_tls(&pki).listen_tls(&pki.server()).start().await;
-    let nobody = pki.server();
-    let direct = Connection::try_open_tls(&etcd.url(), tls_config(&nobody, true)).await.unwrap();
-    assert_eq!(direct.call("KV/Put", &put("a", "")).await.error(), "etcdserver: permission denied");
-    assert!(can_write(&levee, &nobody, true).await);
 }
