@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use etcd_client::{Client, Error, StatusResponse};
 use http_body_util::{BodyExt, Full, Limited};
-use metrics::gauge;
+
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::client::{self, Etcd};
 use super::members::{self, Member, Protocol};
 use crate::config::Live;
 use crate::model::EtcdStatus;
-use crate::telemetry::metric;
+
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -161,7 +161,9 @@ impl Check<'_> {
         reports[self.position] = report;
         let known = || reports.iter().flatten();
         let Some(fullest) = known().max_by_key(|report| report.db_bytes) else {
-            return self.etcd.0.cluster.send_modify(|cluster| cluster.troubled = true);
+            return self.etcd.0.cluster.send_modify(|cluster| {
+                (cluster.troubled, cluster.db_bytes, cluster.db_bytes_in_use) = (true, 0, 0);
+            });
         };
         let cluster = EtcdStatus {
             revision: known().map(|report| report.revision).max().unwrap_or(0),
@@ -170,11 +172,6 @@ impl Check<'_> {
             auth_enabled: known().map(|report| report.auth_enabled).max().flatten(),
             ..fullest.clone()
         };
-        gauge!(metric::ETCD_DB_BYTES).set(cluster.db_bytes as f64);
-        gauge!(metric::ETCD_DB_IN_USE_BYTES).set(cluster.db_bytes_in_use as f64);
-        if let Some(quota) = cluster.quota_bytes {
-            gauge!(metric::ETCD_QUOTA_BYTES).set(quota as f64);
-        }
         self.etcd.0.cluster.send_replace(cluster);
     }
 }

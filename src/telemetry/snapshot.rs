@@ -1,4 +1,4 @@
-//! The series that name keys and ranges. They are made from the snapshot at each scrape, so they vanish by themselves.
+//! The series of keys, ranges and etcd's size. They come from the snapshot at each scrape, so they vanish by themselves.
 
 use metrics::{Label, counter, gauge};
 
@@ -37,6 +37,11 @@ pub(crate) fn record(snapshot: &Snapshot, key_labels: bool) {
     for finding in &snapshot.findings {
         let subject = subject(&finding.resource, finding.key.as_deref().unwrap_or_default());
         gauge!(metric::FINDING, [label("kind", &finding.kind)].into_iter().chain(subject).collect::<Vec<_>>()).set(1);
+    }
+    if let Some(database) = &snapshot.status.database {
+        gauge!(metric::ETCD_DB_BYTES).set(database.bytes as f64);
+        gauge!(metric::ETCD_DB_IN_USE_BYTES).set(database.bytes_in_use as f64);
+        database.quota_bytes.inspect(|quota| gauge!(metric::ETCD_QUOTA_BYTES).set(*quota as f64));
     }
     // No alert should fire on a stale bitmap.
     for range in snapshot.ranges.iter().filter(|range| !range.stale) {
