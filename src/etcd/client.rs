@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions, Error, KvClient, WatchClient};
+use etcd_client::{Client, ConnectOptions, Error, GetOptions, KvClient, WatchClient};
 use hyper_util::rt::TokioIo;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
 use super::members::{Member, Members, Protocol};
 use crate::model::EtcdStatus;
@@ -21,9 +23,9 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 pub(super) const STAND_DOWN: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub(crate) struct Etcd(pub(super) Arc<Shared>);
+pub(crate) struct Etcd(pub(super) Arc<EtcdState>);
 
-pub(super) struct Shared {
+pub(super) struct EtcdState {
     pub(super) members: Arc<Members>,
     pub(super) cluster: watch::Sender<EtcdStatus>,
     credentials: Option<PathBuf>,
@@ -43,7 +45,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Ends when the member falls silent. Any other loss shows as an error from a call.
+    /// Ends when the member is frozen or cut off. Any other loss shows as an error from a call.
     pub(crate) async fn lost(&self) {
         self.frozen.cancelled().await;
     }
@@ -53,7 +55,7 @@ impl Etcd {
     pub(crate) fn new(members: Arc<Members>, credentials: Option<PathBuf>) -> Self {
         let (cluster, session, warned) = Default::default();
         telemetry::degraded("etcd_reads", None);
-        Self(Arc::new(Shared { members, cluster, credentials, session, warned }))
+        Self(Arc::new(EtcdState { members, cluster, credentials, session, warned }))
     }
 
     /// Fails if the credentials file cannot be used. It is read again at each login.
@@ -65,7 +67,7 @@ impl Etcd {
         self.0.cluster.subscribe()
     }
 
-    /// Waits until a member answers.
+    /// Waits until a member has a leader.
     pub(crate) async fn session(&self) -> Session {
         let mut current = self.0.session.lock().await;
         loop {
@@ -91,7 +93,7 @@ impl Etcd {
     }
 
     async fn open(&self) -> Option<Session> {
-        _ = self.0.members.any_up().wait_for(|up| *up).await;
+        self.0.members.wait_for_leader().await;
         let member = self.0.members.in_turn().into_iter().next()?;
         let frozen = member.frozen();
         let login = async { self.login(connect(&member).await?).await };
@@ -107,15 +109,15 @@ impl Etcd {
         None
     }
 
-    /// A client with levee's credentials if etcd wants any, and whether it does.
+    /// A client with levee's credentials if etcd wants any, and whether it does. A login that etcd does not want would
+    /// count towards its alerts.
     pub(super) async fn login(&self, channel: Channel) -> Result<(Client, bool), Error> {
-        if let Some(path) = &self.0.credentials {
+        if let Some(path) = &self.0.credentials
+            && refuses_reads(channel.clone(), None).await?
+        {
             let (user, password) = read_credentials(path).map_err(Error::InvalidArgs)?;
             let options = ConnectOptions::new().with_user(user, password);
-            match Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), Some(options)).await {
-                Err(error) if says(&error, AUTH_IS_OFF) => {}
-                result => return Ok((result?, true)),
-            }
+            return Ok((Client::from_channel(etcd_client::Channel::Tonic(channel), Some(options)).await?, true));
         }
         Ok((anonymous(channel).await?, false))
     }
@@ -137,7 +139,19 @@ impl Etcd {
     }
 }
 
-pub(super) const AUTH_IS_OFF: &str = "authentication is not enabled";
+/// Whether auth bars a read of the very first key, which only a user who may read everything is allowed.
+pub(super) async fn refuses_reads(channel: Channel, token: Option<&'static str>) -> Result<bool, Error> {
+    let channel = channel.map_err(tower::BoxError::from).map_request(move |mut request: http::Request<_>| {
+        token.map(|token| request.headers_mut().insert("token", http::HeaderValue::from_static(token)));
+        request
+    });
+    let mut client =
+        Client::from_channel(etcd_client::Channel::Custom(BoxCloneSyncService::new(channel)), None).await?;
+    match client.get("\0", Some(GetOptions::new().with_serializable().with_count_only())).await {
+        Err(error) if is_about_auth(&error) => Ok(true),
+        read => read.map(|_| false),
+    }
+}
 
 pub(super) async fn connect(member: &Arc<Member>) -> Result<Channel, Error> {
     let member = member.clone();
@@ -164,7 +178,7 @@ fn read_credentials(path: &Path) -> Result<(String, String), String> {
     Ok((user.into(), password.into()))
 }
 
-pub(super) fn says(error: &Error, words: &str) -> bool {
+fn says(error: &Error, words: &str) -> bool {
     matches!(error, Error::GRpcStatus(status) if status.message().contains(words))
 }
 

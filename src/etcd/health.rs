@@ -1,208 +1,208 @@
-//! Asks each member for its status. Any answer will do, an alarm or "no leader" included: clients
-//! need such a member to repair it.
+//! Checks each member over and over, and publishes what is known of the cluster.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use etcd_client::{Client, Error, StatusResponse};
-use http_body_util::{BodyExt, Full, Limited};
 
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::transport::Channel;
 
 use super::client::{self, Etcd};
-use super::members::{self, Member, Protocol};
+use super::members::Member;
+use super::roster::{EtcdVersion, MemberState};
+use super::status::{self, MemberStatus};
 use crate::config::Live;
 use crate::model::EtcdStatus;
 
-
-const INTERVAL: Duration = Duration::from_secs(2);
+const SECOND: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-/// Longer than etcd's own request timeout, so that an overloaded member is not taken for a frozen one.
-const SILENCE: Duration = Duration::from_secs(10);
-/// For the questions that only add detail.
-const DETAIL_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// What each member last said, by its position.
-type Reports = RefCell<Vec<Option<EtcdStatus>>>;
+/// How long the first client waits for every member's first answer, so that it meets no learner and the oldest version.
+const FIRST_ANSWERS: Duration = Duration::from_millis(500);
+/// Seconds without an answer.
+const STALLED_AFTER: u32 = 3;
+/// Seconds without a byte. Longer than etcd's own request timeout, so that an overloaded member is not taken for frozen.
+const FROZEN_AFTER: u32 = 10;
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs for ever, on a `LocalSet`.
 pub(crate) async fn run(etcd: Etcd, config: Live) {
-    let reports = std::rc::Rc::new(RefCell::new(vec![None; etcd.0.members.all.len()]));
-    for (position, member) in etcd.0.members.all.iter().enumerate() {
-        etcd.0.members.set_up(member, false);
-        let (etcd, config, member, reports) = (etcd.clone(), config.clone(), member.clone(), reports.clone());
-        tokio::task::spawn_local(
-            async move { Check { etcd, config, member, position, reports: &reports }.run().await },
-        );
+    let members = &etcd.0.members;
+    let figures = Rc::new(RefCell::new(vec![None; members.all.len()]));
+    for member in members.all.iter().cloned() {
+        let check = Checker { etcd: etcd.clone(), config: config.clone(), member, figures: figures.clone() };
+        tokio::task::spawn_local(check.run());
     }
-    std::future::pending().await
+    members.publish_any_up(FIRST_ANSWERS).await;
 }
 
-struct Check<'a> {
+struct Checker {
     etcd: Etcd,
     config: Live,
     member: Arc<Member>,
-    position: usize,
-    reports: &'a Reports,
+    /// Each member's latest, by its position.
+    figures: Rc<RefCell<Vec<Option<EtcdStatus>>>>,
 }
 
-enum Loss {
-    Unreachable(Error),
-    Silent,
-    /// It is alive, but this connection may not be.
-    Slow,
+/// An answer of etcd's own, be it a refusal, and the connection that it came on.
+type Answered = (Result<StatusResponse, Error>, (Channel, Client));
+
+/// Something that is asked less often than Status.
+#[derive(Default)]
+struct Cached<T> {
+    value: Option<T>,
+    expires: Option<Instant>,
 }
 
-impl Check<'_> {
-    async fn run(&self) {
-        let mut reported = false;
-        loop {
-            let mut answered = false;
-            let Err(loss) = self.follow(&mut answered).await;
-            reported &= !answered;
-            let cause = match loss {
-                // One connection ending says little; whether the next one works decides.
-                Loss::Unreachable(_) if answered => continue,
-                Loss::Slow => continue,
-                Loss::Unreachable(error) => client::describe(&error),
-                Loss::Silent => {
-                    self.member.cut_connections();
-                    format!("no answer for {} s", SILENCE.as_secs())
-                }
-            };
-            self.etcd.0.members.set_up(&self.member, false);
-            self.report(None);
-            if !std::mem::replace(&mut reported, true) {
-                let refusal = self.member.tls_refusal().await;
-                let cause = refusal.map_or(cause, |error| format!("it refuses levee's client certificate ({error})"));
-                tracing::warn!("etcd at {} is unreachable: {cause}; levee keeps trying", self.member.endpoint);
-            }
-            sleep(RETRY_AFTER).await;
-        }
+impl<T> Cached<T> {
+    fn is_stale(&self) -> bool {
+        self.expires.is_none_or(|expires| Instant::now() >= expires)
     }
 
-    /// Polls the member over one connection for as long as it answers.
-    async fn follow(&self, answered: &mut bool) -> Result<std::convert::Infallible, Loss> {
-        let channel = self.unless_silent(client::connect(&self.member)).await?.map_err(Loss::Unreachable)?;
-        let mut client = client::anonymous(channel.clone()).await.map_err(Loss::Unreachable)?;
-        let (mut quota, mut auth_enabled) = (None, None);
-        let [mut next_login, mut next_auth_check, mut next_quota] = [Instant::now(); 3];
+    fn new(value: Option<T>, lifetime: Duration) -> Self {
+        Self { value, expires: Some(Instant::now() + lifetime) }
+    }
+}
+
+impl Checker {
+    async fn run(self) {
+        // With one member there is nothing to choose, and so no hurry.
+        let interval = if self.etcd.0.members.all.len() > 1 { SECOND } else { SECOND * 2 };
+        let (mut connection, mut warned) = (None, false);
+        let (mut quota, mut auth, mut login) = <(Cached<u64>, Cached<bool>, Cached<()>)>::default();
         loop {
-            let status = match self.unless_silent(client.status()).await? {
-                Err(error) if !client::came_from_etcd(&error) => return Err(Loss::Unreachable(error)),
-                status => status,
+            let (reply, (channel, mut client)) = match self.ask(connection.take(), &mut warned).await {
+                Ok(answered) => answered,
+                Err(error) => {
+                    let refusal = if warned { None } else { self.member.tls_refusal().await };
+                    let refusal = refusal.map(|error| format!("it refuses levee's client certificate ({error})"));
+                    self.lose(&refusal.unwrap_or_else(|| client::describe(&error)), &mut warned);
+                    (quota, auth, login) = Default::default();
+                    sleep(RETRY_AFTER).await;
+                    continue;
+                }
             };
-            if !self.member.is_up() {
-                tracing::info!("etcd at {} answers", self.member.endpoint);
-                self.etcd.0.members.set_up(&self.member, true);
-            }
-            *answered = true;
-            let next_check = Instant::now() + INTERVAL;
+            let next_check = Instant::now() + interval;
+            let MemberStatus { state, version, figures } = match &reply {
+                Ok(reply) => MemberStatus::from_reply(reply),
+                Err(_) => MemberStatus::from_metrics(&self.member).await.unwrap_or(MemberStatus::UNKNOWN),
+            };
+            self.etcd.0.members.record(&self.member, state, version);
+            warned = false;
+
             // A quick restart, perhaps with another quota, can pass unnoticed.
-            if Instant::now() >= next_quota {
-                quota = timeout(INTERVAL, read_quota(&self.member)).await.ok().flatten().or(quota);
-                next_quota = Instant::now() + if quota.is_some() { INTERVAL * 15 } else { INTERVAL * 5 };
+            if quota.is_stale() {
+                let bytes = status::read_quota(&self.member).await.or(quota.value);
+                quota = Cached::new(bytes, SECOND * if bytes.is_some() { 30 } else { 10 });
             }
             if !self.config.borrow().shield.enabled {
-                (auth_enabled, next_auth_check) = (None, Instant::now());
-            } else if Instant::now() >= next_auth_check {
-                auth_enabled = timeout(DETAIL_TIMEOUT, ask_about_auth(&client)).await.ok().flatten();
-                // With auth on, etcd logs each such question as a failed login.
-                next_auth_check =
-                    Instant::now() + if auth_enabled == Some(true) { INTERVAL * 150 } else { INTERVAL / 2 };
+                auth = Cached::default();
+            } else if auth.is_stale() {
+                let on = timeout(SECOND, auth_is_on(&channel, version)).await.ok().and_then(Result::ok);
+                // With auth on, etcd logs each such question.
+                auth = Cached::new(on, SECOND * if on == Some(true) { 300 } else { 1 });
             }
-            self.report(status.as_ref().ok().map(|status| describe(status, quota, auth_enabled)));
-            if status.is_err_and(|error| client::is_about_auth(&error)) && Instant::now() >= next_login {
-                next_login = Instant::now() + client::STAND_DOWN;
-                if let Ok(Ok((logged_in, _))) = timeout(DETAIL_TIMEOUT * 3, self.etcd.login(channel.clone())).await {
+            self.publish(figures.map(|rest| EtcdStatus { quota_bytes: quota.value, auth_enabled: auth.value, ..rest }));
+            // A login at a learner, or with no leader, would fail and count towards etcd's alerts.
+            if reply.is_err_and(|error| client::is_about_auth(&error))
+                && state <= MemberState::Unknown
+                && login.is_stale()
+            {
+                login = Cached::new(None, client::STAND_DOWN);
+                if let Ok(Ok((logged_in, _))) = timeout(SECOND * 3, self.etcd.login(channel.clone())).await {
                     client = logged_in;
                 }
             }
+            connection = Some((channel, client));
             sleep(RETRY_AFTER / 5).await;
-            _ = timeout_at(next_check.into(), self.member.suspected.notified()).await;
+            _ = timeout_at(next_check, self.member.suspected.notified()).await;
         }
     }
 
-    /// Waits for `call` for as long as the member sends anything on any connection.
-    async fn unless_silent<T>(&self, call: impl Future<Output = T>) -> Result<T, Loss> {
-        // etcd answers no call while it defragments, so it is given something else to answer.
-        let prod = async {
-            loop {
-                sleep(INTERVAL).await;
-                _ = self.member.greet().await;
-            }
-        };
-        let mut call = std::pin::pin!(async {
-            tokio::select! {
-                answer = call => answer,
-                never = prod => never,
-            }
-        });
-        let (mut silent, mut waited) = (0, 0);
+    /// Asks for Status, and again on a new connection every other second until any of them answers. That gets round a
+    /// dead connection, and draws a greeting from a member that is defragmenting, which shows that it is not frozen.
+    async fn ask(&self, mut connection: Option<(Channel, Client)>, warned: &mut bool) -> Result<Answered, Error> {
+        let (members, mut attempts) = (&self.etcd.0.members, JoinSet::new());
         // Counted in steps, not by the clock, so that a pause of levee itself does not look like etcd's.
-        while silent < SILENCE.as_secs() {
+        let (mut waited, mut silent) = (0, 0);
+        loop {
+            if waited % 2 == 0 {
+                attempts.spawn_local(timeout(STATUS_TIMEOUT, ask_once(self.member.clone(), connection.take())));
+            }
             self.member.heard.store(false, Ordering::Relaxed);
-            if let Ok(answer) = timeout(Duration::from_secs(1), &mut call).await {
-                return Ok(answer);
+            let step = Instant::now() + SECOND;
+            while let Ok(Some(ended)) = timeout_at(step, attempts.join_next()).await {
+                match ended {
+                    Ok(Ok(answer)) if answer.is_ok() || attempts.is_empty() => return answer,
+                    _ => {}
+                }
             }
             silent = if self.member.heard.load(Ordering::Relaxed) { 0 } else { silent + 1 };
             waited += 1;
-            if waited > 3 * SILENCE.as_secs() {
-                return Err(Loss::Slow);
+            if silent == FROZEN_AFTER {
+                self.lose(&format!("no answer for {FROZEN_AFTER} s"), warned);
+                self.member.cut_connections();
+            } else if waited >= STALLED_AFTER && members.state(&self.member) != MemberState::Down {
+                members.record(&self.member, MemberState::Stalled, None);
             }
         }
-        Err(Loss::Silent)
     }
 
-    fn report(&self, report: Option<EtcdStatus>) {
-        let mut reports = self.reports.borrow_mut();
-        reports[self.position] = report;
-        let known = || reports.iter().flatten();
-        let Some(fullest) = known().max_by_key(|report| report.db_bytes) else {
-            return self.etcd.0.cluster.send_modify(|cluster| {
-                (cluster.troubled, cluster.db_bytes, cluster.db_bytes_in_use) = (true, 0, 0);
-            });
+    fn lose(&self, cause: &str, warned: &mut bool) {
+        self.etcd.0.members.record(&self.member, MemberState::Down, None);
+        self.publish(None);
+        if !std::mem::replace(warned, true) {
+            tracing::warn!("etcd at {} is unreachable: {cause}; levee keeps trying", self.member.endpoint);
+        }
+    }
+
+    fn publish(&self, figures: Option<EtcdStatus>) {
+        let mut all = self.figures.borrow_mut();
+        all[self.member.position] = figures;
+        let known = || all.iter().flatten();
+        let fullest = known().max_by_key(|member| member.db_bytes);
+        self.etcd.0.cluster.send_modify(|cluster| {
+            *cluster = match fullest {
+                Some(fullest) => EtcdStatus {
+                    id: known().map(|member| member.id).max().unwrap_or(0),
+                    revision: known().map(|member| member.revision).max().unwrap_or(0),
+                    quota_bytes: self.config.borrow().etcd_quota_bytes.map(|size| size.0).or(fullest.quota_bytes),
+                    troubled: known().any(|member| member.troubled),
+                    auth_enabled: known().map(|member| member.auth_enabled).max().flatten(),
+                    ..fullest.clone()
+                },
+                None => EtcdStatus { db_bytes: 0, db_bytes_in_use: 0, troubled: true, ..cluster.clone() },
+            };
+        });
+    }
+}
+
+/// One connection ending says little, so only the failure of a new one is an error.
+async fn ask_once(member: Arc<Member>, mut open: Option<(Channel, Client)>) -> Result<Answered, Error> {
+    loop {
+        let is_new = open.is_none();
+        let (channel, mut client) = match open.take() {
+            Some(connection) => connection,
+            None => {
+                let channel = client::connect(&member).await?;
+                (channel.clone(), client::anonymous(channel).await?)
+            }
         };
-        let cluster = EtcdStatus {
-            revision: known().map(|report| report.revision).max().unwrap_or(0),
-            quota_bytes: self.config.borrow().etcd_quota_bytes.map(|size| size.0).or(fullest.quota_bytes),
-            troubled: known().any(|report| report.troubled),
-            auth_enabled: known().map(|report| report.auth_enabled).max().flatten(),
-            ..fullest.clone()
-        };
-        self.etcd.0.cluster.send_replace(cluster);
+        match client.status().await {
+            Err(error) if !client::came_from_etcd(&error) && is_new => return Err(error),
+            Err(error) if !client::came_from_etcd(&error) => {}
+            reply => return Ok((reply, (channel, client))),
+        }
     }
 }
 
-fn describe(status: &StatusResponse, quota_bytes: Option<u64>, auth_enabled: Option<bool>) -> EtcdStatus {
-    EtcdStatus {
-        id: status.header().map_or(0, |header| header.cluster_id()),
-        revision: status.header().map_or(0, |header| header.revision()),
-        db_bytes: status.db_size().try_into().unwrap_or(0),
-        db_bytes_in_use: status.raft_used_db_size().try_into().unwrap_or(0),
-        quota_bytes,
-        troubled: !status.errors().is_empty(),
-        auth_enabled,
-    }
-}
-
-/// Tries to log in as nobody. AuthStatus would go through Raft, and 3.4 lacks it.
-async fn ask_about_auth(client: &Client) -> Option<bool> {
-    match client.auth_client().authenticate(String::new(), String::new()).await {
-        Err(error) if client::says(&error, client::AUTH_IS_OFF) => Some(false),
-        Err(error) if !client::is_about_auth(&error) => None,
-        _ => Some(true),
-    }
-}
-
-/// Before 3.6, only etcd's metrics give its quota.
-async fn read_quota(member: &Member) -> Option<u64> {
-    let request = http::Request::get("/metrics").header(http::header::HOST, "localhost").body(Full::default()).ok()?;
-    let response = members::fetch(member.dial(Protocol::Http1).await.ok()?, request).await.ok()?;
-    let body = Limited::new(response.into_body(), 8 << 20).collect().await.ok()?.to_bytes();
-    let quota =
-        str::from_utf8(&body).ok()?.lines().find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes "));
-    quota?.parse::<f64>().ok().filter(|bytes| *bytes > 0.0).map(|bytes| bytes as u64)
+/// AuthStatus would go through Raft, and a trial login counts towards etcd's alerts, so this tries a read. A made-up
+/// token also shows auth that levee's certificate would pass, but older versions refuse one even with auth off.
+async fn auth_is_on(channel: &Channel, version: Option<EtcdVersion>) -> Result<bool, Error> {
+    let token = (version >= Some(EtcdVersion([3, 5, 16]))).then_some("levee-asks-whether-auth-is-on");
+    client::refuses_reads(channel.clone(), token).await
 }

@@ -1,9 +1,9 @@
-//! Which of etcd's members answer, and connecting to them.
+//! etcd's members: connecting to the best one, and telling connections when to leave theirs.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -11,18 +11,19 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use strum::VariantArray;
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::roster::{EtcdVersion, Leave, MemberState, Roster};
 use crate::config::address::{Address, Endpoint};
 use crate::net::tls::{Rotating, TowardsEtcd};
 use crate::net::{self, ReadAhead, Stream};
-use crate::telemetry::metric;
+use crate::telemetry::{self, metric};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-const PREFACE_AND_SETTINGS: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Protocol {
@@ -33,46 +34,59 @@ pub(crate) enum Protocol {
 pub(crate) struct Member {
     pub(crate) endpoint: Endpoint,
     tls: Option<Arc<Rotating<TowardsEtcd>>>,
-    up: AtomicBool,
+    pub(super) position: usize,
     /// Set by any bytes on any connection: a member that is merely slow must not be cut off.
     pub(super) heard: Arc<AtomicBool>,
     frozen: Mutex<CancellationToken>,
+    avoided: Mutex<CancellationToken>,
     pub(super) suspected: Notify,
 }
 
 pub(crate) struct Members {
     pub(crate) all: Vec<Arc<Member>>,
     turn: AtomicUsize,
+    roster: watch::Sender<Roster>,
     any_up: watch::Sender<bool>,
 }
 
 impl Members {
     pub(crate) fn new(endpoints: &[Endpoint], tls: Option<Arc<Rotating<TowardsEtcd>>>) -> Self {
-        let member = |endpoint: &Endpoint| Member {
+        let member = |(position, endpoint): (usize, &Endpoint)| Member {
             endpoint: endpoint.clone(),
             tls: tls.clone().filter(|_| endpoint.tls),
-            up: AtomicBool::new(false),
+            position,
             heard: Arc::default(),
             frozen: Mutex::default(),
+            avoided: Mutex::default(),
             suspected: Notify::new(),
         };
-        let all = endpoints.iter().map(member).map(Arc::new).collect();
-        Self { all, turn: AtomicUsize::new(0), any_up: watch::Sender::new(false) }
+        let all = endpoints.iter().enumerate().map(member).map(Arc::new).collect();
+        let roster = watch::Sender::new(Roster::new(endpoints.len(), Instant::now()));
+        let members = Self { all, turn: AtomicUsize::new(0), roster, any_up: watch::Sender::new(false) };
+        members.all.iter().for_each(|member| members.record(member, MemberState::Down, None));
+        members
     }
 
     pub(crate) fn any_up(&self) -> watch::Receiver<bool> {
         self.any_up.subscribe()
     }
 
-    /// The members that answer, starting with a different one each time.
-    pub(crate) fn in_turn(&self) -> Vec<Arc<Member>> {
-        let mut up: Vec<_> = self.all.iter().filter(|member| member.is_up()).cloned().collect();
-        let first = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(up.len());
-        up.rotate_left(first.unwrap_or(0));
-        up
+    /// The members that answer, best first, starting with a different one each time.
+    pub(super) fn in_turn(&self) -> Vec<Arc<Member>> {
+        let order = self.roster.borrow().in_turn(self.turn.fetch_add(1, Ordering::Relaxed));
+        order.into_iter().filter_map(|position| self.all.get(position).cloned()).collect()
     }
 
-    /// Connects to the next member that answers.
+    /// Connects to the member that must answer a client's Status call, if versions are mixed. kube-apiserver asks each
+    /// endpoint for its version once, and levee is only one endpoint.
+    pub(crate) async fn dial_oldest(&self) -> Option<(Arc<Member>, Stream)> {
+        let mut oldest = None;
+        self.roster.send_modify(|roster| oldest = roster.meet_version_check());
+        let member = self.all.get(oldest?)?;
+        Some((member.clone(), member.dial(Protocol::Http2).await.ok()?))
+    }
+
+    /// Connects to the best member that takes the connection.
     pub(crate) async fn dial(&self, protocol: Protocol) -> io::Result<(Arc<Member>, Stream)> {
         let mut failure = io::Error::other("no etcd member answers");
         for member in self.in_turn() {
@@ -85,25 +99,62 @@ impl Members {
         Err(failure)
     }
 
-    pub(super) fn set_up(&self, member: &Member, up: bool) {
-        member.up.store(up, Ordering::Relaxed);
-        metrics::gauge!(metric::UPSTREAM_UP, "endpoint" => member.endpoint.to_string()).set(u8::from(up));
-        let any = self.all.iter().any(|member| member.is_up());
-        self.any_up.send_if_modified(|was| std::mem::replace(was, any) != any);
+    /// Waits for a member that is not known to be unable to serve a read.
+    pub(super) async fn wait_for_leader(&self) {
+        _ = self.roster.subscribe().wait_for(|roster| roster.best_state() <= MemberState::Unknown).await;
+    }
+
+    /// Keeps [`Self::any_up`] current for ever, after waiting up to `grace` for all members.
+    pub(super) async fn publish_any_up(&self, grace: Duration) {
+        let mut roster = self.roster.subscribe();
+        _ = tokio::time::timeout(grace, roster.wait_for(|roster| roster.in_turn(0).len() == self.all.len())).await;
+        loop {
+            let any = roster.borrow_and_update().best_state() != MemberState::Down;
+            self.any_up.send_if_modified(|was| std::mem::replace(was, any) != any);
+            _ = roster.changed().await;
+        }
+    }
+
+    pub(super) fn state(&self, member: &Member) -> MemberState {
+        self.roster.borrow().state(member.position)
+    }
+
+    /// Takes in the result of a health check, and acts on it.
+    pub(super) fn record(&self, member: &Member, state: MemberState, version: Option<EtcdVersion>) {
+        let (before, endpoint) = (self.state(member), member.endpoint.to_string());
+        self.roster.send_modify(|roster| roster.record(member.position, state, version, Instant::now()));
+        if state != before && state != MemberState::Down {
+            tracing::info!("etcd at {endpoint} {}", state.describe());
+        }
+        metrics::gauge!(metric::UPSTREAM_UP, "endpoint" => endpoint.clone()).set(u8::from(state != MemberState::Down));
+        for each in MemberState::VARIANTS {
+            metrics::gauge!(metric::UPSTREAM_STATE, "endpoint" => endpoint.clone(), "state" => <&str>::from(each))
+                .set(u8::from(*each == state));
+        }
+        let roster = self.roster.borrow();
+        telemetry::blind("etcd", roster.best_state().blind_spot().map(String::from));
+        for member in &self.all {
+            match roster.must_leave(member.position) {
+                Some(Leave::Now) => member.cut_connections(),
+                Some(Leave::AfterCalls) => std::mem::take(&mut *member.avoided.lock()).cancel(),
+                None => {}
+            }
+        }
     }
 }
 
 impl Member {
-    pub(crate) fn is_up(&self) -> bool {
-        self.up.load(Ordering::Relaxed)
-    }
-
     /// Asks for a health check now.
     pub(crate) fn suspect(&self) {
         self.suspected.notify_one();
     }
 
-    /// Cancelled when the member next falls silent, which nothing on a connection would show.
+    /// Cancelled when new calls should go to another member. Those in flight may still succeed.
+    pub(crate) fn avoided(&self) -> CancellationToken {
+        self.avoided.lock().clone()
+    }
+
+    /// Cancelled when connections must close: the member is frozen, cut off from its peers, or a learner.
     pub(crate) fn frozen(&self) -> CancellationToken {
         self.frozen.lock().clone()
     }
@@ -115,14 +166,6 @@ impl Member {
     pub(crate) async fn dial(&self, protocol: Protocol) -> io::Result<Stream> {
         let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "connecting timed out");
         tokio::time::timeout(DIAL_TIMEOUT, self.connect(protocol)).await.map_err(timed_out)?
-    }
-
-    /// Waits for the first byte of a new connection, which a running etcd sends even while its database is locked.
-    pub(super) async fn greet(&self) -> io::Result<()> {
-        let mut stream = self.dial(Protocol::Http2).await?;
-        stream.write_all(PREFACE_AND_SETTINGS).await?;
-        stream.flush().await?;
-        stream.read_u8().await.map(drop)
     }
 
     /// In TLS 1.3 a server turns down a client's certificate only after the handshake, where HTTP/2 loses the reason.

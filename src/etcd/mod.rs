@@ -6,6 +6,8 @@ pub(crate) mod health;
 pub(crate) mod members;
 pub(crate) mod others;
 pub(crate) mod ranges;
+mod roster;
+mod status;
 pub(crate) mod watch;
 
 pub(crate) use self::client::{Etcd, Session};

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::server::Connection;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
@@ -16,6 +17,7 @@ use super::exchange::{CallService, Exchange};
 use super::state::Proxy;
 use super::windows::{CONNECTION_WINDOW, MAX_HEADER_BYTES, REQUEST_WINDOW, SEND_BUFFER_BYTES};
 use super::{stack, upstream, web};
+use crate::etcd::members::Protocol;
 use crate::net::{CoalescingWriter, RewritingReader, Stream};
 use crate::wire::grpc;
 
@@ -56,7 +58,10 @@ async fn greet(proxy: &Proxy, mut stream: Stream) -> io::Result<(Stream, [u8; 4]
 
 async fn serve_http2(proxy: &Arc<Proxy>, stream: Stream, start: &[u8]) -> io::Result<()> {
     let going_away = proxy.draining.child_token();
-    let connecting = Box::pin(upstream::connect(&proxy.parts.members, going_away.clone())).await;
+    let connecting = Box::pin(async {
+        upstream::connect(proxy.parts.members.dial(Protocol::Http2).await?, going_away.clone()).await
+    })
+    .await;
     let (etcd, _task) =
         connecting.inspect_err(|error| tracing::warn!("closed a client's connection: cannot reach etcd: {error}"))?;
     let broken = etcd.broken.clone();
@@ -127,11 +132,21 @@ async fn accept(
             let (exchange, stack) = (Exchange::new(request, respond), stack.clone());
             tokio::spawn(async move {
                 let _counted = if exchange.long_lived { proxy.long_lived_streams.enter() } else { proxy.calls.enter() };
-                _ = stack.oneshot(exchange).await;
+                let is_status = exchange.head.uri.path() == "/etcdserverpb.Maintenance/Status";
+                match if is_status { Box::pin(stack_to_oldest(&proxy)).await } else { None } {
+                    Some((stack, _task)) => _ = stack.oneshot(exchange).await,
+                    None => _ = stack.oneshot(exchange).await,
+                }
             });
         }
         _ = writer.poll_send(cx)?;
         Poll::Pending
     })
     .await
+}
+
+/// A connection for one call, while members run different versions.
+async fn stack_to_oldest(proxy: &Proxy) -> Option<(impl CallService + use<>, JoinSet<()>)> {
+    let (etcd, task) = upstream::connect(proxy.parts.members.dial_oldest().await?, Default::default()).await.ok()?;
+    Some((stack::build(proxy, etcd), task))
 }

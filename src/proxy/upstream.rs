@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -11,8 +12,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::windows::{CONNECTION_WINDOW, MAX_HEADER_BYTES, REPLY_WINDOW, SEND_BUFFER_BYTES};
-use crate::etcd::members::{Members, Protocol};
-use crate::net::{CoalescingWriter, ZeroCopy};
+use crate::etcd::members::Member;
+use crate::net::{CoalescingWriter, Stream, ZeroCopy};
 use crate::wire::frames::PREFACE_BYTES;
 
 pub(super) struct Upstream {
@@ -23,8 +24,10 @@ pub(super) struct Upstream {
 }
 
 /// `going_away` is cancelled once the connection takes no new calls. Dropping the task closes the connection.
-pub(super) async fn connect(members: &Members, going_away: CancellationToken) -> io::Result<(Upstream, JoinSet<()>)> {
-    let (member, stream) = members.dial(Protocol::Http2).await?;
+pub(super) async fn connect(
+    (member, stream): (Arc<Member>, Stream),
+    going_away: CancellationToken,
+) -> io::Result<(Upstream, JoinSet<()>)> {
     let writer = CoalescingWriter::new(stream, PREFACE_BYTES);
     let (sender, mut connection) = h2::client::Builder::new()
         .initial_window_size(REPLY_WINDOW)
@@ -40,10 +43,12 @@ pub(super) async fn connect(members: &Members, going_away: CancellationToken) ->
 
     let zero_copy = writer.zero_copy();
     let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
+    let avoided = member.avoided();
     task.spawn(async move {
+        let mut avoided = std::pin::pin!(avoided.cancelled());
         let drive = poll_fn(|cx| {
             let state = Pin::new(&mut connection).poll(cx).map_err(io::Error::other);
-            if let Poll::Ready(Err(_)) = probe.poll_ready(cx) {
+            if matches!(probe.poll_ready(cx), Poll::Ready(Err(_))) || avoided.as_mut().poll(cx).is_ready() {
                 going_away.cancel();
             }
             if state.is_pending() {

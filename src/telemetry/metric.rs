@@ -36,6 +36,7 @@ declare! {
     gauge CONFIG_OK = "levee_config_ok" "1 if the configuration file, as last read, is the one in force."
     gauge DEGRADED = "levee_degraded" "1 while levee runs without this part."
     gauge UPSTREAM_UP = "levee_upstream_up" "1 if this etcd member answers."
+    gauge UPSTREAM_STATE = "levee_upstream_state" "1 for the state that this etcd member is in, and 0 for the others."
     gauge CONNECTIONS = "levee_connections" "Open client connections."
     gauge STREAMS = "levee_streams" "Open gRPC calls, watches included."
     gauge HELD_WRITES = "levee_held_writes" "Writes that a rule is holding."

@@ -1,6 +1,5 @@
 //! Members that are lost, frozen, leaderless or full.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -8,17 +7,7 @@ use lab::grpc::Connection;
 use lab::proto::{Message, key, prefix, put, watch};
 use lab::{Etcd, Levee, wait_for, wait_until};
 
-use crate::{assert_unavailable, connect, serve};
-
-async fn member_id(connection: &Connection) -> u64 {
-    connection.call("KV/Range", &key("a").int(7, 1)).await.ok().get(1).get_int(2)
-}
-
-/// The members that a dozen new connections reach.
-async fn reached(levee: &Levee) -> BTreeSet<u64> {
-    let connections = join_all((0..12).map(async |_| Connection::open(&levee.url()).await)).await;
-    join_all(connections.iter().map(member_id)).await.into_iter().collect()
-}
+use crate::{assert_unavailable, blind_to_etcd, connect, member_id, reached, serve};
 
 async fn wait_for_members(levee: &Levee, count: usize) {
     let what = format!("{count} members to be up");
@@ -148,4 +137,29 @@ async fn an_operator_recovers_from_nospace_through_levee() {
     etcdctl("alarm disarm").await;
     assert_eq!(etcdctl("put big small").await, "OK\n");
     levee.assert_no_error_logged();
+}
+
+#[tokio::test]
+async fn while_etcd_is_lost_levee_says_so_and_gives_no_figure_of_it() {
+    let port = lab::free_port();
+    let levee = serve(&format!("http://127.0.0.1:{port}")).spawn();
+    let wait_for_sight = async |sees: bool| {
+        wait_until("levee to say what it sees", async || {
+            if !matches!(levee.get("/api/v1/findings").await, Some((200, _))) {
+                return false;
+            }
+            let (metrics, status) = (levee.metrics().await, levee.api("/api/v1/findings").await["status"].take());
+            let gauges = ["levee_etcd_db_bytes", "levee_etcd_db_in_use_bytes", "levee_etcd_quota_bytes"];
+            gauges.iter().all(|name| metrics.get(name, &[]).is_some() == sees)
+                && status["database"].is_null() != sees
+                && blind_to_etcd(&levee).await.is_none() == sees
+        })
+        .await;
+    };
+    wait_for_sight(false).await;
+    let etcd = Etcd::builder().port(port).start().await;
+    wait_for_sight(true).await;
+    etcd.kill();
+    wait_for_sight(false).await;
+    assert!(blind_to_etcd(&levee).await.unwrap().starts_with("No etcd member answers"));
 }

@@ -233,6 +233,9 @@ tests:
       - {series: 'levee_limit_decisions_total{instance="c", rule="events", decision="refused", mode="enforce"}', values: 0+120x10 1200x10}
       - {series: 'levee_upstream_up{instance="a", endpoint="e1"}', values: 0x10 1x10}
       - {series: 'levee_upstream_up{instance="a", endpoint="e2"}', values: 1x20}
+      - {series: 'levee_upstream_state{instance="a", endpoint="e2", state="no_leader"}', values: 1x10 0x10}
+      - {series: 'levee_upstream_state{instance="a", endpoint="e2", state="has_leader"}', values: 0x10 1x10}
+      - {series: 'levee_upstream_state{instance="a", endpoint="e3", state="learner"}', values: 1x20}
       - {series: 'levee_dropped_total{instance="b", stage="audit"}', values: 0+5x10 50x10}
       - {series: 'levee_config_ok{instance="c"}', values: 0x10 1x10}
       - {series: 'levee_degraded{instance="a", part="admin"}', values: 1x10 0x10}
@@ -254,6 +257,14 @@ tests:
               summary: levee on a cannot reach etcd at e1
               runbook_url: docs/metrics.md#leveeupstreamdown
       - {eval_time: 15m, alertname: LeveeUpstreamDown, exp_alerts: []}
+      - eval_time: 9m
+        alertname: LeveeUpstreamUnusable
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, endpoint: e2}
+            exp_annotations:
+              summary: etcd at e2 has no leader or is stalled, as levee on a sees it
+              runbook_url: docs/metrics.md#leveeupstreamunusable
+      - {eval_time: 15m, alertname: LeveeUpstreamUnusable, exp_alerts: []}
       - eval_time: 9m
         alertname: LeveeRecordsDropped
         exp_alerts:

@@ -158,6 +158,15 @@ groups:
           summary: 'levee on {{ $labels.instance }} cannot reach etcd at {{ $labels.endpoint }}'
           runbook_url: docs/metrics.md#leveeupstreamdown
 
+      - alert: LeveeUpstreamUnusable
+        # A learner is left out: it is a step in replacing a member, and may take long to catch up.
+        expr: max by (cluster, instance, endpoint) (levee_upstream_state{state=~"no_leader|stalled"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'etcd at {{ $labels.endpoint }} has no leader or is stalled, as levee on {{ $labels.instance }} sees it'
+          runbook_url: docs/metrics.md#leveeupstreamunusable
+
       - alert: LeveeRecordsDropped
         expr: sum by (cluster, instance, stage) (rate(levee_dropped_total[2m])) > 0
         for: 5m

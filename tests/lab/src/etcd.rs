@@ -6,6 +6,8 @@ use std::process::Command;
 use futures_util::future::join_all;
 use tempfile::TempDir;
 
+use crate::grpc::Connection;
+use crate::proto::{Message, put};
 use crate::{Identity, Metrics, Output, Pki, Process, Signal, free_port, program, strings};
 
 #[derive(Clone)]
@@ -68,7 +70,7 @@ impl EtcdBuilder {
         members
     }
 
-    fn spawn(&self, peer: &str, membership: Vec<String>) -> Etcd {
+    pub(crate) fn spawn(&self, peer: &str, membership: Vec<String>) -> Etcd {
         let (dir, port) = (crate::scratch(), self.port.unwrap_or_else(free_port));
         let url = format!("http{}://127.0.0.1:{port}", if self.tls.is_some() { "s" } else { "" });
         let mut command = Command::new(program(&format!("etcd-{}", self.version)));
@@ -175,6 +177,23 @@ impl Etcd {
     pub fn respawn(&mut self) {
         self.kill();
         self.process = Process::spawn(&mut self.command, &self.dir.path().join("log"));
+    }
+
+    /// Begins a defragmentation that ends only once the result is awaited. It waits for an unfinished snapshot, which
+    /// stands in for a database of gigabytes.
+    pub async fn hold_defragmentation(&self) -> impl Future<Output = ()> + use<> {
+        let connection = Connection::open(&self.url).await;
+        for _ in 0..4 {
+            let bulk = put("bulk", vec![1; 1 << 20]);
+            crate::wait_until("a write", async || connection.call("KV/Put", &bulk).await.is_ok()).await;
+        }
+        let mut snapshot = connection.begin("Maintenance/Snapshot", &Message::new()).await;
+        snapshot.next().await.expect("a snapshot");
+        let defragmentation = connection.begin("Maintenance/Defragment", &Message::new()).await;
+        async move {
+            snapshot.finish().await;
+            defragmentation.finish().await.ok();
+        }
     }
 
     pub async fn snapshot(&self) -> PathBuf {

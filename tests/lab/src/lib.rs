@@ -4,6 +4,7 @@
 //! the end of its log. Set `LEVEE_LAB_KEEP=1` to keep logs and data.
 
 mod apiserver;
+mod cluster;
 mod etcd;
 pub mod grpc;
 mod isolation;
@@ -14,10 +15,12 @@ mod ports;
 mod process;
 mod programs;
 pub mod proto;
+mod relay;
 mod storm;
 mod wait;
 
 pub use self::apiserver::{Apiserver, ApiserverBuilder, Reply, User, Watch};
+pub use self::cluster::Cluster;
 pub use self::etcd::{Etcd, EtcdBuilder};
 pub use self::isolation::{can_switch_user, isolated};
 pub use self::levee::{Levee, LeveeBuilder};
@@ -26,6 +29,7 @@ pub use self::pki::{Certificate, Identity, Pki};
 pub use self::ports::free_port;
 pub use self::process::{Process, Signal, scratch};
 pub use self::programs::{Output, program, repository, run};
+pub use self::relay::{Block, Relay};
 pub use self::storm::{Storm, Tally};
 pub use self::wait::{PATIENCE, alone, together, wait_for, wait_for_within, wait_until};
 
