@@ -78,3 +78,20 @@ async fn no_session_is_resumed() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_file_that_cannot_be_used_stops_the_start_and_is_named() {
+    let (pki, etcd) = tokio::join!(Pki::new(), Etcd::start());
+    let (server, huge) = (pki.server(), pki.dir.path().join("huge"));
+    fs::File::create(&huge).unwrap().set_len(1 << 30).unwrap();
+    for (files, flag, cause) in [
+        (Identity { ca: huge, ..pki.server() }, "--trusted-ca-file", "expected at most 16 MiB"),
+        (Identity { cert: server.key, ..pki.server() }, "--cert-file", "expected PEM certificates"),
+        (Identity { key: server.cert, ..pki.server() }, "--key-file", "expected an unencrypted PEM private key"),
+        (Identity { key: pki.client().key, ..pki.server() }, "--key-file", "not its key"),
+    ] {
+        let levee = serve(&etcd.url()).listen_tls(&files).spawn();
+        assert_eq!(levee.process.exited().await.code(), Some(2));
+        assert!(levee.log().contains(flag) && levee.log().contains(cause), "{}", levee.log());
+    }
+}

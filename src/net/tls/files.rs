@@ -1,6 +1,8 @@
 //! Certificates, keys and revocation lists, read from files.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,6 +15,8 @@ use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
 use super::certificate;
 use super::chain::TrustedCas;
+
+const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{flag} {}: {problem}", path.display())]
@@ -40,7 +44,12 @@ impl TlsFile {
 
     /// Says whether it has changed.
     pub(super) fn reread(&mut self) -> bool {
-        let contents = std::fs::read(&self.path).map_err(|error| format!("cannot read it: {error}"));
+        let mut bytes = Vec::new();
+        let contents = match File::open(&self.path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+            Ok(size) if size as u64 > MAX_BYTES => Err(format!("expected at most {} MiB", MAX_BYTES >> 20)),
+            Ok(_) => Ok(bytes),
+            Err(error) => Err(format!("cannot read it: {error}")),
+        };
         std::mem::replace(&mut self.contents, contents) != self.contents
     }
 
