@@ -162,7 +162,7 @@ pub(super) fn load(path: &Path) -> Result<Loaded, Failure> {
     let mut stored =
         input::read(&read_file(path).map_err(|error| failure(path, error))?).map_err(|error| failure(path, error))?;
     let mut id = ObjectId::of(&stored.value).map_err(|error| failure(path, error))?;
-    if id.kind.is_none() && input::is_bitmap(&stored.value) {
+    if id.kind.is_none() && str::from_utf8(&stored.value).is_ok_and(input::is_bitmap) {
         id.kind = Some(bitmap::KIND.to_owned());
     }
     // The key ends in the name, also under a path that is not known to hold credentials.

@@ -67,7 +67,7 @@ async fn every_output_of_etcdctl_is_decoded_or_refused_with_its_cause() {
             ("/registry/ranges/ --prefix", "", "more than one"),
             ("/registry/ranges/missing", "", "does not exist"),
             ("/registry/ranges/json --keys-only", "", if form.contains("value") { "" } else { "--keys-only" }),
-            ("/text/a", "", if form.contains("value") { "value" } else { "not Kubernetes protobuf" }),
+            ("/text/a", "", "not Kubernetes protobuf"),
             ("/registry/ranges/protobuf", "| head -c -14", "truncated"),
         ] {
             // In hexadecimal, fourteen characters are only some of the empty fields at the end.
@@ -172,6 +172,8 @@ async fn any_json_is_compared_by_its_values_and_not_its_spelling() {
     let stored = r#"{"cidr":"\u003c","slots":[{"a":1.0,"b":2},{"a":3}]}"#;
     let edited = "{\n  \"slots\": [{\"a\": 3}, {\"b\": 2, \"a\": 1.00}],\n  \"cidr\": \"<\"\n}";
     assert_eq!(diff(stored, edited).await, "Kind         not a Kubernetes object\nReordered    slots\n");
+    let yaml = "kind: X\nmetadata:\n  commit: 5e84729\n";
+    assert!(diff(yaml, r#"{"kind":"X","metadata":{"commit":"5e84729"}}"#).await.ends_with("No field differs.\n"));
     assert!(diff(r#"[{"a":1}]"#, r#"[{"a":2}]"#).await.contains("items[0].a"));
 }
 

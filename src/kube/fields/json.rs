@@ -18,7 +18,7 @@ pub(super) fn text(json: &str) -> Option<Cow<'_, str>> {
 }
 
 /// The names and text of an object's members, or of a list's items, whose names are empty.
-pub(super) fn children(json: &str) -> Result<Vec<(Cow<'_, str>, &str)>, Unreadable> {
+pub(crate) fn children(json: &str) -> Result<Vec<(Cow<'_, str>, &str)>, Unreadable> {
     let (mut parser, mut children) = (serde_json::Deserializer::from_str(json), Vec::new());
     match parser.deserialize_any(Collect(&mut children)).and_then(|()| parser.end()) {
         Ok(()) => Ok(children),

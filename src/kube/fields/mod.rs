@@ -16,6 +16,7 @@ mod walk;
 
 pub(crate) use self::change::{ChangeKind, Diff, FieldChange, Fingerprint};
 pub(crate) use self::error::Unreadable;
+pub(crate) use self::json::children as json_children;
 pub(crate) use self::meta::{Meta, ObjectId, meta};
 pub(crate) use self::outline::outline;
 pub(crate) use self::path::names_bookkeeping;

@@ -1,5 +1,6 @@
 //! JSON and YAML, brought to one spelling so that equal values are equal text.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
@@ -10,7 +11,7 @@ use serde_json::{Deserializer, Value};
 use super::encoded::is_base64;
 use super::error::{Error, MAX_VALUE_BYTES};
 use super::paste::expect_end;
-use crate::kube::bitmap;
+use crate::kube::{bitmap, fields};
 
 /// As deep as Kubernetes' own decoder goes.
 const MAX_JSON_DEPTH: usize = 10_000;
@@ -93,15 +94,25 @@ pub(super) fn yaml(text: &str) -> Result<String, Error> {
             .flat_map(|line| [if is_base64(line.as_bytes()) { "" } else { "\n" }, line])
             .collect()
     };
+    // kubectl leaves a commit hash such as 5e84729 unquoted, and the parser refuses it as too large a number.
+    let quoted = || -> String {
+        let quote = |line: &str| match line.trim_end().rsplit_once(": ").or(line.trim_end().rsplit_once("- ")) {
+            Some((_, word)) if word.contains('e') && word.parse().is_ok_and(f64::is_infinite) => {
+                line.replace(word, &format!("'{word}'"))
+            }
+            _ => line.to_owned(),
+        };
+        text.split_inclusive('\n').map(quote).collect()
+    };
     let whole = match parse_yaml(text) {
-        Err(error @ Error::Syntax(..)) => parse_yaml(&unwrapped()).or(Err(error))?,
+        Err(error @ Error::Syntax(..)) => parse_yaml(&quoted()).or_else(|_| parse_yaml(&unwrapped())).or(Err(error))?,
         parsed => parsed?,
     };
     let json = normalize(&whole.to_string())?;
     let lacks = |names: [&'static str; 2]| names.into_iter().find(|name| whole.get(name).is_none()).map(Error::Lacks);
     let last = whole.as_object().and_then(|fields| fields.keys().next_back());
     let range = whole["range"].as_str().and_then(|range| range.parse::<IpNet>().ok());
-    let refusal = match is_bitmap(json.as_bytes()) {
+    let refusal = match is_bitmap(&json) {
         // A bitmap that is cut means other addresses.
         true if last.is_some_and(|name| name == "data") && !text.ends_with(['\n', '=', '"', '\'']) => {
             Some(Error::OpenEnded)
@@ -139,33 +150,35 @@ fn parse_yaml(text: &str) -> Result<Value, Error> {
     std::thread::scope(|scope| thread.spawn_scoped(scope, parse).ok()?.join().ok()).ok_or(Error::YamlTooLarge)?
 }
 
-pub(super) type JsonMembers<'a> = BTreeMap<String, &'a RawValue>;
+pub(super) type JsonMembers<'a> = BTreeMap<Cow<'a, str>, &'a str>;
 
-pub(super) fn items(json: &RawValue) -> Option<Vec<&RawValue>> {
-    serde_json::from_str(json.get()).ok()
+pub(super) fn members(json: &str) -> JsonMembers<'_> {
+    fields::json_children(json).into_iter().flatten().collect()
 }
 
-pub(super) fn members(json: &[u8]) -> JsonMembers<'_> {
-    serde_json::from_slice(json).unwrap_or_default()
+pub(super) fn items(json: &str) -> Option<Vec<&RawValue>> {
+    serde_json::from_str(json).ok()
 }
 
-pub(super) fn text_of(json: Option<&&RawValue>) -> Option<String> {
-    serde_json::from_str(json?.get()).ok()
+pub(super) fn text_of(json: Option<&&str>) -> Option<String> {
+    serde_json::from_str(json?).ok()
 }
 
 /// People quote a bitmap as its range and data alone.
-pub(crate) fn is_bitmap(json: &[u8]) -> bool {
+pub(crate) fn is_bitmap(json: &str) -> bool {
     let members = members(json);
     let is_bare = || {
-        members.keys().all(|name| ["apiVersion", "data", "metadata", "range"].contains(&&**name))
+        members.keys().all(|name| ["apiVersion", "data", "kind", "metadata", "range"].contains(&&**name))
             && ["range", "data"].iter().all(|name| text_of(members.get(*name)).is_some())
     };
-    text_of(members.get("kind")).map_or_else(is_bare, |kind| kind.trim().eq_ignore_ascii_case(bitmap::KIND))
+    text_of(members.get("kind"))
+        .filter(|kind| !kind.is_empty())
+        .map_or_else(is_bare, |kind| kind.trim().eq_ignore_ascii_case(bitmap::KIND))
 }
 
 /// Takes an object out of a list of one, and the white space out of a bitmap.
 pub(super) fn object(mut json: String) -> Result<String, Error> {
-    let top = members(json.as_bytes());
+    let top = members(&json);
     // What kubectl prints when it is not given a name.
     if text_of(top.get("kind")).is_some_and(|kind| kind.ends_with("List"))
         && let Some(items) = top.get("items").and_then(|all| items(all))
@@ -173,15 +186,15 @@ pub(super) fn object(mut json: String) -> Result<String, Error> {
         let [only] = items[..] else { return Err(if items.is_empty() { Error::Empty } else { Error::Several }) };
         json = only.get().to_owned();
     }
-    if !is_bitmap(json.as_bytes()) {
+    if !is_bitmap(&json) {
         return Ok(json);
     }
-    let tidy = |(name, value): (String, &RawValue)| match &*name {
+    let tidy = |(name, value): (Cow<str>, &str)| match &*name {
         "kind" => format!(r#""kind":"{}""#, bitmap::KIND),
         "range" | "data" if let Some(text) = text_of(Some(&value)) => {
             format!(r#""{name}":{}"#, Value::from(text.split_whitespace().collect::<String>()))
         }
         _ => format!("{}:{value}", Value::from(name)),
     };
-    Ok(format!("{{{}}}", members(json.as_bytes()).into_iter().map(tidy).collect::<Vec<_>>().join(",")))
+    Ok(format!("{{{}}}", members(&json).into_iter().map(tidy).collect::<Vec<_>>().join(",")))
 }

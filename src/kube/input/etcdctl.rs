@@ -12,11 +12,11 @@ pub(super) type KeyValue = (Vec<u8>, Vec<u8>);
 
 /// Absent if `json` is neither a reply nor one entry of its `kvs`.
 pub(super) fn json(json: &str) -> Option<Result<KeyValue, Error>> {
-    let top = members(json.as_bytes());
+    let top = members(json);
     let has = |name, of: &JsonMembers| of.contains_key(name);
     let entry = match top.get("header") {
-        Some(header) if has("revision", &members(header.get().as_bytes())) && !has("kind", &top) => {
-            sole(top.get("kvs").and_then(|all| items(all)).unwrap_or_default()).map(|one| members(one.get().as_bytes()))
+        Some(header) if has("revision", &members(header)) && !has("kind", &top) => {
+            sole(top.get("kvs").and_then(|all| items(all)).unwrap_or_default()).map(|one| members(one.get()))
         }
         _ if has("mod_revision", &top) && has("key", &top) => Ok(top),
         _ => return None,
