@@ -55,6 +55,8 @@ proxy:
   replicas: 2
   # A Secret with tls.crt and tls.key for the Service's name, and the ca.crt that signs its clients. Required.
   tlsSecret: ""
+  # The common names of the apiservers' client certificates. Required. That of etcd.tlsSecret is admitted too.
+  allowedClientNames: []
   port: 2379
   metricsPort: 23792
   extraArgs: []

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::kubeadm::Node;
 use crate::pod::Pod;
-use crate::{alerts, answers, documents, files, items, loopback, read, source, text, write};
+use crate::{alerts, answers, assert_admin_is_private, documents, files, items, loopback, read, source, text, write};
 
 const OPERATOR: &str = "--api-versions=monitoring.coreos.com/v1";
 
@@ -119,6 +119,7 @@ async fn wrong_values_are_refused_with_the_reason() {
         ("proxy.enabled=true", "proxy.tlsSecret is required"),
         ("proxy.enabled=true,proxy.tlsSecret=s", "set etcd.endpoints"),
         ("proxy.enabled=true,proxy.tlsSecret=s,etcd.endpoints={https://e:1}", "etcd.tlsSecret must name"),
+        ("proxy.enabled=true,proxy.tlsSecret=s,etcd.endpoints={http://e:1}", "proxy.allowedClientNames must list"),
         ("monitoring.rules.disabled={LeveeHot}", "no alert is called LeveeHot"),
     ] {
         let output = template(&source("charts/levee"), &[OPERATOR, "--set", values]).await;
@@ -164,6 +165,10 @@ async fn a_real_apiserver_accepts_everything_that_is_rendered() {
 
 #[tokio::test]
 async fn each_rendered_levee_runs_against_etcd() {
+    lab::program("helm");
+    if !lab::isolated("chart::each_rendered_levee_runs_against_etcd").await {
+        return;
+    }
     let pki = Pki::new().await;
     let etcd = Etcd::builder().tls(&pki).start().await;
     let endpoints = format!("etcd.endpoints={{{}}}", etcd.url());
@@ -192,9 +197,11 @@ async fn each_rendered_levee_runs_against_etcd() {
             }
         }
         let metrics = loopback();
-        let _levee = pod
-            .run("levee", &[flags, vec![format!("--metrics={metrics}"), format!("--admin={}", loopback())]].concat());
+        let _levee = pod.run("levee", &[flags, vec![format!("--metrics={metrics}")]].concat());
         answers(&metrics, "/readyz").await;
+        let run = json!({"name": "levee-socket", "mountPath": "/run/levee"});
+        assert!(items(&pod.container("levee")["volumeMounts"]).any(|mount| *mount == run), "{name}");
+        assert_admin_is_private(if name == "levee-watch" { 23793 } else { 23791 }).await;
         let scrape = lab::Metrics::parse(lab::http_get(&format!("http://{metrics}/metrics")).await.unwrap().1);
         assert_eq!((scrape.sum("levee_config_ok", &[]), scrape.sum("levee_upstream_up", &[])), (1.0, 1.0), "{name}");
         if name == "levee-proxy" {

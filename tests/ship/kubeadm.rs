@@ -1,13 +1,13 @@
 //! `levee kubeadm-patch`, with the real kubeadm on both sides of it.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lab::{Etcd, Identity, Metrics, Output, Pki};
 use serde_json::{Value, json};
 
 use crate::pod::Pod;
-use crate::{LEVEE, answers, documents, files, items, loopback, read, text, write};
+use crate::{LEVEE, answers, assert_admin_is_private, documents, files, items, read, text, write};
 
 /// A control-plane node's files, in a temporary folder.
 pub struct Node {
@@ -101,9 +101,13 @@ fn etcd_flags(pod: &Pod) -> Vec<&str> {
 
 #[tokio::test]
 async fn a_patched_apiserver_becomes_ready_through_its_sidecar() {
+    lab::program("kube-apiserver");
+    if !lab::isolated("kubeadm::a_patched_apiserver_becomes_ready_through_its_sidecar").await {
+        return;
+    }
     let pki = Pki::new().await;
     let etcd = Etcd::builder().tls(&pki).start().await;
-    let (port, metrics) = (lab::free_port().to_string(), loopback());
+    let (port, metrics) = (lab::free_port().to_string(), "127.0.0.1:23792");
     let flags = extra_args(&[
         ("etcd-servers", &etcd.url()),
         ("bind-address", "127.0.0.1"),
@@ -114,7 +118,7 @@ async fn a_patched_apiserver_becomes_ready_through_its_sidecar() {
     let apiserver = json!({"certSANs": ["127.0.0.1"], "extraArgs": flags});
     let node = Node::new(json!({"certificatesDir": pki.dir.path(), "apiServer": apiserver})).await;
     node.kubeadm(&["init", "phase", "certs", "all", &node.config()]).await.success();
-    let pod = Pod::new(&node.patched(&["--metrics", &metrics, "--admin", &loopback()]).await["spec"]);
+    let pod = Pod::new(&node.patched(&[]).await["spec"]);
 
     assert_eq!(etcd_flags(&pod), ["--etcd-servers=unix:///run/levee/etcd.sock"]);
     let mounted: Vec<_> = pod.mounts("levee").iter().flat_map(|(_, here)| files(here)).collect();
@@ -138,7 +142,11 @@ async fn a_patched_apiserver_becomes_ready_through_its_sidecar() {
         client.get(format!("https://127.0.0.1:{port}/readyz")).send().await.ok()?.error_for_status().ok()
     })
     .await;
-    answers(&metrics, "/livez").await;
+    answers(metrics, "/livez").await;
+    let admin_folder = Path::new("/run/levee/admin");
+    assert!(pod.mounts("levee").contains(&(admin_folder, admin_folder.into())), "the node's CLI looks there");
+    assert!(admin_folder.join("serve.sock").exists());
+    assert_admin_is_private(23791).await;
     let scrape = async || Metrics::parse(lab::http_get(&format!("http://{metrics}/metrics")).await.unwrap().1);
     assert!(scrape().await.sum("levee_writes_total", &[("resource", "clusterroles"), ("outcome", "committed")]) > 10.0);
     assert_eq!(scrape().await.get("levee_config_ok", &[]), Some(0.0));

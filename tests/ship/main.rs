@@ -62,6 +62,14 @@ fn alerts() -> Vec<Value> {
     items(&file["groups"]).flat_map(|group| items(&group["rules"])).cloned().collect()
 }
 
+/// For an isolated test, in which a levee runs with its default admin addresses.
+async fn assert_admin_is_private(port: u16) {
+    assert_eq!(lab::http_get(&format!("http://127.0.0.1:{port}/api/v1/keys")).await.unwrap().0, 403);
+    lab::run(LEVEE, ["findings"]).await.success();
+    let link = lab::run(LEVEE, ["page"]).await.success();
+    assert!(lab::http_get(link.trim()).await.unwrap().1.contains("<html"));
+}
+
 async fn answers(address: &str, path: &str) {
     let url = format!("http://{address}{path}");
     lab::wait_until(&url, async || matches!(lab::http_get(&url).await, Some((200, _)))).await;

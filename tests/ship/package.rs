@@ -6,7 +6,7 @@ use std::process::Command;
 use lab::{Etcd, Levee, Pki};
 
 use crate::chart::helm;
-use crate::{LEVEE, answers, files, loopback, read, source, write};
+use crate::{LEVEE, answers, assert_admin_is_private, files, read, source, write};
 
 async fn assert_proxies(binary: &Path) {
     let etcd = Etcd::start().await;
@@ -86,6 +86,9 @@ async fn each_example_configuration_is_valid() {
 
 #[tokio::test]
 async fn the_systemd_units_command_runs_against_etcd() {
+    if !lab::isolated("package::the_systemd_units_command_runs_against_etcd").await {
+        return;
+    }
     let pki = Pki::new().await;
     let (etcd, root) = (Etcd::builder().tls(&pki).start().await, lab::scratch());
     let unit = read(source("config/levee.service"));
@@ -106,13 +109,13 @@ async fn the_systemd_units_command_runs_against_etcd() {
         write(&Path::new(&here("/var/lib/rancher/k3s/server/tls/etcd")).join(file), read(contents));
     }
 
-    let (mut command, admin) = (Command::new(LEVEE), loopback());
-    command.args(settings("ExecStart").next().unwrap().split(' ').skip(1).map(here)).env("LEVEE_ADMIN", &admin);
+    let mut command = Command::new(LEVEE);
+    command.args(settings("ExecStart").next().unwrap().split(' ').skip(1).map(here));
     command
         .envs(settings("Environment").filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name, here(value))));
-    command.env("LEVEE_METRICS", loopback());
     let _levee = lab::Process::spawn(&mut command, &root.path().join("log"));
-    answers(&admin, "/readyz").await;
+    answers("127.0.0.1:23792", "/readyz").await;
+    assert_admin_is_private(23791).await;
     lab::run(lab::program("etcdctl"), ["--endpoints", &here("unix:///run/levee/etcd.sock"), "put", "a", "b"])
         .await
         .success();

@@ -5,6 +5,8 @@ watch:
 proxy:
   enabled: true
   tlsSecret: tenant-a-levee-server
+  # The common name of that certificate: openssl x509 -noout -subject -in FILE
+  allowedClientNames: [kube-apiserver-etcd-client]
 etcd:
   endpoints:
     - https://etcd-0.etcd.tenant-a.svc:2379

@@ -72,6 +72,7 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 volumeMounts:
   - {name: levee-config, mountPath: /etc/levee, readOnly: true}
+  - {name: levee-socket, mountPath: /run/levee}
   {{- if and (include "levee.etcdUsesTLS" .root) $all.etcd.tlsSecret }}
   - {name: levee-etcd, mountPath: /etc/levee-etcd, readOnly: true}
   {{- end }}
@@ -81,6 +82,8 @@ volumeMounts:
 {{- end }}
 
 {{- define "levee.volumes" -}}
+- name: levee-socket
+  emptyDir: {medium: Memory}
 - name: levee-config
   configMap: {name: {{ include "levee.name" . }}}
 {{- if and (include "levee.etcdUsesTLS" .) .Values.etcd.tlsSecret }}

@@ -6,14 +6,11 @@ examples/sidecar.yaml shows the use. The apiserver must not wait for a probe, so
 {{- if not .Values.sidecar.enabled }}{{ fail "set sidecar.enabled to use the template levee.sidecar" }}{{ end }}
 {{- include "levee.requireEtcdSecret" . }}
 {{- $args := list "serve" "--fail-open" "--listen=unix:///run/levee/etcd.sock" }}
-{{- $mounts := list (dict "name" "levee-socket" "mountPath" "/run/levee") }}
 {{- $values := .Values.sidecar -}}
 - restartPolicy: Always
-  {{- include "levee.container" (dict "root" . "values" $values "user" $values.runAsUser "args" $args "mounts" $mounts) | nindent 2 }}
+  {{- include "levee.container" (dict "root" . "values" $values "user" $values.runAsUser "args" $args) | nindent 2 }}
 {{- end }}
 
 {{- define "levee.sidecarVolumes" -}}
-- name: levee-socket
-  emptyDir: {medium: Memory}
 {{ include "levee.volumes" . }}
 {{- end }}

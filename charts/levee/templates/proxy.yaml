@@ -6,9 +6,13 @@
 {{- fail "set etcd.endpoints to the hosted control plane's etcd: the proxy's pod has none on loopback" }}
 {{- end }}
 {{- include "levee.requireEtcdSecret" . }}
+{{- if not $values.allowedClientNames }}
+{{- fail "proxy.allowedClientNames must list the common names of the apiservers' client certificates: levee admits no others but its own" }}
+{{- end }}
+{{- $names := print "--allowed-client-names=" (join "," $values.allowedClientNames) }}
 {{- $listen := printf "--listen=%s:23790" (.Values.ipv6 | ternary "[::]" "0.0.0.0") }}
 {{- $tls := list "--cert-file=/etc/levee-tls/tls.crt" "--key-file=/etc/levee-tls/tls.key" "--trusted-ca-file=/etc/levee-tls/ca.crt" }}
-{{- $args := concat (list "serve" "--fail-open" $listen) $tls }}
+{{- $args := concat (list "serve" "--fail-open" $listen $names) $tls }}
 {{- $mounts := list (dict "name" "tls" "mountPath" "/etc/levee-tls" "readOnly" true) }}
 {{- $selector := printf "%s\napp.kubernetes.io/component: proxy" (include "levee.selector" .) }}
 apiVersion: apps/v1
