@@ -174,7 +174,8 @@ fn read_credentials(path: &Path) -> Result<(String, String), String> {
     let wrong = |problem: &str| format!("--etcd-credentials-file {}: {problem}", path.display());
     let text = crate::config::text::read(path).map_err(|error| wrong(&format!("cannot read it: {error}")))?;
     let line = text.lines().next().unwrap_or_default();
-    let (user, password) = line.split_once(':').ok_or_else(|| wrong("expected user:password"))?;
+    let pair = line.split_once(':').filter(|_| !line.contains(char::REPLACEMENT_CHARACTER));
+    let (user, password) = pair.ok_or_else(|| wrong("expected user:password, in UTF-8"))?;
     Ok((user.into(), password.into()))
 }
 

@@ -155,7 +155,10 @@ async fn a_credentials_file_is_read_as_people_save_it() {
     // `levee watch` is ready only once etcd lets it watch.
     let watch = |path: &str| Levee::watch(LEVEE, &etcd.url()).flags(["--etcd-credentials-file", path]);
     watch(path.to_str().unwrap()).start().await;
-    let endless = watch("/dev/zero").spawn();
-    assert_eq!(endless.process.exited().await.code(), Some(2));
-    assert!(endless.log().contains("over the limit of 1 MiB"), "{}", endless.log());
+    std::fs::write(&path, b"root:p\xe4ssword").unwrap();
+    for (path, reason) in [(path.to_str().unwrap(), "in UTF-8"), ("/dev/zero", "over the limit of 1 MiB")] {
+        let levee = watch(path).spawn();
+        assert_eq!(levee.process.exited().await.code(), Some(2));
+        assert!(levee.log().contains(reason), "{}", levee.log());
+    }
 }

@@ -110,6 +110,13 @@ fn the_sidecar_follows_the_pods_user_and_address_family() {
 }
 
 #[test]
+fn only_a_given_admin_address_opens_the_page() {
+    let command = |flags: &[&str]| patched(pod(&[SERVERS]), flags).unwrap()["initContainers"][0]["command"].take();
+    assert!(!command(&[]).to_string().contains("--admin"));
+    assert!(has(&command(&["--admin=127.0.0.1:9"]), "--admin=127.0.0.1:9".into()));
+}
+
+#[test]
 fn what_cannot_work_is_refused() {
     let refusal = |flags: &[&str], own: &[&str]| patched(pod(flags), own).unwrap_err();
     assert_eq!(refusal(&[], &[]), Refusal::NoServers);
