@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::Failure;
 use super::client::{self, Ask};
+use super::error::Failure;
 use super::render::{print_json, safe};
 use crate::admin::guard::PageLink;
 

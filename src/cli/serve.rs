@@ -1,8 +1,8 @@
 //! `levee serve` and `levee watch`.
 
-use super::Failure;
+use super::error::Failure;
 use crate::app;
-use crate::config::flags::{Flags, ProxyFlags};
+use crate::config::flags::{ProxyFlags, SettingFlags};
 use crate::config::loader::Loader;
 use crate::model::Source;
 
@@ -15,7 +15,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     proxy: ProxyFlags,
     #[command(flatten)]
-    flags: Flags,
+    flags: SettingFlags,
 }
 
 /// Run the same analysis from an etcd watch, outside the data path
@@ -28,7 +28,7 @@ pub(crate) struct WatchArgs {
     #[arg(long, env = "LEVEE_HISTORY", value_parser = clap::builder::BoolishValueParser::new())]
     history: bool,
     #[command(flatten)]
-    flags: Flags,
+    flags: SettingFlags,
 }
 
 pub(crate) fn run(Args { proxy, mut flags }: Args) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use super::{AuditLevel, Config, LogLevel};
 use crate::model::Size;
 
 #[derive(Clone, Debug, Default, clap::Args)]
-pub(crate) struct Flags {
+pub(crate) struct SettingFlags {
     /// TOML file that can hold every setting; reloaded on change and on SIGHUP
     #[arg(long, env = "LEVEE_CONFIG", value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
@@ -103,7 +103,7 @@ pub(crate) struct ProxyFlags {
     threads: Option<std::num::NonZeroU8>,
 }
 
-impl Flags {
+impl SettingFlags {
     pub(crate) fn apply(&self, file: Config) -> Config {
         let (flags, proxy) = (self.clone(), self.proxy.clone());
         Config {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::address::Address;
-use super::flags::Flags;
+use super::flags::SettingFlags;
 use super::invalid::Invalid;
 use super::{AuditLevel, Config, file};
 use crate::model::Source;
@@ -23,7 +23,7 @@ pub(crate) enum Error {
 pub(crate) type Contents = Result<String, file::Error>;
 
 pub(crate) struct Loader {
-    pub(crate) flags: Flags,
+    pub(crate) flags: SettingFlags,
     pub(crate) role: Source,
 }
 

@@ -202,6 +202,17 @@ async fn the_printed_steps_apply_and_roll_back_with_no_api() {
 }
 
 #[tokio::test]
+async fn a_manifest_saved_on_windows_gives_the_same_patch() {
+    let node = Node::new(json!({})).await;
+    let patch = async || (node.patch(&[]).await.success(), read(node.path("patches/kube-apiserver_levee+json.yaml")));
+    let (expected, windows) = (patch().await, format!("\u{feff}{}", read(node.manifest()).replace('\n', "\r\n")));
+    for saved in [windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), windows.into_bytes()] {
+        write(&node.manifest(), saved);
+        assert_eq!(patch().await, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_patch_that_no_longer_fits_stops_kubeadm() {
     let node = Node::new(json!({})).await;
     node.patch(&[]).await.success();
@@ -234,12 +245,17 @@ async fn a_refusal_gives_its_reason_and_writes_nothing() {
     let flags = extra_args(&[("etcd-servers-overrides", "/events#https://events.example:2379")]);
     let node = Node::new(json!({"apiServer": {"extraArgs": flags}})).await;
     let manifest = read(node.manifest());
+    let aliases: String = (0..25).map(|n| format!("x{m}: &x{m} [*x{n}, *x{n}, *x{n}]\n", m = n + 1)).collect();
     for (text, reason) in [
         (&*manifest, "--etcd-servers-overrides has \"/events#https://events.example:2379\""),
         (&manifest.replace("v1.34.3", "v1.28.15"), "1.28 has no native sidecars, which need 1.29"),
         (&manifest.replace("name: kube-apiserver", "name: etcd"), "no container named kube-apiserver"),
         ("kind: Deployment", "its kind is \"Deployment\""),
         ("{", "not a Pod manifest"),
+        (&format!("kind: Pod\nx: {}", "[".repeat(100_000)), "limit"),
+        (&format!("kind: Pod\nx:\n{}a", "- ".repeat(100_000)), "limit"),
+        (&format!("kind: Pod\nx0: &x0 [a]\n{aliases}"), "limit"),
+        (&"#".repeat(2 << 20), "over the limit of 1 MiB"),
     ] {
         write(&node.manifest(), text);
         let said = node.refusal().await;

@@ -11,7 +11,6 @@ mod pod;
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde_json::Value;
 
 const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
@@ -39,8 +38,9 @@ fn files(path: &Path) -> Vec<PathBuf> {
 }
 
 fn documents(yaml: &str) -> Vec<Value> {
-    let all = serde_norway::Deserializer::from_str(yaml).map(|document| Value::deserialize(document).unwrap());
-    all.filter(|document| !document.is_null()).collect()
+    let options = serde_saphyr::options! { strict_booleans: true };
+    let all: Vec<Value> = serde_saphyr::from_str_multiple_with_options(yaml, options).unwrap();
+    all.into_iter().filter(|document| !document.is_null()).collect()
 }
 
 /// Empty for anything but a list.

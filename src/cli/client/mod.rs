@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::Failure;
+use super::error::Failure;
 use super::render::{Document, Output, print_json, safe};
 use crate::config::address::Address;
 use crate::config::admin::{self as defaults, SOCKET_FOLDER, SOCKET_HEADER};

@@ -6,9 +6,13 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::patch::{NAME, SOCKET};
 use crate::config::address::Endpoint;
 
+/// The sidecar's container.
+pub(super) const NAME: &str = "levee";
+pub(super) const SOCKET: &str = "unix:///run/levee/etcd.sock";
+/// A Pod that has been through the API, with its managed fields, is under half as deep.
+const MAX_DEPTH: usize = 32;
 /// The first release with native sidecars switched on.
 const OLDEST: Version = Version(1, 29);
 
@@ -16,6 +20,8 @@ const OLDEST: Version = Version(1, 29);
 pub(crate) enum Refusal {
     #[error("it is not a Pod manifest: {0}")]
     NotAPod(String),
+    #[error("it is past the limit of {MAX_DEPTH} levels, or its aliases make it too large")]
+    TooComplex,
     #[error("it has no container named kube-apiserver")]
     NoApiserver,
     #[error("it is already patched; start from the manifest that you saved, or roll back first")]
@@ -138,7 +144,12 @@ pub(crate) struct Manifest {
 
 impl Manifest {
     pub(crate) fn parse(yaml: &str, version: Option<Version>) -> Result<Self, Refusal> {
-        let Pod { kind, spec } = serde_norway::from_str(yaml).map_err(|error| Refusal::NotAPod(error.to_string()))?;
+        // Without snippets, an error quotes none of the manifest's lines.
+        let budget = serde_saphyr::budget! { max_depth: MAX_DEPTH };
+        let options = serde_saphyr::options! { budget: budget, with_snippet: false };
+        let Pod { kind, spec } = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
+            if error.budget_breach().is_some() { Refusal::TooComplex } else { Refusal::NotAPod(error.to_string()) }
+        })?;
         if kind != "Pod" {
             return Err(Refusal::NotAPod(format!("its kind is {kind:?}")));
         }

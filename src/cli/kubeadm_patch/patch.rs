@@ -5,14 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::Args;
-use super::manifest::{Manifest, Refusal};
+use super::args::Args;
+use super::manifest::{Manifest, NAME, Refusal, SOCKET};
 use crate::config::address::{Address, Endpoint, HostPort};
 use crate::config::admin;
 use crate::model::Source;
 
-pub(super) const NAME: &str = "levee";
-pub(super) const SOCKET: &str = "unix:///run/levee/etcd.sock";
 const SOCKET_FOLDER: &str = "/run/levee";
 /// The chart's PodMonitor scrapes the port of this name.
 const METRICS_PORT_NAME: &str = "levee-metrics";

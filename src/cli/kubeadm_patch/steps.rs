@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Args;
+use super::args::Args;
 use super::patch::Patch;
 use crate::config::admin::SOCKET_FOLDER;
 
@@ -61,7 +61,6 @@ current kubernetesVersion, this node's advertiseAddress, and patches.directory i
 }
 
 fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte));
-    if plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    // The only error is a NUL, which no path has.
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }

@@ -2,8 +2,9 @@ use clap::Parser;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::args::Args;
 use super::manifest::{Manifest, Refusal};
-use super::{Args, patch};
+use super::patch;
 
 const SERVERS: &str = "--etcd-servers=https://a:2379";
 
