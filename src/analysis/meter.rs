@@ -1,5 +1,6 @@
 //! Counts by the second, and the test of whether a rate has lasted.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::model::{HISTORY_STEP_SECONDS, HISTORY_STEPS, RATE_SECONDS};
@@ -88,6 +89,24 @@ impl Meter {
         (1..=seconds.min(now)).rev().find(|age| self.sum(now - age + 1, 1) > 0).unwrap_or(0)
     }
 
+    /// For how many seconds of the last minute about `rate` has lasted. Far less than that is background.
+    pub(crate) fn lasted(&self, now: u32, rate: f64) -> u32 {
+        let mut lasted = 0;
+        for age in 1..=now.min(62) {
+            if self.sum(now - age + 1, 1) as f64 >= rate / 4.0 {
+                lasted = age;
+            } else if f64::from(age - lasted) > 3.0 + 3.0 / rate {
+                break;
+            }
+        }
+        lasted
+    }
+
+    /// The last second in which anything was counted.
+    pub(crate) fn latest(&self) -> u32 {
+        self.seconds.latest
+    }
+
     pub(crate) fn rate(&self, now: u32) -> f64 {
         self.sum(now, RATE_SECONDS) as f64 / f64::from(RATE_SECONDS)
     }
@@ -95,6 +114,64 @@ impl Meter {
     pub(crate) fn slices(&self, now: u32, window: Window) -> Slices {
         let slice = |back| self.sum(now.saturating_sub(back * window.slice_seconds), window.slice_seconds);
         (0..window.slices).map(slice).collect()
+    }
+}
+
+/// A run of like events at any speed, from many a second to one an hour. It keeps their totals and the last few.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Streak {
+    pub(crate) count: u64,
+    pub(crate) bytes: u64,
+    /// In seconds since the analysis started.
+    pub(crate) since: f64,
+    /// Times and sizes, the latest first.
+    recent: VecDeque<(f64, u64)>,
+}
+
+impl Streak {
+    pub(crate) const MAX_GAP_SECONDS: u32 = 4000;
+    const GAPS: usize = 12;
+
+    pub(crate) fn add(&mut self, at: Moment, bytes: u64) {
+        if at.untimed {
+            return;
+        }
+        let now = at.elapsed.as_secs_f64();
+        // Events often come in bunches, so it takes several to know what a long pause is.
+        let pause = if self.recent.len() > Self::GAPS { self.longest_gap().max(4.0) * 8.0 } else { f64::MAX };
+        if self.count == 0 || now - self.last() > pause.min(Self::MAX_GAP_SECONDS.into()) {
+            *self = Self { since: now, ..Self::default() };
+        }
+        self.count += 1;
+        self.bytes += bytes;
+        self.recent.truncate(Self::GAPS);
+        self.recent.push_front((now, bytes));
+    }
+
+    fn last(&self) -> f64 {
+        self.recent.front().map_or(0.0, |(time, _)| *time)
+    }
+
+    pub(crate) fn longest_gap(&self) -> f64 {
+        self.recent
+            .iter()
+            .zip(self.recent.iter().skip(1))
+            .map(|(later, earlier)| later.0 - earlier.0)
+            .fold(0.0, f64::max)
+    }
+
+    /// Whether it has had `count` events over at least `seconds`, and the next is not overdue.
+    pub(crate) fn holds(&self, at: Moment, count: u64, seconds: u32) -> bool {
+        self.count >= count
+            && self.last() - self.since >= f64::from(seconds)
+            && at.elapsed.as_secs_f64() - self.last() <= self.longest_gap() * 2.5 + 3.0
+    }
+
+    /// Events and bytes a second. An even number of gaps is measured, since a write and its undoing come as a pair.
+    pub(crate) fn rates(&self) -> (f64, f64) {
+        let gaps = self.recent.len().saturating_sub(1) & !1;
+        let seconds = self.recent.get(gaps).map_or(0.0, |(time, _)| self.last() - time).max(0.001);
+        (gaps as f64 / seconds, self.recent.iter().take(gaps).map(|(_, bytes)| *bytes as f64).sum::<f64>() / seconds)
     }
 }
 

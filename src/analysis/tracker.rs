@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::detect::blame::by;
 use super::detect::detection::{Candidate, Cause};
+use super::detect::in_the_past;
 use super::meter::Moment;
 use super::table::Id;
 use crate::config::findings::FindingSettings;
 use crate::kube::key::Resource;
 use crate::kube::policy::{self, Role};
-use crate::model::{Finding, FindingState, Record};
+use crate::model::{Finding, FindingState, Record, Totals};
 
 /// Each open finding is a metric series, so there is a cap. It is for each kind, so that no kind crowds out another.
 const MAX_OF_A_KIND: usize = 32;
@@ -27,6 +29,8 @@ pub(crate) struct FindingTracker {
     recent: VecDeque<Arc<Finding>>,
     /// Not yet taken for the audit log.
     pub(super) records: Vec<Record>,
+    /// The second of the last update.
+    pub(super) updated: u32,
 }
 
 #[derive(Debug)]
@@ -35,6 +39,59 @@ struct OpenFinding {
     last_true: Moment,
     /// `close_after` counts from here, in time since the analysis started.
     absent_since: Duration,
+    /// As it stood when its rate was highest, which is how it is remembered.
+    peak: Option<Finding>,
+    /// Events and bytes since `totals.end`, too few to show that the trouble goes on.
+    trickle: (u64, u64),
+}
+
+impl OpenFinding {
+    fn new(at: Moment, mut candidate: Candidate) -> Self {
+        let now = Timestamp::try_from(at.time).unwrap_or_default();
+        candidate.finding.since = Some(now);
+        candidate.finding.totals = candidate.detection.flow.map(|flow| {
+            let start = now.checked_sub(Duration::from_secs_f64(flow.age.max(0.0))).unwrap_or(now);
+            Totals { start, end: now, count: flow.so_far.0, bytes: flow.so_far.1, ..Totals::default() }
+        });
+        let mut open = Self { candidate, last_true: at, absent_since: at.elapsed, peak: None, trickle: (0, 0) };
+        open.note_peak();
+        open
+    }
+
+    fn confirm(&mut self, at: Moment, new: Candidate) {
+        let Finding { since, mut totals, .. } = self.candidate.finding;
+        if let Some((totals, flow)) = totals.as_mut().zip(new.detection.flow) {
+            self.trickle = (self.trickle.0 + flow.latest.0, self.trickle.1 + flow.latest.1);
+            if flow.latest.0 > 0 && flow.latest.0 as f64 >= flow.pace.amount() / 4.0 {
+                let (count, bytes) = std::mem::take(&mut self.trickle);
+                let end = Timestamp::try_from(at.time).unwrap_or(totals.end);
+                *totals = Totals { end, count: totals.count + count, bytes: totals.bytes + bytes, ..*totals };
+            }
+        }
+        self.candidate = Candidate { finding: Finding { since, totals, ..new.finding }, ..new };
+        (self.last_true, self.absent_since) = (at, self.absent_since.max(at.elapsed));
+        self.note_peak();
+    }
+
+    fn note_peak(&mut self) {
+        let Candidate { finding, detection, .. } = &mut self.candidate;
+        if let Some((totals, flow)) = finding.totals.as_mut().zip(detection.flow)
+            && flow.pace.amount() >= totals.peak_per_second
+        {
+            (totals.peak_per_second, totals.peak_bytes_per_second) = (flow.pace.amount(), flow.bytes.amount());
+            self.peak = Some(finding.clone());
+        }
+    }
+
+    /// Its last figures are those of a storm dying away, so it is told by its peak and its totals.
+    fn ended(self) -> Finding {
+        let Candidate { finding: last, detection, .. } = self.candidate;
+        let (Some(peak), Some(totals), Some(flow)) = (self.peak, last.totals, detection.flow) else { return last };
+        let summary =
+            format!("{}{}.", in_the_past(&detection.object, flow.verb, &totals), by(flow.verb, &last.writers));
+        let Finding { severity, alert, cost, evidence, .. } = peak;
+        Finding { summary, severity, alert, cost, evidence, ..last }
+    }
 }
 
 impl FindingTracker {
@@ -56,15 +113,9 @@ impl FindingTracker {
             if is_silenced(old, settings) != old.finding.silenced {
                 // It opens anew below, on the other list.
                 self.close(at, entry, true);
-            } else if let Some(index) = found.iter().position(|new| is_same(new, old)) {
-                let since = old.finding.since;
-                *old = found.remove(index);
-                old.finding.since = since;
-                self.open.push(OpenFinding {
-                    last_true: at,
-                    absent_since: entry.absent_since.max(at.elapsed),
-                    ..entry
-                });
+            } else if let Some(index) = found.iter().position(|new| new.finding.id == old.finding.id) {
+                entry.confirm(at, found.remove(index));
+                self.open.push(entry);
             } else {
                 // As a storm dies away, the evidence for its pattern goes first. That is no reason to rename it.
                 found.retain(|new| expired || !(new.detection.cause == Cause::Rate && replaces(old, new)));
@@ -79,24 +130,28 @@ impl FindingTracker {
             }
         }
         found.sort_by(|a, b| b.detection.weight.total_cmp(&a.detection.weight));
-        for mut new in found {
+        for new in found {
             let alike = |open: &&Candidate| (open.rank, open.finding.silenced) == (new.rank, new.finding.silenced);
-            if self.open().filter(alike).count() < MAX_OF_A_KIND && !self.open().any(|open| is_same(open, &new)) {
-                new.finding.since = Timestamp::try_from(at.time).ok();
-                if !new.finding.silenced {
-                    self.records.push(Record::finding(at.time, new.finding.clone(), FindingState::Open));
+            if self.open().filter(alike).count() < MAX_OF_A_KIND
+                && !self.open().any(|open| open.finding.id == new.finding.id)
+            {
+                let entry = OpenFinding::new(at, new);
+                if !entry.candidate.finding.silenced {
+                    self.records.push(Record::finding(at.time, entry.candidate.finding.clone(), FindingState::Open));
                 }
-                self.open.push(OpenFinding { candidate: new, last_true: at, absent_since: at.elapsed });
+                self.open.push(entry);
             }
         }
         self.open.sort_by_key(|entry| (entry.candidate.rank, entry.candidate.finding.since));
+        self.updated = at.second();
     }
 
     /// One that was silenced already has no record to close.
-    fn close(&mut self, at: Moment, OpenFinding { candidate, last_true, .. }: OpenFinding, silenced: bool) {
-        if !candidate.finding.silenced {
-            let until = Timestamp::try_from(last_true.time).ok();
-            self.add_recent(at, Finding { until, silenced, ..candidate.finding });
+    fn close(&mut self, at: Moment, entry: OpenFinding, silenced: bool) {
+        if !entry.candidate.finding.silenced {
+            let until = Timestamp::try_from(entry.last_true.time).ok();
+            let finding = if silenced { entry.candidate.finding } else { entry.ended() };
+            self.add_recent(at, Finding { until, silenced, ..finding });
         }
     }
 
@@ -127,12 +182,6 @@ impl FindingTracker {
     pub(super) fn explains_writes(&self, key: Id) -> bool {
         self.open().any(|open| open.detection.row == Some(key) && open.detection.cause != Cause::Other)
     }
-}
-
-fn is_same(one: &Candidate, other: &Candidate) -> bool {
-    let Finding { kind, resource, namespace, key, .. } = &other.finding;
-    (one.detection.cause, other.detection.cause) == (Cause::Quota, Cause::Quota)
-        || one.finding.is(kind, resource, namespace.as_deref(), key.as_deref())
 }
 
 /// Whether `new` is a newer or more specific account of the same writes.

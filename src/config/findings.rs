@@ -35,6 +35,13 @@ pub(crate) struct FindingSettings {
     pub(crate) large_value_bytes: Size,
     #[serde(deserialize_with = "size")]
     pub(crate) growth_bytes: Size,
+    /// A finding that costs this much is a warning, and at a hundred times as much it is critical.
+    #[serde(deserialize_with = "rate")]
+    pub(crate) warning_writes_per_day: f64,
+    #[serde(deserialize_with = "size")]
+    pub(crate) warning_history_bytes_per_day: Size,
+    #[serde(deserialize_with = "rate")]
+    pub(crate) warning_objects_per_day: f64,
     pub(crate) quota_horizon: Span,
     pub(crate) close_after: Span,
     pub(crate) silence: Vec<Silence>,
@@ -54,6 +61,9 @@ impl Default for FindingSettings {
             list_bytes_per_second: Size(5 << 20),
             large_value_bytes: Size(512 << 10),
             growth_bytes: Size(64 << 10),
+            warning_writes_per_day: 150_000.0,
+            warning_history_bytes_per_day: Size(2 << 30),
+            warning_objects_per_day: 10_000.0,
             quota_horizon: Span(Duration::from_secs(3600)),
             close_after: Span(Duration::from_secs(10)),
             silence: Vec::new(),

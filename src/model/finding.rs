@@ -13,11 +13,48 @@ pub(crate) struct NamedRange {
     pub(crate) range: String,
 }
 
+/// `info` raises no alert.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Severity {
+    Info,
+    Critical = 2,
+    #[default]
+    #[serde(other)]
+    Warning = 1,
+}
+
+/// What a trouble would cost in a day, at its present rate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cost {
+    pub(crate) writes_per_day: u64,
+    pub(crate) history_bytes_per_day: u64,
+    /// Created and not deleted.
+    pub(crate) objects_per_day: u64,
+}
+
+/// A trouble from its start, which is before its finding opened. `count` is of writes, or of reads for a read storm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub(crate) start: Timestamp,
+    /// The last second in which it was seen.
+    pub(crate) end: Timestamp,
+    pub(crate) count: u64,
+    pub(crate) bytes: u64,
+    pub(crate) peak_per_second: f64,
+    /// At that peak.
+    pub(crate) peak_bytes_per_second: f64,
+}
+
 /// Two findings with the same `kind`, `resource`, `namespace` and `key` are one finding at different times.
 /// All text is safe to show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Finding {
+    /// Made from those four, so it is the same on every instance and after a restart.
+    pub(crate) id: String,
+    pub(crate) severity: Severity,
     /// Text, so that a kind from a later levee can be read.
     pub(crate) kind: String,
     pub(crate) resource: String,
@@ -33,13 +70,17 @@ pub(crate) struct Finding {
     pub(crate) summary: String,
     /// The figures behind the summary, by name.
     pub(crate) evidence: Map<String, Value>,
+    pub(crate) cost: Option<Cost>,
+    pub(crate) totals: Option<Totals>,
+    /// The `id` of an open finding about this one's owner or trigger.
+    pub(crate) caused_by: Option<String>,
     /// `todo`; then, if there is a `rule`, an empty line and that rule.
     pub(crate) advice: String,
     /// What to do, in prose.
     pub(crate) todo: String,
     /// Lines of TOML to paste into the configuration.
     pub(crate) rule: Option<String>,
-    /// The shipped alert that it raises.
+    /// The shipped alert that it raises, unless it is only `info`.
     pub(crate) alert: Option<String>,
     /// When it opened. Absent only if it was found in replayed history, which has no times.
     pub(crate) since: Option<Timestamp>,

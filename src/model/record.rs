@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::finding::{Finding, NamedRange};
+use super::finding::{Cost, Finding, NamedRange, Severity, Totals};
 use super::observation::{Decision, Limited, Mode, Operation, Outcome, Source, Write};
 use crate::kube::key::{Resource, shown};
 
@@ -110,6 +110,14 @@ pub(crate) enum FindingState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FindingRecord {
     pub(crate) state: FindingState,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) severity: Option<Severity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cost: Option<Cost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) totals: Option<Totals>,
     pub(crate) kind: String,
     pub(crate) resource: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -199,6 +207,10 @@ impl Record {
         } = finding;
         let record = FindingRecord {
             state,
+            id: finding.id,
+            severity: Some(finding.severity),
+            cost: finding.cost,
+            totals: finding.totals,
             kind,
             resource,
             namespace,

@@ -36,7 +36,8 @@ pub(crate) fn record(snapshot: &Snapshot, key_labels: bool) {
     }
     for finding in &snapshot.findings {
         let subject = subject(&finding.resource, finding.key.as_deref().unwrap_or_default());
-        gauge!(metric::FINDING, [label("kind", &finding.kind)].into_iter().chain(subject).collect::<Vec<_>>()).set(1);
+        let labels = [label("kind", &finding.kind), label("severity", &finding.severity.to_string())];
+        gauge!(metric::FINDING, labels.into_iter().chain(subject).collect::<Vec<_>>()).set(1);
     }
     if let Some(database) = &snapshot.status.database {
         gauge!(metric::ETCD_DB_BYTES).set(database.bytes as f64);

@@ -73,14 +73,21 @@ impl<'a> DetectContext<'a> {
         if self.replayed { meter.untimed } else { meter.sum(self.at.second(), seconds) }
     }
 
+    /// The seconds to measure a rate over. A slow loop needs longer, and a new one has not had all of that time.
+    pub(super) fn window(&self, meter: &Meter) -> u32 {
+        let age = meter.age(self.at.second(), 3 * RATE_SECONDS);
+        let slow = meter.sum(self.at.second(), RATE_SECONDS) < 20 && age > 2 * RATE_SECONDS;
+        if slow { 3 * RATE_SECONDS } else { age.clamp(1, RATE_SECONDS) }
+    }
+
     pub(super) fn pace(&self, meter: &Meter) -> Pace {
+        self.pace_over(meter, self.window(meter))
+    }
+
+    pub(super) fn pace_over(&self, meter: &Meter, seconds: u32) -> Pace {
         if self.replayed {
             return Pace::Replayed(meter.untimed);
         }
-        // A slow loop needs longer to show its rate, and a new one has not had all of that time.
-        let age = meter.age(self.at.second(), 3 * RATE_SECONDS);
-        let slow = meter.sum(self.at.second(), RATE_SECONDS) < 20 && age > 2 * RATE_SECONDS;
-        let seconds = if slow { 3 * RATE_SECONDS } else { age.clamp(1, RATE_SECONDS) };
         Pace::PerSecond(meter.sum(self.at.second(), seconds) as f64 / f64::from(seconds))
     }
 

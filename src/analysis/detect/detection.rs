@@ -1,11 +1,12 @@
 //! What a detector reports besides its evidence, and what the tracker gets.
 
+use super::flow::Flow;
 use super::remedy::Remedy;
-use super::words::{list, object, texts};
+use super::words::{clause, list, object, objects, texts};
 use crate::analysis::ranges::Pool;
 use crate::analysis::table::Id;
 use crate::analysis::traffic::{Key, Names};
-use crate::model::{Finding, NamedRange};
+use crate::model::{Finding, NamedRange, Severity};
 
 /// With the kind, `resource`, `namespace` and `key` are the finding's identity.
 #[derive(Debug, Default)]
@@ -22,6 +23,12 @@ pub(crate) struct Detection {
     pub(crate) cause: Cause,
     /// When a kind has too many findings, the heaviest are kept.
     pub(crate) weight: f64,
+    /// Absent if the trouble is a state and not traffic.
+    pub(crate) flow: Option<Flow>,
+    /// Absent if it follows from the cost. With no cost either, it is a warning.
+    pub(crate) severity: Option<Severity>,
+    /// The row of the object that owns these objects, or that they follow.
+    pub(crate) owner: Option<Id>,
     pub(crate) fields: Vec<String>,
     pub(crate) writers: Vec<String>,
     pub(crate) ranges: Vec<NamedRange>,
@@ -56,11 +63,22 @@ pub(crate) struct Candidate {
 
 impl Detection {
     pub(super) fn of_group(names: &Names) -> Self {
-        Self { resource: names.resource.clone(), namespace: names.namespace.clone(), ..Self::default() }
+        let object = objects(&names.resource).to_owned() + &clause(" in namespace ", &names.namespace);
+        Self { resource: names.resource.clone(), namespace: names.namespace.clone(), object, ..Self::default() }
     }
 
     pub(super) fn of_key(key: &Key) -> Self {
         Self { key: Some(key.shown.clone()), row: Some(key.id), object: object(key), ..Self::of_group(&key.names) }
+    }
+
+    /// Ends in a checksum of the identity. A quota keeps its finding whichever resource is filling it.
+    pub(super) fn id(&self, kind: &str) -> String {
+        let mut sum = flate2::Crc::new();
+        if self.cause != Cause::Quota {
+            let parts = [Some(&self.resource), self.namespace.as_ref(), self.key.as_ref()];
+            sum.update(parts.map(|part| part.map_or("", String::as_str)).join("\n").as_bytes());
+        }
+        format!("{kind}-{:08x}", sum.sum())
     }
 
     /// Filed under the key of the first range. `others` are ranges that the cluster does not use.

@@ -5,8 +5,9 @@ use serde_json::{Map, Value};
 
 use super::context::DetectContext;
 use super::detection::{Candidate, Detection};
+use super::flow;
 use super::remedy::Remedy;
-use crate::model::{Finding, UNKNOWN};
+use crate::model::{Finding, Severity, UNKNOWN};
 
 /// A kind of finding. The type holds the evidence: the fields that it serialises are `evidence` in the API.
 pub(super) trait Detector: Serialize + Sized {
@@ -26,7 +27,8 @@ pub(super) trait Detector: Serialize + Sized {
 pub(super) fn run<D: Detector>(context: &DetectContext<'_>, rank: usize, alert: &str) -> Vec<Candidate> {
     let mut candidates: Vec<Candidate> = Vec::new();
     for (detection, evidence) in D::detect(context) {
-        let finding = Finding { alert: Some(alert.into()), ..describe(context, &detection, &evidence) };
+        let mut finding = describe(context, &detection, &evidence);
+        finding.alert = (finding.severity > Severity::Info).then(|| alert.into());
         // The two families of a ServiceCIDR share a key, and so a finding.
         match candidates.iter_mut().find(|first| !finding.ranges.is_empty() && first.finding.key == finding.key) {
             Some(first) => merge(&mut first.finding, finding),
@@ -51,8 +53,14 @@ fn describe<D: Detector>(context: &DetectContext<'_>, about: &Detection, evidenc
     }
     let doubt =
         if context.replayed && D::BY_RATE { "; etcd keeps no times, so this may be normal traffic" } else { "" };
-    let rule = about.remedy.toml();
+    let (id, cost) = (about.id(context.kind), about.flow.and_then(|flow| flow.cost()));
+    let had = context.tracker.open().find(|open| open.finding.id == id).map(|open| open.finding.severity);
+    let by_cost = cost.map(|cost| flow::severity(cost, had.unwrap_or(Severity::Info), context.settings()));
+    let rule = about.remedy.toml(&id);
     Finding {
+        id,
+        severity: about.severity.or(by_cost).unwrap_or_default(),
+        cost,
         kind: context.kind.into(),
         resource: about.resource.clone(),
         namespace: about.namespace.clone(),
@@ -73,7 +81,10 @@ fn describe<D: Detector>(context: &DetectContext<'_>, about: &Detection, evidenc
 fn figures(evidence: &impl Serialize) -> Map<String, Value> {
     let Ok(Value::Object(fields)) = serde_json::to_value(evidence) else { return Map::new() };
     let figure = |(name, value): (String, Value)| match value.get("per_second").and_then(Value::as_f64) {
-        Some(rate) => (name + "_per_second", ((rate * 100.0).round() / 100.0).into()),
+        Some(rate) => {
+            let scale = if rate < 0.1 { 10_000.0 } else { 100.0 };
+            (name + "_per_second", ((rate * scale).round() / scale).into())
+        }
         None => (name, value),
     };
     fields.into_iter().map(figure).collect()

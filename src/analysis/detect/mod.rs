@@ -7,6 +7,7 @@ mod classify;
 pub(super) mod context;
 pub(super) mod detection;
 mod detector;
+mod flow;
 pub(super) mod kinds;
 mod remedy;
 mod rollout;
@@ -15,6 +16,7 @@ mod words;
 use self::context::DetectContext;
 use self::detection::Candidate;
 use self::kinds::{KINDS, Needs};
+pub(super) use self::words::in_the_past;
 
 /// Runs every detector, the gravest kind first.
 pub(super) fn run(mut context: DetectContext<'_>) -> Vec<Candidate> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::hash::BuildHasher;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -13,7 +12,7 @@ use crate::kube::key::{KeyParts, Resource};
 use crate::kube::policy::{self, Protection};
 use crate::model::{Operation, Per, Span};
 
-const MAX_NAME_CHARS: usize = 60;
+const MAX_NAME_CHARS: usize = 56;
 
 #[derive(Debug, Default)]
 pub(crate) enum Remedy {
@@ -26,7 +25,7 @@ pub(crate) enum Remedy {
 }
 
 /// The settings of a rule that differ from their defaults.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct SuggestedRule {
     name: String,
     /// Written by [`ascii_string`].
@@ -60,10 +59,14 @@ impl Remedy {
         }
     }
 
-    pub(super) fn toml(&self) -> Option<String> {
+    /// A rule's name ends in a checksum of the finding's `id`, since two rules may not share one.
+    pub(super) fn toml(&self, id: &str) -> Option<String> {
         match self {
             Self::Rule(rule) => {
-                let text = toml::to_string(&BTreeMap::from([("limits", BTreeMap::from([("rule", [rule])]))])).ok()?;
+                let mut sum = flate2::Crc::new();
+                sum.update(id.as_bytes());
+                let named = SuggestedRule { name: format!("{}-{:08x}", rule.name, sum.sum()), ..(**rule).clone() };
+                let text = toml::to_string(&BTreeMap::from([("limits", BTreeMap::from([("rule", [named])]))])).ok()?;
                 Some(rule.key.iter().fold(text, |text, key| format!("{text}key = {}\n", ascii_string(key))))
             }
             Self::Shield => Some("[shield]\nenabled = true\n".into()),
@@ -73,15 +76,13 @@ impl Remedy {
 }
 
 impl SuggestedRule {
-    /// The name ends in a hash of `subject`, since two rules may not share one.
-    fn new(purpose: &str, names: &Names, subject: &str, writes_per_second: toml::Value) -> Self {
+    fn new(purpose: &str, names: &Names, writes_per_second: toml::Value) -> Self {
         // A rule's name is a metric label.
         let object = names.name.as_deref().filter(|_| !policy::has_private_names(&names.resource));
         let parts = [Some(names.resource.as_str()), names.namespace.as_deref(), object].into_iter().flatten();
         let words = parts.flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric()));
         let mut name = words.filter(|word| !word.is_empty()).fold(purpose.to_owned(), |name, word| name + "-" + word);
         name.truncate(MAX_NAME_CHARS);
-        _ = write!(name, "-{:04x}", foldhash::quality::FixedState::default().hash_one(subject) as u16);
         let (key, resource, namespace, per, operations, include_protected, max_delay) = Default::default();
         Self { name, key, resource, namespace, per, operations, include_protected, max_delay, writes_per_second }
     }
@@ -100,20 +101,19 @@ impl SuggestedRule {
             key: Some(exact.into()),
             include_protected: (protected || Resource::OTHER.is(&key.names.resource)).then_some(true),
             max_delay: slow.then_some(Span(Duration::from_secs(5))),
-            ..Self::new("slow", &key.names, exact, if slow { 0.2.into() } else { 1.into() })
+            ..Self::new("slow", &key.names, if slow { 0.2.into() } else { 1.into() })
         })
     }
 
     /// One budget for a whole resource, or for its part in one namespace: a tenth of `pace`.
     pub(super) fn for_group(names: &Names, operation: Operation, pace: Pace) -> Option<Self> {
         let rate = if let Pace::PerSecond(rate) = pace { (rate / 10.0).clamp(1.0, 20.0) as u32 } else { 10 };
-        let subject = format!("{} {}", names.namespace.as_deref().unwrap_or_default(), names.resource);
         (protection(names, "") == Protection::None && !Resource::OTHER.is(&names.resource)).then(|| Self {
             resource: Some(names.resource.clone()),
             namespace: names.namespace.clone(),
             per: Some(if names.namespace.is_some() { Per::Namespace } else { Per::Resource }),
             operations: Some([operation]),
-            ..Self::new(&format!("slow-{operation}s"), names, &subject, rate.into())
+            ..Self::new(&format!("slow-{operation}s"), names, rate.into())
         })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::analysis::traffic::Key;
 use crate::kube::fields::{Unreadable, names_bookkeeping};
-use crate::model::Size;
+use crate::model::{Size, Totals};
 
 /// How much of something there is. Displayed as how often it happens.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
@@ -20,6 +20,9 @@ impl fmt::Display for Pace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::PerSecond(rate) if rounded(rate) == 1.0 => f.write_str("once a second"),
+            Self::PerSecond(rate) if rate > 0.0 && rate < 0.35 => {
+                write!(f, "every {}", roughly((1.0 / rate).round() as u64))
+            }
             Self::PerSecond(rate) => write!(f, "{} times a second", rounded(rate)),
             Self::Replayed(count) => write!(f, "{count} times in the replayed history"),
         }
@@ -31,6 +34,13 @@ impl Pace {
         match self {
             Self::PerSecond(rate) => rate,
             Self::Replayed(count) => count as f64,
+        }
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Replayed(one), Self::Replayed(other)) => Self::Replayed(one + other),
+            _ => Self::PerSecond(self.amount() + other.amount()),
         }
     }
 
@@ -98,6 +108,15 @@ pub(crate) fn changing(fields: &[String], unreadable: Option<Unreadable>) -> Str
 pub(crate) fn nothing_but(fields: &[String]) -> String {
     let what = if fields.iter().all(|field| names_bookkeeping(field)) { "bookkeeping" } else { "time" };
     format!(", and nothing changes but the {what} in {}", listed(fields))
+}
+
+/// The summary of a trouble that is over, without its fields and writers.
+pub(crate) fn in_the_past(subject: &str, verb: &str, totals: &Totals) -> String {
+    let Totals { start, end, count, .. } = totals;
+    let (peak, flow) = (Pace::PerSecond(totals.peak_per_second), Pace::PerSecond(totals.peak_bytes_per_second));
+    let [bytes, flow] = [Size(totals.bytes).to_string(), flow.as_bytes()]
+        .map(|text| if totals.bytes > 0 { format!(" ({text})") } else { String::new() });
+    format!("{subject}: {verb} {count} times{bytes} from {start:.0} to {end:.0}, and at the peak {peak}{flow}")
 }
 
 pub(crate) fn roughly(seconds: u64) -> String {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub(super) use self::activity::Activity;
 use self::budget::{DiffBudget, KEPT_BYTES};
 pub(super) use self::groups::{Group, ListTraffic, LiveData, Origin, ResourceTraffic};
 pub(super) use self::key::Key;

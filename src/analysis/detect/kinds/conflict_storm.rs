@@ -6,6 +6,7 @@ use crate::analysis::detect::blame::{by, main_fields};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::{Cause, Detection};
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::remedy::Remedy;
 use crate::analysis::detect::words::Pace;
 use crate::analysis::meter::Window;
@@ -24,18 +25,21 @@ pub(super) struct ConflictStorm {
 impl Detector for ConflictStorm {
     fn detect(context: &DetectContext<'_>) -> Vec<(Detection, Self)> {
         let measure = |key: &&Key| {
+            let flow = Flow::of(context, &key.activity.conflicts, &key.wasted.bytes, "written in vain");
+            let pace = |meter| context.pace_over(meter, context.window(&key.activity.conflicts));
             let evidence = Self {
-                conflicts: context.pace(&key.activity.conflicts),
-                writes: context.pace(&key.activity.writes),
-                wasted_bytes: context.pace(&key.wasted.bytes),
-                shield_saves_bytes: context.pace(&key.wasted.shield_saved),
-                shield_would_save_bytes: context.pace(&key.wasted.shield_would_save),
+                conflicts: flow.pace,
+                writes: pace(&key.activity.writes),
+                wasted_bytes: flow.bytes,
+                shield_saves_bytes: pace(&key.wasted.shield_saved),
+                shield_would_save_bytes: pace(&key.wasted.shield_would_save),
                 value_bytes: key.value_bytes,
             };
             let shield_is_off = evidence.shield_would_save_bytes.amount() > evidence.shield_saves_bytes.amount();
             let changes = context.changes(key, Window::FAST.seconds());
             let detection = Detection {
                 cause: Cause::Conflicts,
+                flow: Some(flow),
                 weight: evidence.wasted_bytes.amount(),
                 fields: main_fields(changes.clone()),
                 writers: context.writers(changes, &key.names),

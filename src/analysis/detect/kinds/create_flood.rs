@@ -6,6 +6,7 @@ use crate::analysis::detect::blame::{by, commonest, named};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
 use crate::analysis::detect::words::{Pace, clause, objects};
 use crate::analysis::meter::{Window, subtract};
@@ -80,15 +81,19 @@ fn measure(context: &DetectContext<'_>, resource: &ResourceTraffic, group: &Grou
         let first = commonest(origins.iter().filter_map(|origin| part(origin))).into_iter().next()?;
         (first.count as usize * 3 >= origins.len() * 2).then_some(first.name)
     };
+    let mut flow = Flow::of(context, &activity.creates, &activity.bytes, "created");
+    let deletes = context.pace_over(&activity.deletes, context.window(&activity.creates));
+    flow.kept = (1.0 - deletes.amount() / flow.pace.amount()).max(0.0);
     let evidence = CreateFlood {
-        creates: context.pace(&activity.creates),
-        deletes: context.pace(&activity.deletes),
-        bytes: context.pace(&activity.bytes),
+        creates: flow.pace,
+        deletes,
+        bytes: flow.bytes,
         name_prefix: common(|origin| origin.stem.as_deref()),
         owner: common(|origin| origin.owner.as_deref()),
     };
     let rule = SuggestedRule::for_group(names, Operation::Create, evidence.creates);
     let detection = Detection {
+        flow: Some(flow),
         weight: evidence.bytes.amount(),
         writers: named(origins.iter().map(|origin| origin.creator.as_deref()), context.users(Action::Create, names)),
         remedy: Remedy::slow(rule, context.pace(&activity.enforced)),

@@ -6,6 +6,7 @@ use crate::analysis::detect::blame::by;
 use crate::analysis::detect::context::{DetectContext, Loop, Pattern};
 use crate::analysis::detect::detection::{Cause, Detection};
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
 use crate::analysis::detect::words::{Pace, changing, listed, nothing_but};
 use crate::analysis::traffic::Key;
@@ -77,14 +78,16 @@ fn measure(
     Loop { pattern, fields, seconds, .. }: Loop,
 ) -> (Detection, KeyLoop) {
     let activity = &key.activity;
+    let flow = Flow::of_writes(context, activity);
     let evidence = KeyLoop {
-        writes: context.pace(&activity.writes),
-        bytes: context.pace(&activity.bytes),
+        writes: flow.pace,
+        bytes: flow.bytes,
         value_bytes: key.value_bytes,
         encoding: key.changes.encoding,
         revision: key.revision,
         changes_compared: context.count(&key.changes.diffs, seconds),
-        conflicts: (context.count(&activity.conflicts, seconds) > 0).then(|| context.pace(&activity.conflicts)),
+        conflicts: (context.count(&activity.conflicts, seconds) > 0)
+            .then(|| context.pace_over(&activity.conflicts, context.window(&activity.writes))),
         pattern,
         unreadable: key.changes.unreadable,
     };
@@ -93,6 +96,7 @@ fn measure(
         |change: &&Change| pattern != Pattern::Fight || change.fields.iter().any(|f| fields.contains(&f.path));
     let detection = Detection {
         cause: if pattern == Pattern::HotKey { Cause::Rate } else { Cause::Pattern },
+        flow: Some(flow),
         weight: evidence.bytes.amount(),
         writers: context.writers(context.changes(key, seconds).filter(relevant), &key.names),
         remedy: Remedy::slow(SuggestedRule::for_key(key, evidence.writes), context.pace(&activity.enforced)),

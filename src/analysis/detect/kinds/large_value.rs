@@ -6,6 +6,7 @@ use crate::analysis::detect::blame::{by, main_fields};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
 use crate::analysis::detect::words::{Pace, clause};
 use crate::analysis::traffic::Key;
@@ -76,7 +77,7 @@ impl Detector for LargeValue {
 }
 
 fn measure(context: &DetectContext<'_>, key: &Key) -> (Detection, LargeValue) {
-    let (writes, bytes) = (context.pace(&key.activity.writes), context.pace(&key.activity.bytes));
+    let Flow { pace: writes, bytes, .. } = Flow::of_writes(context, &key.activity);
     let often = writes.amount() >= 0.2 && key.activity.writes.total > 1;
     let bitmap = context.ranges.sets().find_map(|set| {
         let allocator = set.allocators.get(&**key.exact.as_ref()?)?;

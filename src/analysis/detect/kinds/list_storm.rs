@@ -6,6 +6,7 @@ use crate::analysis::detect::blame::{by, named};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::words::{Pace, objects};
 use crate::analysis::meter::Window;
 use crate::audit::apiserver::Action;
@@ -29,9 +30,11 @@ impl Detector for ListStorm {
             let heavy = context.meter_lasts(&listing.bytes, Window::LISTS, most_bytes, open)
                 && (open || context.count(&listing.lists, Window::LISTS.seconds()) >= REPEATED_LISTS);
             if heavy || context.meter_lasts(&listing.lists, Window::FLOOD, context.settings().lists_per_second, open) {
-                let (lists, bytes) = (context.pace(&listing.lists), context.pace(&listing.bytes));
+                let flow = Flow::of(context, &listing.lists, &listing.bytes, "listed");
+                let (lists, bytes) = (flow.pace, flow.bytes);
                 let detection = Detection {
                     key: Some(listing.prefix.clone()),
+                    flow: Some(flow),
                     weight: bytes.amount(),
                     writers: named(std::iter::empty(), context.users(Action::List, &listing.names)),
                     ..Detection::of_group(&listing.names)

@@ -6,8 +6,9 @@ use crate::analysis::detect::blame::{by, named};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::words::Pace;
-use crate::analysis::meter::Window;
+use crate::analysis::meter::{Meter, Window};
 use crate::analysis::traffic::Key;
 use crate::audit::apiserver::Action;
 use crate::kube::policy::COMPACTION_KEY;
@@ -28,9 +29,13 @@ impl Detector for MissStorm {
             // A key that is created and deleted in a loop is missing between the two, and that is not the trouble.
             let written = context.count(&key.activity.writes, Window::FAST.seconds()) > 0;
             if !written && (lasts(Window::FAST, fast) || lasts(Window::SLOW, settings.misses_per_second)) {
-                let misses = context.pace(&key.activity.misses);
+                let flow = Flow::of(context, &key.activity.misses, &Meter::default(), "asked for in vain");
+                let misses = flow.pace;
                 let writers = named(std::iter::empty(), context.users(Action::Miss, &key.names));
-                found.push((Detection { weight: misses.amount(), writers, ..Detection::of_key(key) }, Self { misses }));
+                found.push((
+                    Detection { weight: misses.amount(), flow: Some(flow), writers, ..Detection::of_key(key) },
+                    Self { misses },
+                ));
             }
         }
         found

@@ -11,7 +11,7 @@ use crate::analysis::detect::words::{objects, roughly};
 use crate::analysis::meter::Window;
 use crate::analysis::traffic::{Group, ResourceTraffic};
 use crate::audit::apiserver::Action;
-use crate::model::{Operation, Size};
+use crate::model::{Operation, Severity, Size};
 
 /// With this little time left, there is none to see whether the growth is only a rollout.
 const URGENT_SECONDS: f64 = 120.0;
@@ -150,7 +150,12 @@ fn measure(context: &DetectContext<'_>, quota_bytes: u64, rate: Option<u64>) -> 
         resources: rows.collect(),
         heaviest_percent: heaviest.first().map_or(0, |resource| percent(bytes(&resource.group)).min(100)),
     };
-    let mut detection = Detection { resource: "other".into(), cause: Cause::Quota, ..Detection::default() };
+    let mut detection = Detection {
+        resource: "other".into(),
+        cause: Cause::Quota,
+        severity: Some(Severity::Critical),
+        ..Detection::default()
+    };
     if let Some(resource) = heaviest.first() {
         let Group { names, activity, .. } = context.main_scope(&resource.group, |group| bytes(group) as f64);
         // Live data also comes from values that grow, with no create at all.

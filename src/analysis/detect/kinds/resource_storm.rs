@@ -6,6 +6,7 @@ use crate::analysis::detect::blame::{by, main_fields};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
 use crate::analysis::detect::words::{Pace, changing, clause, nothing_but, objects};
 use crate::analysis::meter::{Meter, Window, subtract};
@@ -107,9 +108,10 @@ fn measure<'a>(context: &DetectContext<'a>, group: &'a Group, keys: &[&Key]) -> 
     let home = context.main_scope(group, |scope| context.pace(&scope.activity.writes).amount());
     let counts = |meter: fn(&Key) -> &Meter| keys.iter().map(move |key| context.count(meter(key), WINDOW.seconds()));
     let changes_compared = counts(|key| &key.changes.diffs).sum();
+    let flow = Flow::of_writes(context, &group.activity);
     let evidence = ResourceStorm {
-        writes: context.pace(&group.activity.writes),
-        bytes: context.pace(&group.activity.bytes),
+        writes: flow.pace,
+        bytes: flow.bytes,
         keys_at_least: counts(|key| &key.activity.attempts).filter(|count| *count > 0).count(),
         main_namespace: home.names.namespace.clone(),
         changes_compared,
@@ -119,6 +121,7 @@ fn measure<'a>(context: &DetectContext<'a>, group: &'a Group, keys: &[&Key]) -> 
     let rule = SuggestedRule::for_group(&home.names, Operation::Update, evidence.writes);
     let detection = Detection {
         main_namespace: home.names.namespace.clone(),
+        flow: Some(flow),
         weight: evidence.bytes.amount(),
         fields: main_fields(changes.clone()),
         writers: context.writers(changes, &home.names),
