@@ -21,6 +21,6 @@ mod traffic;
 mod worker;
 
 pub(crate) use self::analyst::Notice;
-pub(crate) use self::detect::kinds::KINDS;
+pub(crate) use self::detect::kinds::kind_names;
 pub(crate) use self::handle::{Analysis, RangesHandle};
 pub(crate) use self::worker::Worker;

@@ -154,7 +154,7 @@ async fn start(tasks: &Tasks, reloader: Reloader, history: bool) -> Result<(), E
             client_tls.iter().for_each(|tls| tls.refresh());
         }
     };
-    reloader.start(tasks, audit.clone(), hangup, refresh_tls)?;
+    reloader.start(tasks, analysis.clone(), hangup, refresh_tls)?;
     let inputs = (etcd.clone(), live.clone());
     tasks.future("members", move || etcd::health::run(inputs.0.clone(), inputs.1.clone()))?;
     if let Some(listener) = listener {

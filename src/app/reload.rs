@@ -10,9 +10,9 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
 use super::tasks::Tasks;
-use crate::audit::Audit;
+use crate::analysis::Analysis;
 use crate::config::loader::{self, Contents, Loader};
-use crate::config::{AuditLevel, Config, Live};
+use crate::config::{Config, Live};
 use crate::limit::explain;
 use crate::model::{ConfigEvent, ConfigRecord, Record, Source};
 use crate::net::tls;
@@ -68,16 +68,16 @@ impl Reloader {
     pub(super) fn start(
         self,
         tasks: &Tasks,
-        audit: Audit,
+        analysis: Analysis,
         mut hangup: Signal,
         refresh_tls: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<()> {
         telemetry::degraded("rules", self.ignored.as_ref().map(|_| "levee runs with no rules.".into()));
         match &self.ignored {
-            None => self.announce(&audit, ConfigEvent::Loaded, None),
+            None => self.announce(&analysis, ConfigEvent::Loaded, None),
             Some(error) => {
                 tracing::error!("starting with no rules: {error}");
-                self.announce(&audit, ConfigEvent::Rejected, Some(error.to_string()));
+                self.announce(&analysis, ConfigEvent::Rejected, Some(error.to_string()));
             }
         }
         let (ask, asked) = mpsc::sync_channel(1);
@@ -89,11 +89,11 @@ impl Reloader {
         let state = parking_lot::Mutex::new((self, asked));
         tasks.thread("reload", move |pulse| {
             let (reloader, asked) = &mut *state.lock();
-            reloader.run(&audit, asked, &refresh_tls, pulse);
+            reloader.run(&analysis, asked, &refresh_tls, pulse);
         })
     }
 
-    fn run(&mut self, audit: &Audit, asked: &Receiver<()>, refresh_tls: impl Fn(), pulse: &Pulse) {
+    fn run(&mut self, analysis: &Analysis, asked: &Receiver<()>, refresh_tls: impl Fn(), pulse: &Pulse) {
         while pulse.beat() {
             let asked = match asked.recv_timeout(INTERVAL) {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
@@ -107,12 +107,12 @@ impl Reloader {
             };
             if asked || contents != self.contents && settled() {
                 self.contents = contents;
-                self.reload(audit);
+                self.reload(analysis);
             }
         }
     }
 
-    fn reload(&self, audit: &Audit) {
+    fn reload(&self, analysis: &Analysis) {
         let loaded = self.loader.load(&self.contents);
         let result = if loaded.is_ok() { "ok" } else { "failed" };
         match loaded {
@@ -125,18 +125,18 @@ impl Reloader {
                 if !fixed.iter().any(|setting| setting.starts_with("limits")) {
                     telemetry::degraded("rules", None);
                 }
-                self.announce(audit, ConfigEvent::Reloaded, waiting);
+                self.announce(analysis, ConfigEvent::Reloaded, waiting);
             }
             Err(error) => {
                 tracing::error!("keeping the previous configuration: {error}");
-                self.announce(audit, ConfigEvent::Rejected, Some(error.to_string()));
+                self.announce(analysis, ConfigEvent::Rejected, Some(error.to_string()));
             }
         }
         counter!(metric::CONFIG_RELOADS_TOTAL, "result" => result).increment(1);
     }
 
     /// `error` says why the file is not wholly in force.
-    fn announce(&self, audit: &Audit, event: ConfigEvent, error: Option<String>) {
+    fn announce(&self, analysis: &Analysis, event: ConfigEvent, error: Option<String>) {
         let config = self.config.borrow().clone();
         let rules: Vec<_> = config.limits.rule.iter().map(|rule| rule.name.clone()).collect();
         let (mode, shield) = (config.limits.mode, config.shield.enabled);
@@ -150,8 +150,6 @@ impl Reloader {
         let state = if rejected { "was rejected, and is not in force" } else { "is not wholly in force" };
         telemetry::blind("config", error.as_ref().map(|error| format!("The configuration file {state}: {error}.")));
         gauge!(metric::CONFIG_OK).set(u8::from(error.is_none()));
-        if config.audit_level != AuditLevel::None {
-            audit.record(Record::config(SystemTime::now(), ConfigRecord { event, mode, rules, shield, error }));
-        }
+        analysis.record(Record::config(SystemTime::now(), ConfigRecord { event, mode, rules, shield, error }));
     }
 }

@@ -58,6 +58,8 @@ pub(crate) struct AuditEntry<'a> {
     pub(crate) reason: Option<String>,
     pub(crate) kind: Option<String>,
     pub(crate) state: Option<String>,
+    #[serde(default)]
+    pub(crate) silenced: bool,
     pub(crate) summary: Option<String>,
     pub(crate) event: Option<String>,
     pub(crate) error: Option<String>,

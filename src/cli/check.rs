@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use crate::analysis::kind_names;
 use crate::cli::error::Failure;
 use crate::config::{Config, file};
 use crate::kube::key::printable;
@@ -26,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { file: path, print }: Args) -> Result<(), Failure> {
-    let config = file::read(&path).and_then(|text| file::parse(&path, &text));
+    let config = file::read(&path).and_then(|text| file::parse(&path, &text, &kind_names()));
     let mut config = config.map_err(|error| Failure::Usage(error.to_string()))?;
     // A file that says nothing of the listener is meant for `watch`, or leaves the listener to flags.
     let listens = config.listen != Config::default().listen

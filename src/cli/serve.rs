@@ -1,6 +1,7 @@
 //! `levee serve` and `levee watch`.
 
 use super::error::Failure;
+use crate::analysis::kind_names;
 use crate::app;
 use crate::config::flags::{ProxyFlags, SettingFlags};
 use crate::config::loader::Loader;
@@ -33,11 +34,11 @@ pub(crate) struct WatchArgs {
 
 pub(crate) fn run(Args { proxy, mut flags }: Args) -> Result<(), Failure> {
     flags.proxy = proxy;
-    Ok(app::run(Loader { flags, role: Source::Proxy }, false)?)
+    Ok(app::run(Loader { flags, role: Source::Proxy, kinds: kind_names() }, false)?)
 }
 
 pub(crate) fn watch(WatchArgs { history, flags }: WatchArgs) -> Result<(), Failure> {
-    Ok(app::run(Loader { flags, role: Source::Watch }, history)?)
+    Ok(app::run(Loader { flags, role: Source::Watch, kinds: kind_names() }, history)?)
 }
 
 impl From<app::Error> for Failure {

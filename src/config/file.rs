@@ -19,7 +19,8 @@ pub(crate) fn read(path: &Path) -> Result<String, Error> {
     text::read(path).map_err(|cause| Error::Unreadable { path: path.into(), cause: cause.to_string() })
 }
 
-pub(crate) fn parse(path: &Path, text: &str) -> Result<Config, Error> {
+/// `kinds` are the kinds of finding that a silence may name.
+pub(crate) fn parse(path: &Path, text: &str, kinds: &[&str]) -> Result<Config, Error> {
     let wrong = |offset: usize, setting: String, problem: &str| Error::Wrong {
         path: path.into(),
         line: text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1,
@@ -31,9 +32,10 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<Config, Error> {
         let setting = setting_on_line(text, start(&error)).unwrap_or("not valid TOML");
         wrong(start(&error), setting.into(), error.message())
     })?;
-    let config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(table.clone()))
+    let mut config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(table.clone()))
         .map_err(|error| wrong(start(error.inner()), error.path().to_string(), error.inner().message()))?;
-    config.limits.validate().map_err(|invalid| {
+    config.findings.resolve_names(config.key_map());
+    config.limits.validate().and_then(|()| config.findings.validate(kinds)).map_err(|invalid| {
         wrong(locate(&DeValue::Table(table.into_inner()), &invalid.setting), invalid.setting, &invalid.expected)
     })?;
     // A comment may be in any encoding, but a path or a prefix with a wrong letter would be another one.
@@ -64,7 +66,7 @@ pub(super) fn without_rules(text: &str) -> Option<Config> {
     table.retain(|name, value| {
         !defaults[name].is_object() || name == "audit" && value.clone().try_into::<AuditSettings>().is_ok()
     });
-    parse(Path::new(""), &toml::to_string(&table).ok()?).ok()
+    parse(Path::new(""), &toml::to_string(&table).ok()?, &[]).ok()
 }
 
 /// serde quotes a string that is in the wrong place, and that may be a password.
@@ -100,7 +102,7 @@ mod tests {
     use super::*;
 
     fn error(text: &str) -> String {
-        parse(Path::new("levee.toml"), text).unwrap_err().to_string()
+        parse(Path::new("levee.toml"), text, &["fight", "hot_key"]).unwrap_err().to_string()
     }
 
     #[test]
@@ -122,12 +124,19 @@ mod tests {
         assert!(error("\nlisten = 'nowhere'").starts_with("levee.toml:2: listen: expected host:port"));
     }
 
+    #[test]
+    fn a_silence_of_an_unknown_kind_lists_the_kinds() {
+        let error =
+            parse(Path::new("x"), "[[findings.silence]]\nkinds = ['hotkey']", &["fight", "hot_key"]).unwrap_err();
+        assert_eq!(error.to_string(), "x:2: findings.silence[0].kinds: expected some of `fight`, `hot_key`");
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn an_error_points_into_the_file(text in r#"((\[\[limits.rule\]\]|\[limits\]|(name|burst|mode|é) = (1|"a"|\[|))\n){0,6}"#) {
-            if let Err(Error::Wrong { line, .. }) = parse(Path::new("x"), &text) {
+            if let Err(Error::Wrong { line, .. }) = parse(Path::new("x"), &text, &[]) {
                 prop_assert!((1..=text.lines().count() + 1).contains(&line));
             }
         }

@@ -1,10 +1,14 @@
 //! The `[findings]` section.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::invalid::Invalid;
+use crate::kube::key::{KeyMap, KeyParts, Resource};
+use crate::kube::selector::Selector;
 use crate::model::{Size, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +49,8 @@ pub(crate) struct FindingSettings {
     pub(crate) quota_horizon: Span,
     pub(crate) close_after: Span,
     pub(crate) silence: Vec<Silence>,
+    #[serde(skip)]
+    selectors: SilenceSelectors,
 }
 
 impl Default for FindingSettings {
@@ -67,19 +73,46 @@ impl Default for FindingSettings {
             quota_horizon: Span(Duration::from_secs(3600)),
             close_after: Span(Duration::from_secs(10)),
             silence: Vec::new(),
+            selectors: SilenceSelectors::default(),
         }
     }
 }
 
+/// What each silence names. It follows from the settings, so comparing them ignores it.
+#[derive(Clone, Debug, Default)]
+struct SilenceSelectors(Arc<(KeyMap, Vec<Option<Selector>>)>);
+
+impl PartialEq for SilenceSelectors {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl FindingSettings {
+    /// `kinds` are the kinds of finding that exist.
+    pub(super) fn validate(&self, kinds: &[&str]) -> Result<(), Invalid> {
+        let unknown = |silence: &Silence| silence.kinds.iter().any(|kind| !kinds.contains(&kind.as_str()));
+        let Some(index) = self.silence.iter().position(unknown) else { return Ok(()) };
+        Err(Invalid::new(
+            format!("findings.silence[{index}].kinds"),
+            format!("expected some of `{}`", kinds.join("`, `")),
+        ))
+    }
+
+    /// Reads the silences' names as a rule's are read.
+    pub(super) fn resolve_names(&mut self, keys: KeyMap) {
+        let selector = |it: &Silence| Selector::new([&it.resource, &it.namespace, &it.prefix, &it.key], &keys).ok();
+        let selectors = self.silence.iter().map(selector).collect();
+        self.selectors = SilenceSelectors(Arc::new((keys, selectors)));
+    }
+
+    /// `key` is as levee shows it.
     pub(crate) fn silences(&self, kind: &str, resource: &str, namespace: Option<&str>, key: Option<&str>) -> bool {
-        let agrees = |wanted: &Option<String>, is: Option<&str>| wanted.is_none() || wanted.as_deref() == is;
-        self.silence.iter().any(|silence| {
-            agrees(&silence.key, key)
-                && silence.prefix.as_ref().is_none_or(|prefix| key.is_some_and(|key| key.starts_with(prefix)))
-                && agrees(&silence.resource, Some(resource))
-                && agrees(&silence.namespace, namespace)
-                && (silence.kinds.is_empty() || silence.kinds.iter().any(|named| named == kind))
+        let ((keys, selectors), key) = (&*self.selectors.0, key.unwrap_or_default().as_bytes());
+        self.silence.iter().zip(selectors).any(|(silence, selector)| {
+            let parts = KeyParts { resource: Resource::named(resource), namespace, ..keys.parse(key) };
+            (silence.kinds.is_empty() || silence.kinds.iter().any(|named| named == kind))
+                && selector.as_ref().is_some_and(|selector| selector.matches(key, &parts))
         })
     }
 }
@@ -88,7 +121,6 @@ impl FindingSettings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, remote = "Self")]
 pub(crate) struct Silence {
-    /// As levee shows it.
     pub(crate) key: Option<String>,
     pub(crate) prefix: Option<String>,
     pub(crate) resource: Option<String>,

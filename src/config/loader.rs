@@ -25,6 +25,8 @@ pub(crate) type Contents = Result<String, file::Error>;
 pub(crate) struct Loader {
     pub(crate) flags: SettingFlags,
     pub(crate) role: Source,
+    /// The kinds of finding that exist.
+    pub(crate) kinds: Vec<&'static str>,
 }
 
 impl Loader {
@@ -34,7 +36,8 @@ impl Loader {
 
     pub(crate) fn load(&self, contents: &Contents) -> Result<Config, Error> {
         let path = self.flags.config.as_deref().unwrap_or(Path::new(""));
-        let config = self.flags.apply(file::parse(path, contents.as_ref().map_err(Clone::clone)?)?);
+        let mut config = self.flags.apply(file::parse(path, contents.as_ref().map_err(Clone::clone)?, &self.kinds)?);
+        config.findings.resolve_names(config.key_map());
         config.validate(self.role)?;
         Ok(config)
     }
@@ -95,7 +98,7 @@ mod tests {
     fn a_reload_does_not_half_apply_what_needs_a_restart() {
         let text = "prefixes = ['/c']\naudit_level = 'all'\n[[limits.rule]]\nname = 'a'\nwrites_per_second = 1";
         let running = Config { audit_level: AuditLevel::None, key_labels: false, guarded: true, ..Config::default() };
-        let mut new = file::parse(Path::new(""), text).unwrap();
+        let mut new = file::parse(Path::new(""), text, &[]).unwrap();
         assert_eq!(keep_fixed(&running, &mut new, false), ["limits (with prefixes)", "audit_level", "prefixes"]);
         assert_eq!(new, running);
     }

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue};
 use strum::VariantArray;
 
 use crate::admin::api::query::Query;
+use crate::analysis::kind_names;
 use crate::analysis::ranges::{Collection, CollectionList, StoredObject};
 use crate::audit::apiserver::{self, Action, Callers};
 use crate::audit::reader::Reader;
@@ -148,7 +149,7 @@ pub fn input(data: &[u8]) {
 
 pub fn config(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    match file::parse(Path::new("levee.toml"), &text) {
+    match file::parse(Path::new("levee.toml"), &text, &kind_names()) {
         Ok(config) => {
             _ = config.validate(Source::Proxy);
             let printed = toml::to_string(&config).expect("a printable configuration");

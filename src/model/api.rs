@@ -12,6 +12,7 @@ use super::snapshot::{Change, FieldCount, GroupStats, Rates, Status};
 pub(crate) const MAX_ROWS: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Overview {
     pub(crate) status: Status,
     pub(crate) version: String,
@@ -19,6 +20,7 @@ pub(crate) struct Overview {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct FindingList {
     pub(crate) findings: Vec<Finding>,
     pub(crate) recent: Vec<Arc<Finding>>,
@@ -29,12 +31,14 @@ pub(crate) struct FindingList {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct RangeList {
     pub(crate) ranges: Vec<RangeView>,
     pub(crate) status: Status,
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct KeyList {
     pub(crate) keys: Vec<KeyRow>,
     /// The share of all traffic that these rows cover, from 0 to 1, by what they are sorted by. Absent with no traffic.
@@ -43,6 +47,7 @@ pub(crate) struct KeyList {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct NamespaceList {
     pub(crate) namespaces: Vec<GroupStats>,
     /// As in [`KeyList`].
@@ -51,6 +56,7 @@ pub(crate) struct NamespaceList {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct ResourceList {
     pub(crate) resources: Vec<GroupStats>,
     /// As in [`KeyList`].
@@ -59,6 +65,7 @@ pub(crate) struct ResourceList {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct KeyRow {
     pub(crate) key: String,
     pub(crate) resource: String,
@@ -74,6 +81,7 @@ pub(crate) struct KeyRow {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Explanation {
     pub(crate) key: String,
     pub(crate) resource: String,
@@ -84,6 +92,7 @@ pub(crate) struct Explanation {
     /// False for a key too quiet to be followed. It then has no rates: they are unknown, not zero.
     pub(crate) tracked: bool,
     #[serde(flatten)]
+    #[cfg_attr(test, ts(skip))]
     pub(crate) activity: Option<KeyActivity>,
     /// About this key, or about its resource as a whole.
     pub(crate) findings: Vec<Finding>,
@@ -101,6 +110,7 @@ pub(crate) struct Explanation {
 
 /// As in [`KeyStats`].
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct KeyActivity {
     #[serde(flatten)]
     pub(crate) rates: Rates,

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 pub(crate) const UNKNOWN: &str = "unknown";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct NamedRange {
     pub(crate) name: String,
     pub(crate) range: String,
@@ -17,6 +18,7 @@ pub(crate) struct NamedRange {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) enum Severity {
     Info,
     Critical = 2,
@@ -27,6 +29,7 @@ pub(crate) enum Severity {
 
 /// What a trouble would cost in a day, at its present rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Cost {
     pub(crate) writes_per_day: u64,
     pub(crate) history_bytes_per_day: u64,
@@ -36,9 +39,12 @@ pub(crate) struct Cost {
 
 /// A trouble from its start, which is before its finding opened. `count` is of writes, or of reads for a read storm.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Totals {
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) start: Timestamp,
     /// The last second in which it was seen.
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) end: Timestamp,
     pub(crate) count: u64,
     pub(crate) bytes: u64,
@@ -51,6 +57,7 @@ pub(crate) struct Totals {
 /// All text is safe to show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Finding {
     /// Made from those four, so it is the same on every instance and after a restart.
     pub(crate) id: String,
@@ -83,12 +90,15 @@ pub(crate) struct Finding {
     /// The shipped alert that it raises, unless it is only `info`.
     pub(crate) alert: Option<String>,
     /// When it opened. Absent only if it was found in replayed history, which has no times.
+    #[cfg_attr(test, ts(type = "string | null"))]
     pub(crate) since: Option<Timestamp>,
     /// When it was last known to be true, once it has closed.
+    #[cfg_attr(test, ts(type = "string | null"))]
     pub(crate) until: Option<Timestamp>,
     /// A silence closed it, or hides it. It need not have ended.
     pub(crate) silenced: bool,
     /// When it was last known to be true, if levee has been blind to it since.
+    #[cfg_attr(test, ts(type = "string | null"))]
     pub(crate) unconfirmed_since: Option<Timestamp>,
 }
 

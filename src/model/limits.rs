@@ -7,6 +7,7 @@ use super::rule::Rule;
 use super::snapshot::{RuleEffect, ShieldEffect, Status};
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct LimitsReply {
     pub(crate) rules: Vec<RuleStatus>,
     pub(crate) shield: ShieldStatus,
@@ -14,6 +15,7 @@ pub(crate) struct LimitsReply {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct RuleStatus {
     pub(crate) name: String,
     /// Its own, or else that of `[limits]`.
@@ -28,6 +30,7 @@ pub(crate) struct RuleStatus {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct ShieldStatus {
     pub(crate) enabled: bool,
     #[serde(flatten)]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Where the cluster keeps a range's allocations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) enum RangeSource {
     #[default]
     Bitmap,
@@ -14,6 +15,7 @@ pub(crate) enum RangeSource {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct RangeView {
     /// `serviceips`, `servicenodeports`, `scc-uid`, or a ServiceCIDR's name, which its two families share.
     pub(crate) name: String,
@@ -49,6 +51,7 @@ pub(crate) struct RangeView {
 
 /// The range cut into at most 256 equal cells, lowest first. The last may be smaller.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct RangeMap {
     /// The first address, port or block of the first cell.
     pub(crate) first: String,
@@ -60,14 +63,17 @@ pub(crate) struct RangeMap {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) enum RangeAction {
     Allocated,
     Released,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct RangeChange {
     /// When levee saw it.
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) time: Timestamp,
     pub(crate) revision: i64,
     pub(crate) action: RangeAction,

@@ -13,6 +13,7 @@ use crate::kube::selector::Selector;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) enum Per {
     #[default]
     Key,
@@ -22,6 +23,7 @@ pub(crate) enum Per {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Rule {
     pub(crate) name: String,
     pub(crate) resource: Option<String>,
@@ -36,9 +38,12 @@ pub(crate) struct Rule {
     pub(crate) per: Per,
     pub(crate) writes_per_second: Option<f64>,
     pub(crate) burst: Option<f64>,
+    #[cfg_attr(test, ts(type = "number | null"))]
     pub(crate) bytes_per_second: Option<Size>,
+    #[cfg_attr(test, ts(type = "number | null"))]
     pub(crate) burst_bytes: Option<Size>,
     #[serde(default = "one_second")]
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) max_delay: Span,
     pub(crate) mode: Option<Mode>,
     #[serde(default)]

@@ -40,8 +40,11 @@ pub(crate) struct Snapshot {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Status {
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) time: Timestamp,
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) started: Timestamp,
     /// `proxy` in `levee serve`, `watch` in `levee watch`.
     pub(crate) source: Source,
@@ -62,20 +65,24 @@ pub(crate) struct Status {
 
 /// Something that levee cannot see or do at the moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct BlindSpot {
     /// `etcd`, `watch`, `config`, or a `part` of `levee_degraded`.
     pub(crate) part: String,
     pub(crate) reason: String,
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) since: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Unavailable {
     pub(crate) kind: String,
     pub(crate) reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct ReplayProgress {
     pub(crate) first_revision: i64,
     pub(crate) last_revision: i64,
@@ -85,6 +92,7 @@ pub(crate) struct ReplayProgress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Database {
     pub(crate) revision: i64,
     pub(crate) bytes: u64,
@@ -94,6 +102,7 @@ pub(crate) struct Database {
 
 /// A watch sees only commits, so in `levee watch` the last four are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Rates {
     /// Committed writes, and the bytes of their values.
     pub(crate) writes_per_second: f64,
@@ -107,6 +116,7 @@ pub(crate) struct Rates {
 
 /// A namespace, a resource or everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct GroupStats {
     pub(crate) name: String,
     #[serde(flatten)]
@@ -148,14 +158,17 @@ pub(crate) struct KeyStats {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct FieldCount {
     pub(crate) name: String,
     pub(crate) count: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Change {
     /// Absent for a replayed write.
+    #[cfg_attr(test, ts(type = "string | null"))]
     pub(crate) time: Option<Timestamp>,
     pub(crate) revision: i64,
     pub(crate) operation: Operation,
@@ -169,6 +182,7 @@ pub(crate) struct Change {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct ChangedField {
     pub(crate) path: String,
     pub(crate) change: fields::ChangeKind,
@@ -176,6 +190,7 @@ pub(crate) struct ChangedField {
 
 /// What a rule has done in one mode since the start or, in observe mode, would have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct RuleEffect {
     pub(crate) rule: String,
     pub(crate) mode: Mode,
@@ -190,6 +205,7 @@ pub(crate) struct RuleEffect {
 
 /// Doomed swaps since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct ShieldEffect {
     /// Kept out of Raft.
     pub(crate) saved: Savings,
@@ -198,6 +214,7 @@ pub(crate) struct ShieldEffect {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct Savings {
     pub(crate) writes: u64,
     pub(crate) bytes: u64,

@@ -40,6 +40,7 @@ pub(crate) fn is_long_lived(path: &str) -> bool {
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) enum Operation {
     /// A put on condition that the key is absent.
     Create,

@@ -1,9 +1,11 @@
 //! What an operator uses: the commands, the page, the admin port and the demo.
 
 mod audit;
+mod blind;
 mod browser;
 mod commands;
 mod demo;
+mod names;
 mod page;
 mod port;
 mod storm;

@@ -1,138 +1,41 @@
-// The parts of the JSON API that the page reads.
-
-interface Status {
-  time: string;
-  started: string;
-  source: "proxy" | "watch";
-  unavailable: { kind: string; reason: string }[];
-  replay: { revision: number; last_revision: number; done: boolean } | null;
-  skipped: number;
-  database: { bytes: number; quota_bytes: number | null } | null;
-}
-
-interface Traffic {
-  writes_per_second: number;
-  bytes_per_second: number;
-  conflicts_per_second: number;
-  limited_per_second: number;
-  reads_per_second: number;
-  misses_per_second: number;
-  value_bytes: number;
-  writes: number;
-  history: number[];
-}
-
-/** A key, or else a namespace or resource. */
-interface Row extends Traffic {
-  key?: string;
-  name: string;
-  findings?: string[];
-}
-
-interface Finding {
-  kind: string;
-  resource: string;
-  namespace: string | null;
-  key: string | null;
-  fields: string[];
-  writers: string[];
-  ranges?: { name: string; range: string }[];
-  summary: string;
-  evidence: Record<string, unknown>;
-  advice: string;
-  rule: string | null;
-  since: string | null;
-  until: string | null;
-}
-
-interface Findings {
-  findings: Finding[];
-  recent: Finding[];
-  status: Status;
-}
-
-interface RangeView {
-  name: string;
-  range: string;
-  key: string;
-  unit: string;
-  used: number;
-  capacity: number;
-  stale: boolean;
-  within: string | null;
-  value_bytes: number | null;
-  bytes_per_changed_bit: number | null;
-  full_in_seconds: number | null;
-  leaked: number | null;
-  owners_known: boolean;
-  map: { first: string; last: string; cell_size: number; cells: number[] };
-  recent: { time: string; action: "allocated" | "released"; item: string; owner: string | null; cell: number }[];
-}
-
-interface Rule {
-  name: string;
-  mode: "observe" | "enforce";
-  settings: {
-    resource: string | null;
-    namespace: string | null;
-    prefix: string | null;
-    key: string | null;
-    operations: string[] | null;
-    above_quota: number | null;
-    per: string;
-    writes_per_second: number | null;
-    bytes_per_second: number | null;
-  };
-  effect: {
-    delayed: number;
-    refused: number;
-    delayed_per_second: number;
-    refused_per_second: number;
-    last_key: string;
-  } | null;
-  other_mode_effect: Rule["effect"];
-  warnings: string[];
-}
-
-interface Savings {
-  writes: number;
-  bytes: number;
-  writes_per_second: number;
-  bytes_per_second: number;
-}
-
-interface Limits {
-  rules: Rule[];
-  shield: { enabled: boolean; saved: Savings; would_save: Savings };
-  status: Status;
-}
-
-interface Change {
-  time: string | null;
-  revision: number;
-  operation: string;
-  value_bytes: number;
-  fields: { path: string; change: string }[];
-  more_fields: number;
-  writer: string | null;
-  note: string | null;
-}
-
-interface Activity extends Traffic {
-  tracked: true;
-  encoding: string | null;
-  fields: { name: string; count: number }[];
-  writers: string[];
-  changes: Change[];
-}
-
-type Explanation = Findings & {
-  key: string;
-  about: string;
-  ranges: RangeView[];
-  commands: string[];
-  similar: string[];
-} & (Activity | { tracked: false });
-
-type Child = Node | string | false | null | undefined | Child[];
-type Attributes = Record<string, string | number | boolean | null | undefined>;
+// Generated from src/model. To renew: INSTA_UPDATE=always cargo test --lib page
+type BlindSpot = { part: string, reason: string, since: string, };
+type Change = { time: string | null, revision: number, operation: Operation, value_bytes: number, fields: Array<ChangedField>, more_fields: number, writer: string | null, note: string | null, };
+type ChangeKind = "added" | "removed" | "changed" | "reordered";
+type ChangedField = { path: string, change: ChangeKind, };
+type Cost = { writes_per_day: number, history_bytes_per_day: number, objects_per_day: number, };
+type Database = { revision: number, bytes: number, bytes_in_use: number, quota_bytes: number | null, };
+type Explanation = { key: string, resource: string, namespace: string | null, name: string | null, about: string, tracked: boolean, findings: Array<Finding>, recent: Array<Finding>, silenced: Array<Finding>, ranges: Array<RangeView>, commands: Array<string>, similar: Array<string>, status: Status, };
+type FieldCount = { name: string, count: number, };
+type Finding = { id: string, severity: Severity, kind: string, resource: string, namespace: string | null, key: string | null, fields: Array<string>, writers: Array<string>, ranges?: Array<NamedRange>, summary: string, evidence: { [key in string]: JsonValue }, cost: Cost | null, totals: Totals | null, caused_by: string | null, advice: string, todo: string, rule: string | null, alert: string | null, since: string | null, until: string | null, silenced: boolean, unconfirmed_since: string | null, };
+type FindingList = { findings: Array<Finding>, recent: Array<Finding>, silenced: Array<Finding>, status: Status, };
+type GroupStats = { name: string, value_bytes: number, writes: number, history: Array<number>, writes_per_second: number, bytes_per_second: number, conflicts_per_second: number, limited_per_second: number, reads_per_second: number, misses_per_second: number, };
+type JsonValue = number | string | boolean | Array<JsonValue> | { [key in string]: JsonValue } | null;
+type KeyActivity = { value_bytes: number, writes: number, revision: number | null, encoding: string | null, followed: boolean, history: Array<number>, fields: Array<FieldCount>, writers: Array<string>, changes: Array<Change>, writes_per_second: number, bytes_per_second: number, conflicts_per_second: number, limited_per_second: number, reads_per_second: number, misses_per_second: number, };
+type KeyList = { keys: Array<KeyRow>, share: number | null, status: Status, };
+type KeyRow = { key: string, resource: string, namespace: string | null, name: string | null, value_bytes: number, writes: number, findings: Array<string>, history: Array<number>, writes_per_second: number, bytes_per_second: number, conflicts_per_second: number, limited_per_second: number, reads_per_second: number, misses_per_second: number, };
+type LimitsReply = { rules: Array<RuleStatus>, shield: ShieldStatus, status: Status, };
+type Mode = "observe" | "enforce";
+type NamedRange = { name: string, range: string, };
+type NamespaceList = { namespaces: Array<GroupStats>, share: number | null, status: Status, };
+type Operation = "create" | "update" | "delete" | "put";
+type Overview = { status: Status, version: string, total: GroupStats, };
+type Per = "key" | "namespace" | "resource";
+type RangeAction = "allocated" | "released";
+type RangeChange = { time: string, revision: number, action: RangeAction, item: string, owner: string | null, cell: number, };
+type RangeList = { ranges: Array<RangeView>, status: Status, };
+type RangeMap = { first: string, last: string, cell_size: number, cells: Array<number>, };
+type RangeSource = "bitmap" | "ipaddresses";
+type RangeView = { name: string, range: string, source: RangeSource, used: number, capacity: number, stale: boolean, key: string, unit: string, within: string | null, allocations: number, releases: number, value_bytes: number | null, bytes_per_changed_bit: number | null, full_in_seconds: number | null, leaked: number | null, owners_known: boolean, map: RangeMap, recent: Array<RangeChange>, };
+type ReplayProgress = { first_revision: number, last_revision: number, revision: number, done: boolean, };
+type ResourceList = { resources: Array<GroupStats>, share: number | null, status: Status, };
+type Rule = { name: string, resource: string | null, namespace: string | null, prefix: string | null, key: string | null, operations: Array<Operation> | null, above_quota: number | null, per: Per, writes_per_second: number | null, burst: number | null, bytes_per_second: number | null, burst_bytes: number | null, max_delay: string, mode: Mode | null, include_protected: boolean, };
+type RuleEffect = { rule: string, mode: Mode, delayed: number, refused: number, delayed_per_second: number, refused_per_second: number, held_seconds: number, last_key: string, };
+type RuleStatus = { name: string, mode: Mode, settings: Rule, effect: RuleEffect | null, other_mode_effect: RuleEffect | null, warnings: Array<string>, };
+type Savings = { writes: number, bytes: number, writes_per_second: number, bytes_per_second: number, };
+type Severity = "info" | "critical" | "warning";
+type ShieldStatus = { enabled: boolean, saved: Savings, would_save: Savings, };
+type Source = "proxy" | "watch";
+type Status = { time: string, started: string, source: Source, unavailable: Array<Unavailable>, replay: ReplayProgress | null, skipped: number, database: Database | null, share_of_commits: number | null, blind: Array<BlindSpot>, };
+type Totals = { start: string, end: string, count: number, bytes: number, peak_per_second: number, peak_bytes_per_second: number, };
+type Unavailable = { kind: string, reason: string, };

@@ -19,12 +19,12 @@ export function findingsSection({ findings, recent, silenced, status }, expanded
   const replayed = recent.some((finding) => !finding.since);
   const earlier = html("summary", {}, `${recent.length} earlier`);
   const hidden = html("summary", {}, `${silenced.length} silenced, and still going on`);
-const none = status.blind.length > 0 ? "No finding is open, but that is no all-clear" : "No open findings";
-return section(
+  const none = status.blind.length > 0 ? "No finding is open, but that is no all-clear" : "No open findings";
+  return section(
     "findings",
     findings.length > 0 ? `Open findings (${findings.length})` : none,
     findings.length > 0 ? cards(findings) : status.blind.length === 0 && whenEmpty,
-silenced.length > 0 && html("details", { class: "earlier" }, hidden, cards(silenced)),
+    silenced.length > 0 && html("details", { class: "earlier" }, hidden, cards(silenced)),
     recent.length > 0 && html("details", { class: "earlier", open: replayed }, earlier, cards(recent)),
     cannotFind(status),
   );
@@ -46,7 +46,7 @@ function cannotFind({ unavailable }) {
 function card(finding, now, expanded) {
   const { kind, resource, namespace, key, rule, todo, since, until } = finding;
   const id = JSON.stringify([kind, resource, namespace, key, since]);
-  
+
   const evidence = Object.entries(finding.evidence);
   return html(
     "article",

@@ -7,7 +7,7 @@ import { between, bytes, count, rate } from "./format.js";
 import { rangesSection } from "./ranges.js";
 import { columns } from "./traffic.js";
 
-/** @param {Explanation} reply */
+/** @param {Explanation & KeyActivity} reply Only a tracked key has the activity. */
 export function keyPage(reply) {
   const { key, about, ranges, commands, status } = reply;
   const isRange = ranges.length > 0;

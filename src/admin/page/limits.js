@@ -3,7 +3,7 @@
 import { code, facts, html, keyLink, note, section } from "./dom.js";
 import { bytes, count, percent, rate } from "./format.js";
 
-/** @param {Limits} limits */
+/** @param {LimitsReply} limits */
 export function limitsSection({ rules, shield, status }) {
   if (status.source === "watch") {
     const why = [
@@ -24,7 +24,7 @@ export function limitsSection({ rules, shield, status }) {
   return section("limits", "Rules and the shield", html("div", { class: "cards" }, cards));
 }
 
-/** @param {Rule} rule */
+/** @param {RuleStatus} rule */
 function ruleCard({ name, mode, settings, effect, other_mode_effect: earlier, warnings }) {
   const enforced = mode === "enforce";
   const { writes_per_second: writes, bytes_per_second: volume, above_quota: share } = settings;
@@ -63,7 +63,7 @@ function ruleCard({ name, mode, settings, effect, other_mode_effect: earlier, wa
   );
 }
 
-/** @param {Limits["shield"]} shield */
+/** @param {LimitsReply["shield"]} shield */
 function shieldCard({ enabled, saved, would_save: wouldSave }) {
   /** @param {Savings} savings */
   const told = ({ writes, bytes: total, bytes_per_second: now }) =>

@@ -27,3 +27,56 @@ pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, content_type)], body)))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use ts_rs::{Config, TS, TypeVisitor};
+
+    use crate::model::{
+        Explanation, FindingList, KeyActivity, KeyList, LimitsReply, NamespaceList, Overview, RangeList, ResourceList,
+    };
+
+    /// Gathers the declarations of a type and of all that it holds.
+    struct Declarations(Config, BTreeMap<String, String>);
+
+    impl TypeVisitor for Declarations {
+        fn visit<T: TS + 'static + ?Sized>(&mut self) {
+            if T::output_path().is_some() && self.1.insert(T::ident(&self.0), T::decl(&self.0)).is_none() {
+                T::visit_dependencies(self);
+            }
+        }
+    }
+
+    #[test]
+    fn the_pages_types_are_those_of_the_api() {
+        type Replies = (
+            Overview,
+            FindingList,
+            RangeList,
+            KeyList,
+            NamespaceList,
+            ResourceList,
+            Explanation,
+            KeyActivity,
+            LimitsReply,
+        );
+        let mut all = Declarations(Config::new().with_large_int("number"), BTreeMap::new());
+        Replies::visit_generics(&mut all);
+        // The Rust types have the comments.
+        let bare = |text: &String| {
+            text.split("/**").map(|part| part.rsplit("*/").next().unwrap()).collect::<String>().replace('\n', "")
+        };
+        let declarations: Vec<_> = all.1.values().map(bare).collect();
+        let text = format!(
+            "// Generated from src/model. To renew: INSTA_UPDATE=always cargo test --lib page\n{}\n",
+            declarations.join("\n")
+        );
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/admin/page/api.d.ts");
+        if std::env::var("INSTA_UPDATE").is_ok_and(|update| update == "always") {
+            std::fs::write(path, &text).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == text, "renew api.d.ts, as its first line says");
+    }
+}

@@ -13,7 +13,9 @@ const LIT_SECONDS = 60;
  * @param {number} changes How many to list for each range.
  */
 export function rangesSection(ranges, { time, blind }, changes) {
-if (ranges.length === 0 && blind.length > 0) { return section("ranges", "Ranges", note("None are known, which may be for the reason above.")); }
+  if (ranges.length === 0 && blind.length > 0) {
+    return section("ranges", "Ranges", note("None are known, which may be for the reason above."));
+  }
   if (ranges.length === 0) {
     const advice = ["If the apiserver has its own ", code("--etcd-prefix"), ", add that to ", code("prefixes"), "."];
     return section("ranges", "Ranges", note("This etcd has no bitmap or ServiceCIDR that levee can read. ", advice));

@@ -24,7 +24,10 @@ const COLUMNS = [
 export const columns = (status) => (status.source === "watch" ? COLUMNS.slice(0, 3) : COLUMNS);
 
 /** @param {number | null} share */
-const coverage = (share) => share !== null && share < 0.995 && note(`These rows cover ${Math.round(100 * share)}% of the traffic that this levee sees.`);
+const coverage = (share) =>
+  share !== null &&
+  share < 0.995 &&
+  note(`These rows cover ${Math.round(100 * share)}% of the traffic that this levee sees.`);
 
 /** @param {KeyList} reply */
 export function heatSection({ keys, share, status }) {
@@ -44,8 +47,8 @@ export function heatSection({ keys, share, status }) {
  * @param {Choice} choice
  */
 export function topSection(reply, choice) {
-const { share, status } = reply;
-const rows = "keys" in reply ? reply.keys : "namespaces" in reply ? reply.namespaces : reply.resources;
+  const { share, status } = reply;
+  const rows = "keys" in reply ? reply.keys : "namespaces" in reply ? reply.namespaces : reply.resources;
   const within = [choice.resource, choice.namespace]
     .filter(Boolean)
     .map((name) => ` in ${name}`)
@@ -78,7 +81,7 @@ const rows = "keys" in reply ? reply.keys : "namespaces" in reply ? reply.namesp
     `Top ${choice.group}${within}`,
     html("nav", { "aria-label": "Group by" }, tabs),
     rows.length > 0 ? table(heads, body) : note("No traffic seen here yet."),
-coverage(share),
+    coverage(share),
   );
 }
 

@@ -48,7 +48,7 @@ export async function load(parameters) {
 
 /** @param {string} key */
 async function oneKey(key) {
-  /** @type {Explanation} */
+  /** @type {Explanation & KeyActivity} */
   const reply = await ask("key", { key });
   return { title: `${reply.key} · levee`, content: keyPage(reply) };
 }
@@ -61,7 +61,7 @@ async function overview(parameters, total) {
   const group = GROUPS.find((name) => name === parameters.get("group")) ?? "keys";
   const filters = [...parameters].filter(([name]) => name === "namespace" || name === "resource");
   const query = { by: parameters.get("by") ?? "writes", ...Object.fromEntries(filters) };
-  /** @type {[FindingList, KeyList, KeyList | NamespaceList | ResourceList, RangeList, Limits]} */
+  /** @type {[FindingList, KeyList, KeyList | NamespaceList | ResourceList, RangeList, LimitsReply]} */
   const [found, heat, top, { ranges }, limits] = await Promise.all([
     ask("findings"),
     ask("heat", { limit: "10" }),
@@ -128,12 +128,16 @@ function caveats({ replay, database, skipped, blind, time, share_of_commits: sha
       `Still replaying history: at revision ${count(replay.revision)} of ${count(replay.last_revision)}.`,
     !database && "etcd has not answered levee's own reads yet.",
     skipped > 0 && `The analysis has had to skip ${count(skipped)} requests, so figures may be low.`,
-share !== null && share < 0.9 && `About ${Math.round(100 * share)}% of etcd's recent commits passed through this levee, and its figures cover only those.`,
+    share !== null &&
+      share < 0.9 &&
+      `About ${Math.round(100 * share)}% of etcd's recent commits passed through this levee, and its figures cover only those.`,
   ];
   return html(
     "div",
     { "data-id": "caveats" },
-    blind.map(({ since, reason }) => html("p", { class: "caveat blind" }, `For ${between(since, time)}, since ${since.slice(11, 19)} UTC: ${reason}`)),
-texts.map((text) => text && html("p", { class: "caveat" }, text)),
+    blind.map(({ since, reason }) =>
+      html("p", { class: "caveat blind" }, `For ${between(since, time)}, since ${since.slice(11, 19)} UTC: ${reason}`),
+    ),
+    texts.map((text) => text && html("p", { class: "caveat" }, text)),
   );
 }

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::Notice;
 use super::analyst::{Analyst, Surroundings};
 use super::meter::Moment;
+use crate::analysis::kind_names;
 use crate::audit::apiserver::Callers;
 use crate::config::{self, Config};
 use crate::model::{
@@ -39,7 +40,10 @@ struct Sim {
 }
 
 fn parse_config(text: &str) -> Arc<Config> {
-    Arc::new(config::file::parse("levee.toml".as_ref(), text).unwrap_or_else(|error| panic!("{error}\n{text}")))
+    Arc::new(
+        config::file::parse("levee.toml".as_ref(), text, &kind_names())
+            .unwrap_or_else(|error| panic!("{error}\n{text}")),
+    )
 }
 
 impl Sim {

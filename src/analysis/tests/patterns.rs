@@ -97,7 +97,7 @@ fn thresholds_are_settings_and_a_silence_hides_only_what_it_names() {
         let mut sim = Sim::with(Source::Proxy, &format!("[findings]\n{settings}"));
         sim.run(60, 2.0, loops);
         let mut kinds = sim.kinds();
-        kinds.sort_by_key(|name| crate::analysis::KINDS.iter().rev().position(|kind| kind.name == *name));
+        kinds.sort_by_key(|name| kind_names().iter().rev().position(|kind| kind == name));
         assert_eq!(kinds, expected, "{settings}");
     }
 

@@ -136,3 +136,18 @@ fn a_replayed_rollout_is_no_flood_and_what_is_found_may_be_normal() {
         assert!(recent.iter().all(|finding| finding.summary.ends_with("so this may be normal traffic.")));
     }
 }
+
+#[test]
+fn a_finding_stays_open_for_as_long_as_levee_is_blind_and_survives_it_if_the_storm_does() {
+    let mut sim = Sim::new();
+    sim.run(15, 5.0, |sim, n| sim.put(KEY, counted(n)));
+    sim.blind = vec![BlindSpot { part: "etcd".into(), reason: String::new(), since: Default::default() }];
+    sim.rest(3600);
+    assert!(sim.only("hot_key", 15).unconfirmed_since.is_some());
+    sim.blind.clear();
+    sim.rest(20);
+    sim.run(15, 5.0, |sim, n| sim.put(KEY, counted(n)));
+    assert_eq!((sim.only("hot_key", 15).unconfirmed_since, sim.snapshot.recent.len()), (None, 0));
+    sim.rest(30);
+    assert_eq!((sim.snapshot.findings.len(), sim.snapshot.recent[0].unconfirmed_since), (0, None));
+}

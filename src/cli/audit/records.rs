@@ -17,7 +17,7 @@ pub(super) fn line(entry: &AuditEntry<'_>) -> Line<'static> {
             ("summary", outcome, vec![subject.into(), writes])
         }
         "finding" => {
-            let state = alarm(format!("{:9}", text(&entry.state)));
+            let state = alarm(format!("{:9}", if entry.silenced { "silenced".into() } else { text(&entry.state) }));
             ("finding", state, vec![subject.into(), format!("{}: {}", text(&entry.kind), text(&entry.summary))])
         }
         "config" => {

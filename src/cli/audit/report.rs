@@ -72,7 +72,13 @@ fn findings(page: &mut Document, summary: &Summary) {
             plain(format!("  {}", finding.key.as_ref().unwrap_or(&finding.resource))),
             dim(format!(
                 "  {} {}",
-                if open { "opened" } else { "closed" },
+                if open {
+                    "opened"
+                } else if finding.silenced {
+                    "silenced"
+                } else {
+                    "closed"
+                },
                 finding.time.map_or("in replayed history".into(), format::time)
             )),
         ]);

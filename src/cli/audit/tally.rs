@@ -86,6 +86,8 @@ pub(super) struct FindingRow {
     /// The time and state of its last record.
     pub(super) time: Option<Timestamp>,
     pub(super) state: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) silenced: bool,
 }
 
 #[derive(Default)]
@@ -181,6 +183,7 @@ impl AuditTally {
             summary: text(&entry.summary),
             time: entry.time,
             state: text(&entry.state),
+            silenced: entry.silenced,
         };
         let identity = (finding.kind.clone(), finding.resource.clone(), finding.key.clone());
         self.findings.shift_remove(&identity);

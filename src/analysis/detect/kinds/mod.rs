@@ -42,6 +42,10 @@ pub(crate) const KINDS: &[Kind] = &[
     kind::<range_leak::RangeLeak>("range_leak", Needs::Services, "LeveeRangeMismatch"),
 ];
 
+pub(crate) fn kind_names() -> Vec<&'static str> {
+    KINDS.iter().map(|kind| kind.name).collect()
+}
+
 pub(crate) struct Kind {
     pub(crate) name: &'static str,
     pub(crate) needs: Needs,
