@@ -67,10 +67,11 @@ impl Etcd {
         self.0.cluster.subscribe()
     }
 
-    /// Waits until a member has a leader.
+    /// Waits until a member has a leader, since reads that fail would count towards etcd's alerts.
     pub(crate) async fn session(&self) -> Session {
         let mut current = self.0.session.lock().await;
         loop {
+            self.0.members.wait_for_leader().await;
             match &*current {
                 Some(session) if !session.retired.load(Ordering::Relaxed) && !session.frozen.is_cancelled() => {
                     return session.clone();
@@ -93,7 +94,6 @@ impl Etcd {
     }
 
     async fn open(&self) -> Option<Session> {
-        self.0.members.wait_for_leader().await;
         let member = self.0.members.in_turn().into_iter().next()?;
         let frozen = member.frozen();
         let login = async { self.login(connect(&member).await?).await };

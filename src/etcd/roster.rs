@@ -142,7 +142,7 @@ impl Roster {
             match (this.state, other.state) {
                 (MemberState::Learner, MemberState::HasLeader | MemberState::Unknown) => Some(Leave::Now),
                 (MemberState::NoLeader, MemberState::HasLeader) if overlap >= Some(CUT_OFF_AFTER) => Some(Leave::Now),
-                (MemberState::Stalled, MemberState::HasLeader) if other.until > this.since => Some(Leave::AfterCalls),
+                (MemberState::Stalled, MemberState::HasLeader) if overlap.is_some() => Some(Leave::AfterCalls),
                 _ => None,
             }
         })
@@ -172,12 +172,12 @@ mod tests {
         assert_eq!(first_move(&["HNNNNNN", "HHHHHHH"]), Some((4, Leave::Now)));
         assert_eq!(first_move(&["HNNNNNN", "HHNHHHH"]), Some((6, Leave::Now)), "the leader was cut off");
         assert_eq!(first_move(&["LL", "DU"]), Some((1, Leave::Now)));
-        assert_eq!(first_move(&["HS ", "HHH"]), Some((2, Leave::AfterCalls)));
+        assert_eq!(first_move(&["HHS", "HHH"]), Some((2, Leave::AfterCalls)));
         for (why, checks) in [
             ("an election", ["HNNNNNH", "HHHNNHH"]),
             ("no leader anywhere", ["HNNNNNN", "HHNNNNN"]),
             ("the other froze", ["HNNNNNN", "HH   SS"]),
-            ("both stall", ["HHHHSSS", "HH   SS"]),
+            ("both stall, and the other wakes first", ["HHHHSS ", "HH   SH"]),
             ("it denies Status", ["UUUUUUU", "HHHHHHH"]),
             ("the other denies Status", ["NNNNNNN", "UUUUUUU"]),
             ("the other is a learner", ["NNNNNNN", "LLLLLLL"]),

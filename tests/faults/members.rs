@@ -163,3 +163,16 @@ async fn while_etcd_is_lost_levee_says_so_and_gives_no_figure_of_it() {
     wait_for_sight(false).await;
     assert!(blind_to_etcd(&levee).await.unwrap().starts_with("No etcd member answers"));
 }
+
+/// As after an outage of the network, when the old connection would take seconds to send again.
+#[tokio::test]
+async fn a_health_check_that_gets_no_answer_is_repeated_on_a_new_connection() {
+    let etcd = Etcd::start().await;
+    let relay = lab::Relay::to(etcd.port).await;
+    let levee = serve(&relay.url()).start().await;
+    relay.silence_open_connections();
+    let checks = async || etcd.metrics().await.sum("grpc_server_handled_total", &[("grpc_method", "Status")]);
+    let before = checks().await;
+    wait_until("further checks", async || checks().await > before + 1.0).await;
+    assert!(!levee.log().contains("unreachable"), "{}", levee.log());
+}
