@@ -98,6 +98,7 @@ async fn a_learner_gets_connections_only_while_it_is_the_only_member_left() {
     wait_until("both voters to be used", async || reached(&levee).await == all_but(&cluster, 0)).await;
 
     cluster.members[1..].iter().for_each(Etcd::kill);
+    join_all(cluster.members[1..].iter().map(|member| wait_for_state(&levee, member, "down"))).await;
     let stranded = Connection::open(&levee.url()).await;
     assert_eq!(member_id(&stranded).await, cluster.ids[0]);
     cluster.members[1..].iter_mut().for_each(Etcd::respawn);

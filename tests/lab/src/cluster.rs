@@ -69,10 +69,10 @@ impl Cluster {
     /// etcd refuses a change until all members have been connected for some seconds, and may time out on one that it made.
     async fn change_members(&self, member: usize, method: &str, request: Message) {
         let others = self.members.iter().enumerate().filter(|(index, _)| *index != member);
-        let others = join_all(others.map(async |(_, other)| Connection::open(&other.url()).await)).await;
         // Every member must know of the change before a new one asks it for the list.
-        for other in others {
+        for (_, other) in others {
             wait_until(method, async || {
+                let Ok(other) = Connection::try_open(&other.url()).await else { return false };
                 let reply = other.call(&format!("Cluster/{method}"), &request).await;
                 let done = ["member not found", "already exist", "only promote a learner member"];
                 let in_sync = !reply.error().contains("in sync");
