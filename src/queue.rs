@@ -102,6 +102,7 @@ impl Observation {
                     write.key.len() + write.range_end.len() + write.value.as_ref().map_or(0, Bytes::len) + limited
                 }
                 Event::Read(read) => read.key.len() + read.range_end.len(),
+                Event::Lease { .. } | Event::Slow { .. } => 0,
             }
     }
 

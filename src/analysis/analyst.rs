@@ -134,11 +134,14 @@ impl Analyst {
         let analysis = AssertUnwindSafe(|| match &observation.event {
             Event::Write(write) => self.write(at, write),
             Event::Read(read) => self.traffic.read(at, read, &self.key_map),
+            Event::Lease { ttl } => self.traffic.leases.add(at, *ttl),
+            Event::Slow { waited, answered } => self.traffic.stalls.add(at, *waited, *answered),
         });
         if catch_unwind(analysis).is_err() {
             let key: &[u8] = match &observation.event {
                 Event::Write(write) => &write.key,
                 Event::Read(read) => &read.key,
+                _ => &[],
             };
             self.traffic.keys.remove(self.traffic.id(key));
             self.panicked += 1;
@@ -228,7 +231,8 @@ impl Analyst {
     pub(super) fn tick(&mut self, at: Moment, around: &Surroundings<'_>) -> Snapshot {
         self.auditor.summarise(at);
         self.record_gaps(at);
-        self.traffic.tick(at.second());
+        self.traffic.join(at, around.callers);
+        self.traffic.tick(at);
         self.space.sample(at, around.etcd);
         self.ranges.tick(at.instant);
         let found = self.detect(at, around.callers, false);
@@ -283,9 +287,10 @@ impl Analyst {
                 blind: around.blind.to_vec(),
             },
             total: publish::resource(&traffic.total, now),
-            keys: traffic.keys.values().map(|key| publish::key(key, at, around.callers)).collect(),
+            keys: traffic.keys.values().map(|key| publish::key(key, at)).collect(),
             namespaces: publish::namespaces(traffic, now),
             resources: traffic.resources.values().map(|resource| publish::resource(resource, now)).collect(),
+            writers: publish::writers(traffic, now),
             findings,
             recent: self.tracker.recent(),
             silenced,

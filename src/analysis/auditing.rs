@@ -146,6 +146,7 @@ fn is_notable(at: Moment, write: &Write, key: Option<&Key>, settings: &FindingSe
     };
     !write.limited.is_empty()
         || write.outcome == Outcome::Unknown
+        || write.error.is_some()
         || write.value_bytes as u64 >= settings.large_value_bytes.0
         || key.is_some_and(hot)
 }

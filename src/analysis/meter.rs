@@ -148,7 +148,7 @@ impl Streak {
         self.recent.push_front((now, bytes));
     }
 
-    fn last(&self) -> f64 {
+    pub(crate) fn last(&self) -> f64 {
         self.recent.front().map_or(0.0, |(time, _)| *time)
     }
 
@@ -169,8 +169,9 @@ impl Streak {
 
     /// Events and bytes a second. An even number of gaps is measured, since a write and its undoing come as a pair.
     pub(crate) fn rates(&self) -> (f64, f64) {
-        let gaps = self.recent.len().saturating_sub(1) & !1;
-        let seconds = self.recent.get(gaps).map_or(0.0, |(time, _)| self.last() - time).max(0.001);
+        let gaps = self.recent.len().saturating_sub(1);
+        let gaps = if gaps == 1 { 1 } else { gaps & !1 };
+        let seconds = self.recent.get(gaps).map_or(0.0, |(time, _)| self.last() - time).max(1.0);
         (gaps as f64 / seconds, self.recent.iter().take(gaps).map(|(_, bytes)| *bytes as f64).sum::<f64>() / seconds)
     }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::detect::blame::{fields_of, writers_of};
+use super::detect::blame::{fields_of, named};
 use super::meter::Moment;
 use super::traffic::{Group, Key, ResourceTraffic, Traffic};
-use crate::audit::apiserver::Callers;
 use crate::model::{Database, EtcdStatus, GroupStats, KeyStats};
 
-pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> KeyStats {
+pub(super) fn key(key: &Key, at: Moment) -> KeyStats {
     let changes = || key.changes.recent.iter().map(|(_, change)| &**change);
+    let since = key.changes.recent.back().map_or(0, |(second, _)| second.saturating_sub(5));
+    let deeds = key.deeds.0.iter().filter(|deed| deed.action.is_write() && deed.second >= since);
     let written = key.activity.writes.total > 0;
     KeyStats {
         key: key.shown.clone(),
@@ -24,7 +25,7 @@ pub(super) fn key(key: &Key, at: Moment, callers: &Callers) -> KeyStats {
         followed: key.following.is_live(),
         history: key.history.rates(at.second()),
         fields: fields_of(changes()),
-        writers: if written { writers_of(changes(), &key.names, callers, at.time) } else { Vec::new() },
+        writers: if written { named(changes().map(|change| change.writer.as_deref()), deeds) } else { Vec::new() },
         changes: key.changes.recent.iter().map(|(_, change)| change.clone()).collect(),
     }
 }
@@ -47,6 +48,16 @@ pub(super) fn namespaces(traffic: &Traffic, now: u32) -> Vec<GroupStats> {
         }
     }
     rows.into_values().collect()
+}
+
+/// Three seconds late, as the latest commits have not been joined to their users yet.
+pub(super) fn writers(traffic: &Traffic, now: u32) -> Vec<GroupStats> {
+    let row = |writer: &Group| {
+        let mut row = GroupStats { name: writer.names.resource.clone(), ..Default::default() };
+        add(&mut row, writer, now.saturating_sub(3));
+        row
+    };
+    traffic.writers.values().map(row).collect()
 }
 
 fn add(row: &mut GroupStats, group: &Group, now: u32) {

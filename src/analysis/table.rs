@@ -48,6 +48,12 @@ impl<T> BusiestTable<T> {
         Some(&mut row.value)
     }
 
+    /// As [`Self::hit`], but once half of the rows are taken, only a busy thing gets one.
+    pub(super) fn hit_if_busy(&mut self, id: Id, now: u32, new: impl FnOnce() -> T) -> Option<&mut T> {
+        let is_wanted = self.rows.len() < self.capacity / 2 || self.rows.contains_key(&id) || self.sketch.add(id) > 4;
+        is_wanted.then(|| self.hit(id, now, false, new)).flatten()
+    }
+
     fn make_room(&mut self, id: Id, urgent: bool) -> Option<u32> {
         let score = self.sketch.add(id);
         let &(idlest, its_score) = self.spare.last()?;
@@ -77,7 +83,7 @@ impl<T> BusiestTable<T> {
             self.sketch.halve();
             self.rows.retain(|_, row| {
                 row.score /= 2;
-                now.saturating_sub(row.last_hit) < IDLE_SECONDS
+                now.saturating_sub(row.last_hit) < IDLE_SECONDS || row.pinned_until > now
             });
         }
         self.choose_spares(now);

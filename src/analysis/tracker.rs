@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::detect::blame::by;
-use super::detect::detection::{Candidate, Cause};
+use super::detect::detection::{Candidate, Cause, Detection};
 use super::detect::in_the_past;
 use super::meter::Moment;
 use super::table::Id;
@@ -178,15 +178,17 @@ impl FindingTracker {
         self.recent.iter().cloned().collect()
     }
 
-    /// Whether a finding about how often this key is written is open.
-    pub(super) fn explains_writes(&self, key: Id) -> bool {
-        self.open().any(|open| open.detection.row == Some(key) && open.detection.cause != Cause::Other)
+    /// The open finding about how often this key is written.
+    pub(super) fn explains_writes(&self, key: Id) -> Option<&Candidate> {
+        let is_about = |it: &Detection| (it.row == Some(key) && it.cause != Cause::Other) || it.members.contains(&key);
+        self.open().find(|open| is_about(&open.detection))
     }
 }
 
 /// Whether `new` is a newer or more specific account of the same writes.
 fn replaces(Candidate { detection: new, .. }: &Candidate, Candidate { detection: old, .. }: &Candidate) -> bool {
     match (new.cause, old.cause) {
+        (_, Cause::Pattern) if old.row.is_some_and(|row| new.members.contains(&row)) => true,
         (Cause::Conflicts, Cause::Rate) | (Cause::Rate | Cause::Pattern, Cause::Rate | Cause::Pattern) => {
             new.key == old.key
         }

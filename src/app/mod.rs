@@ -219,10 +219,9 @@ fn start_audit(tasks: &Tasks, config: &Config) -> Result<Audit, Error> {
 }
 
 fn follow_apiserver_log(tasks: &Tasks, config: &Config) -> io::Result<Callers> {
-    let callers = Callers::default();
-    if let Some(path) = config.apiserver_audit_log.clone() {
-        let callers = callers.clone();
-        tasks.thread("apiserver_log", move |pulse| apiserver::follow(&path, &callers, pulse))?;
-    }
+    let Some(path) = config.apiserver_audit_log.clone() else { return Ok(Callers::default()) };
+    let (callers, paths) = (Callers::following(), [path]);
+    let shared = callers.clone();
+    tasks.thread("apiserver_log", move |pulse| apiserver::follow(&paths, &shared, pulse))?;
     Ok(callers)
 }

@@ -6,7 +6,7 @@ use ratatui::text::Line;
 use super::render::format::{self, counted};
 use super::render::{Document, alarm, blind_spots, bold, caveats, dim, no_findings, plain};
 use super::{Failure, client};
-use crate::model::{Finding, FindingList};
+use crate::model::{Cost, Finding, FindingList, Severity};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -92,8 +92,8 @@ fn title(finding: &Finding, now: Timestamp) -> Line<'static> {
         }
     };
     let is_open = finding.since.is_some() && finding.until.is_none() && !finding.silenced;
-    let kind = if is_open { alarm(&finding.kind) } else { bold(&finding.kind) };
-    Line::from(vec![kind, plain("  "), bold(subject(finding)), dim(format!("  {when}"))])
+    let kind = if is_open && finding.severity > Severity::Info { alarm(&finding.kind) } else { bold(&finding.kind) };
+    Line::from(vec![kind, plain("  "), bold(subject(finding)), dim(format!("  {}, {when}", finding.severity))])
 }
 
 pub(super) fn in_brief(page: &mut Document, finding: &Finding, now: Timestamp) {
@@ -104,6 +104,8 @@ pub(super) fn in_brief(page: &mut Document, finding: &Finding, now: Timestamp) {
 pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
     page.gap();
     in_brief(page, finding, now);
+    page.items("id", Some(&finding.id).filter(|id| !id.is_empty()));
+    page.items("cost", finding.cost.map(cost));
     page.items("fields", &finding.fields);
     let reads = matches!(finding.kind.as_str(), "miss_storm" | "list_storm");
     page.items(if reads { "readers" } else { "writers" }, &finding.writers);
@@ -115,4 +117,12 @@ pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
         // No label beside it, so that it can be copied as it stands.
         page.items("", rule.lines());
     }
+}
+
+fn cost(Cost { writes_per_day, history_bytes_per_day, objects_per_day }: Cost) -> String {
+    let left = match objects_per_day {
+        0 => format!("{} of history", format::bytes(history_bytes_per_day)),
+        objects => counted(objects, "more object"),
+    };
+    format!("{} and {left} a day", counted(writes_per_day, "write"))
 }

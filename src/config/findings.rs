@@ -17,9 +17,9 @@ pub(crate) struct FindingSettings {
     /// A loop that sleeps 200 ms between writes stays just under 5 a second, so the default leaves room.
     #[serde(deserialize_with = "rate")]
     pub(crate) hot_writes_per_second: f64,
-    /// From this rate, a key whose changes show a pattern is reported.
-    #[serde(deserialize_with = "rate")]
-    pub(crate) loop_writes_per_second: f64,
+    /// Below this rate, a key's wasted writes are not reported. Absent, they are at any rate.
+    #[serde(deserialize_with = "some_rate", skip_serializing_if = "Option::is_none")]
+    pub(crate) loop_writes_per_second: Option<f64>,
     #[serde(deserialize_with = "rate")]
     pub(crate) resource_updates_per_second: f64,
     /// This many keys of one resource with the same trouble are one `resource_storm`.
@@ -35,6 +35,8 @@ pub(crate) struct FindingSettings {
     pub(crate) lists_per_second: f64,
     #[serde(deserialize_with = "size")]
     pub(crate) list_bytes_per_second: Size,
+    #[serde(deserialize_with = "size")]
+    pub(crate) watch_bytes_per_second: Size,
     #[serde(deserialize_with = "size")]
     pub(crate) large_value_bytes: Size,
     #[serde(deserialize_with = "size")]
@@ -57,7 +59,7 @@ impl Default for FindingSettings {
     fn default() -> Self {
         Self {
             hot_writes_per_second: 4.0,
-            loop_writes_per_second: 0.4,
+            loop_writes_per_second: None,
             resource_updates_per_second: 25.0,
             crowd_keys: 10,
             creates_per_second: 10.0,
@@ -65,6 +67,7 @@ impl Default for FindingSettings {
             misses_per_second: 0.3,
             lists_per_second: 20.0,
             list_bytes_per_second: Size(5 << 20),
+            watch_bytes_per_second: Size(2 << 20),
             large_value_bytes: Size(512 << 10),
             growth_bytes: Size(64 << 10),
             warning_writes_per_day: 150_000.0,
@@ -89,6 +92,11 @@ impl PartialEq for SilenceSelectors {
 }
 
 impl FindingSettings {
+    /// From this rate, a pattern in most of a key's changes is enough. Below it, they must come in a row.
+    pub(crate) fn loop_rate(&self) -> f64 {
+        self.loop_writes_per_second.unwrap_or(0.4)
+    }
+
     /// `kinds` are the kinds of finding that exist.
     pub(super) fn validate(&self, kinds: &[&str]) -> Result<(), Invalid> {
         let unknown = |silence: &Silence| silence.kinds.iter().any(|kind| !kinds.contains(&kind.as_str()));
@@ -149,6 +157,10 @@ fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
         rate if rate.is_finite() && rate > 0.0 => Ok(rate),
         rate => Err(Error::invalid_value(Unexpected::Float(rate), &"a rate above zero")),
     }
+}
+
+fn some_rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    rate(deserializer).map(Some)
 }
 
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Size, D::Error> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
@@ -12,7 +11,7 @@ use strum::VariantArray;
 use crate::admin::api::query::Query;
 use crate::analysis::kind_names;
 use crate::analysis::ranges::{Collection, CollectionList, StoredObject};
-use crate::audit::apiserver::{self, Action, Callers};
+use crate::audit::apiserver::{Action, Callers, EtcdCall, ObjectHash};
 use crate::audit::reader::Reader;
 use crate::cli::kubeadm_patch::manifest::Manifest;
 use crate::config::{Config, file};
@@ -167,11 +166,12 @@ pub fn audit(data: &[u8]) {
 }
 
 pub fn apiserver_log(data: &[u8]) {
-    let callers = Callers::default();
-    data.split(|byte| *byte == b'\n').for_each(|line| _ = callers.add_line(line, jiff::Timestamp::UNIX_EPOCH));
-    for action in [Action::Write, Action::Create, Action::RefusedCreate, Action::Miss, Action::List] {
-        let query = apiserver::Query { action, resource: Resource::named("nodes"), namespace: None, name: None };
-        callers.who(query, UNIX_EPOCH).iter().for_each(|caller| assert_safe_to_show(&caller.to_string()));
+    let (callers, time) = (Callers::following(), jiff::Timestamp::UNIX_EPOCH);
+    data.split(|byte| *byte == b'\n').for_each(|line| _ = callers.add_line(line, time));
+    let [object, collection] = [Some("n"), None].map(|name| ObjectHash::new(Resource::named("nodes"), None, name));
+    for action in [Action::Write, Action::Create, Action::Delete, Action::Miss, Action::List] {
+        let author = callers.author(&EtcdCall { action, object, collection, time, manager: None });
+        author.iter().for_each(|author| assert_safe_to_show(&author.caller.to_string()));
     }
 }
 

@@ -86,3 +86,8 @@ pub(crate) fn has_private_names(resource: &str) -> bool {
     matches!(plural, "events" | "certificatesigningrequests" | "oauthclientauthorizations" | "clientauthorizations")
         || ["secret", "user", "token", "identit", "password"].iter().any(|word| plural.contains(word))
 }
+
+/// The apiserver refuses a ConfigMap or Secret with more data than this, long before etcd would.
+pub(crate) fn data_limit(resource: &str) -> Option<u64> {
+    matches!(resource, "configmaps" | "secrets").then_some(1 << 20)
+}

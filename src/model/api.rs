@@ -56,6 +56,14 @@ pub(crate) struct NamespaceList {
 }
 
 #[derive(Serialize, Deserialize)]
+pub(crate) struct WriterList {
+    pub(crate) writers: Vec<GroupStats>,
+    /// As in [`KeyList`].
+    pub(crate) share: Option<f64>,
+    pub(crate) status: Status,
+}
+
+#[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct ResourceList {
     pub(crate) resources: Vec<GroupStats>,

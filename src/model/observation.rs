@@ -103,6 +103,8 @@ pub(crate) struct Write {
     pub(crate) is_later_in_txn: bool,
     /// The shield kept this conflict out of Raft (enforce), or would have (observe).
     pub(crate) shielded: Option<Mode>,
+    /// What etcd said, if it answered with an error. Safe to show.
+    pub(crate) error: Option<Arc<str>>,
 }
 
 impl Write {
@@ -126,6 +128,7 @@ impl Write {
             limited: Vec::new(),
             is_later_in_txn: false,
             shielded: None,
+            error: None,
         }
     }
 }
@@ -145,6 +148,15 @@ pub(crate) struct Read {
 pub(crate) enum Event {
     Write(Write),
     Read(Read),
+    /// etcd granted a lease or, with no `ttl`, revoked one.
+    Lease {
+        ttl: Option<Duration>,
+    },
+    /// A small call waited this long for etcd.
+    Slow {
+        waited: Duration,
+        answered: bool,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -66,6 +66,18 @@ pub(crate) struct WriteRecord {
     pub(crate) fields: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) writer: Option<String>,
+    /// These four come from the request in the apiserver's audit log that made this commit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) user_agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) pod: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) audit_id: Option<String>,
+    /// What etcd said, if it answered with an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
     /// The range that `allocated` and `released` belong to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) range: Option<String>,
@@ -282,6 +294,11 @@ impl WriteRecord {
             shield: write.shielded,
             fields: Vec::new(),
             writer: None,
+            user: None,
+            user_agent: None,
+            pod: None,
+            audit_id: None,
+            error: write.error.as_deref().map(Into::into),
             range: None,
             allocated: None,
             allocated_total: None,

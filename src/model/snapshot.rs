@@ -27,6 +27,8 @@ pub(crate) struct Snapshot {
     /// In no order. These count every key, not only those in `keys`.
     pub(crate) namespaces: Vec<GroupStats>,
     pub(crate) resources: Vec<GroupStats>,
+    /// Commits by user, or else by field manager, or else under `unknown`.
+    pub(crate) writers: Vec<GroupStats>,
     /// Open, the gravest first.
     pub(crate) findings: Vec<Finding>,
     /// Closed, or found in replayed history; the latest first.
@@ -269,6 +271,7 @@ impl Snapshot {
             keys: Vec::new(),
             namespaces: Vec::new(),
             resources: Vec::new(),
+            writers: Vec::new(),
             findings: Vec::new(),
             recent: Vec::new(),
             silenced: Vec::new(),

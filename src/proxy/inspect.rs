@@ -157,6 +157,7 @@ impl Report<'_> {
             limited: self.result.limited.iter().take(if is_later_in_txn { 1 } else { usize::MAX }).cloned().collect(),
             is_later_in_txn,
             shielded: self.result.shielded,
+            error: None,
         })
     }
 

@@ -23,6 +23,7 @@ groups:
             sum by (cluster, resource, job, instance) (
               rate(levee_writes_total{resource="leases"}[2m]) and on (cluster, job, instance) levee_build_info{mode="watch"})
           ) <= 1000
+          unless on (cluster, resource) levee_finding{kind=~"single_pass|create_flood", severity="info"}
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -30,7 +31,7 @@ groups:
           runbook_url: docs/metrics.md#leveewritestorm
 
       - alert: LeveeResourceStorm
-        expr: max by (cluster, kind, resource) (levee_finding{kind=~"resource_storm|create_flood"}) == 1
+        expr: max by (cluster, kind, resource) (levee_finding{kind=~"resource_storm|create_flood|pile_up|object_churn|lease_pile_up", severity!="info"}) == 1
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -40,8 +41,8 @@ groups:
       - alert: LeveeHotKey
         # One alert a key, which goes on firing while levee refines what kind of trouble it is.
         expr: |
-          max by (cluster, resource, key) (levee_finding{kind=~"hot_key|timestamp_only|order_only|conflict_storm"}) == 1
-          unless on (cluster, resource, key) levee_finding{kind="fight"}
+          max by (cluster, resource, key) (levee_finding{kind=~"hot_key|timestamp_only|order_only|identical_writes|recreated|conflict_storm", severity!="info"}) == 1
+          unless on (cluster, resource, key) levee_finding{kind="fight", severity!="info"}
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -49,7 +50,7 @@ groups:
           runbook_url: docs/metrics.md#leveehotkey
 
       - alert: LeveeControllerFight
-        expr: max by (cluster, resource, key) (levee_finding{kind="fight"}) == 1
+        expr: max by (cluster, resource, key) (levee_finding{kind="fight", severity!="info"}) == 1
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -57,7 +58,7 @@ groups:
           runbook_url: docs/metrics.md#leveecontrollerfight
 
       - alert: LeveeLargeValue
-        expr: max by (cluster, resource, key) (levee_finding{kind=~"large_value|growing_value"}) == 1
+        expr: max by (cluster, resource, key) (levee_finding{kind=~"large_value|growing_value", severity!="info"}) == 1
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -65,12 +66,28 @@ groups:
           runbook_url: docs/metrics.md#leveelargevalue
 
       - alert: LeveeReadStorm
-        expr: max by (cluster, kind, resource, key) (levee_finding{kind=~"list_storm|miss_storm"}) == 1
+        expr: max by (cluster, kind, resource, key) (levee_finding{kind=~"list_storm|miss_storm|watch_storm", severity!="info"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: '{{ or $labels.key $labels.resource }} is read from etcd without pause ({{ $labels.kind }})'
           runbook_url: docs/metrics.md#leveereadstorm
+
+      - alert: LeveeWritesRejected
+        expr: max by (cluster, resource, key) (levee_finding{kind="rejected_writes"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'etcd keeps refusing writes to {{ or $labels.key $labels.resource }}'
+          runbook_url: docs/metrics.md#leveewritesrejected
+
+      - alert: LeveeEtcdSlow
+        expr: max by (cluster) (levee_finding{kind="etcd_slow"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'etcd keeps stalling for seconds'
+          runbook_url: docs/metrics.md#leveeetcdslow
 
       - alert: LeveeRangeChurn
         expr: max by (cluster, resource, key) (levee_finding{kind="range_churn"}) == 1
@@ -95,7 +112,7 @@ groups:
           runbook_url: docs/metrics.md#leveerangenearlyfull
 
       - alert: LeveeRangeMismatch
-        expr: max by (cluster, kind, resource, key) (levee_finding{kind=~"range_mismatch|range_changed|range_leak"}) == 1
+        expr: max by (cluster, kind, resource, key) (levee_finding{kind=~"range_mismatch|range_changed|range_outside|range_leak"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:

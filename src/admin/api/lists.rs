@@ -4,7 +4,7 @@ use super::query::Query;
 use crate::kube::names::names_resource;
 use crate::model::{
     ApiError, By, FindingList, GroupStats, KeyList, KeyRow, KeyStats, NamespaceList, Overview, RangeList, Rates,
-    ResourceList, Snapshot, groups_by,
+    ResourceList, Snapshot, WriterList, groups_by,
 };
 
 pub(super) fn overview(snapshot: &Snapshot) -> Overview {
@@ -52,6 +52,14 @@ pub(super) fn namespaces(snapshot: &Snapshot, query: &Query) -> Result<Namespace
 pub(super) fn resources(snapshot: &Snapshot, query: &Query) -> Result<ResourceList, ApiError> {
     let (resources, share) = groups(snapshot, &snapshot.resources, query)?;
     Ok(ResourceList { resources, share, status: snapshot.status.clone() })
+}
+
+pub(super) fn writers(snapshot: &Snapshot, query: &Query) -> Result<WriterList, ApiError> {
+    if !matches!(query.by()?, By::Writes | By::Bytes | By::Size) {
+        return Err(ApiError::new("by", "must be writes, bytes or size, since only commits have a writer"));
+    }
+    let (writers, share) = groups(snapshot, &snapshot.writers, query)?;
+    Ok(WriterList { writers, share, status: snapshot.status.clone() })
 }
 
 fn groups(

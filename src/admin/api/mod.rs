@@ -32,6 +32,7 @@ pub(super) fn routes<S>(current: Current) -> Router<S> {
         ("/keys", route(&["by", "limit", "resource", "namespace"], |snapshot, _, query| lists::keys(snapshot, query))),
         ("/namespaces", route(&["by", "limit"], |snapshot, _, query| lists::namespaces(snapshot, query))),
         ("/resources", route(&["by", "limit"], |snapshot, _, query| lists::resources(snapshot, query))),
+        ("/writers", route(&["by", "limit"], |snapshot, _, query| lists::writers(snapshot, query))),
         ("/heat", route(&["limit"], |snapshot, _, query| lists::heat(snapshot, query))),
         ("/key", route(&["key"], key::explain)),
         ("/ranges", route(&[], |snapshot, _, _| Ok(lists::ranges(snapshot)))),

@@ -1,7 +1,7 @@
 // Findings: what is wrong, who does it, and what to do.
 
 import { address, code, facts, html, keyLink, note, section } from "./dom.js";
-import { between, count, rate } from "./format.js";
+import { between, bytes, count, rate } from "./format.js";
 
 /**
  * @param {FindingList} reply
@@ -44,16 +44,19 @@ function cannotFind({ unavailable }) {
  * @param {boolean} expanded
  */
 function card(finding, now, expanded) {
-  const { kind, resource, namespace, key, rule, todo, since, until } = finding;
-  const id = JSON.stringify([kind, resource, namespace, key, since]);
+  const { kind, rule, todo, since, until } = finding;
+  const id = `${finding.id} ${since}`;
+  const raised = since && !until && !finding.silenced && finding.severity !== "info";
 
   const evidence = Object.entries(finding.evidence);
   return html(
     "article",
-    { class: since && !until && !finding.silenced ? "card finding open" : "card finding", "data-id": id },
+    { class: raised ? "card finding open" : "card finding", "data-id": id },
     html("h3", {}, html("span", { class: "kind" }, kind), " ", subject(finding), " ", age(finding, now)),
     html("p", {}, finding.summary),
     facts([
+      ["Id", code(finding.id)],
+      ["Cost a day", finding.cost && cost(finding.cost)],
       ["Fields", finding.fields.map((field) => code(field))],
       [
         kind === "miss_storm" || kind === "list_storm" ? "Readers" : "Writers",
@@ -72,6 +75,11 @@ function card(finding, now, expanded) {
   );
 }
 
+/** @param {NonNullable<Finding["cost"]>} cost */
+function cost({ writes_per_day: writes, history_bytes_per_day: history, objects_per_day: objects }) {
+  return `${count(writes)} writes and ${objects > 0 ? `${count(objects)} more objects` : `${bytes(history)} of history`}`;
+}
+
 /** @param {Finding} finding */
 function subject({ key, resource, namespace }) {
   if (key) return keyLink(key);
@@ -83,12 +91,12 @@ function subject({ key, resource, namespace }) {
  * @param {Finding} finding
  * @param {string} now
  */
-function age({ since, until, silenced, unconfirmed_since: unconfirmed }, now) {
+function age({ severity, since, until, silenced, unconfirmed_since: unconfirmed }, now) {
   let text = "in replayed history";
   if (until) text = `${silenced ? "silenced" : unconfirmed ? "last seen" : "ended"} ${between(until, now)} ago`;
   else if (since) text = `${silenced ? "silenced, " : ""}for ${between(since, now)}`;
   if (unconfirmed) text += until ? ", before levee was blind" : `; unconfirmed for ${between(unconfirmed, now)}`;
-  return html("span", { class: "note age" }, text);
+  return html("span", { class: "note age" }, `${severity}, ${text}`);
 }
 
 /**

@@ -1,11 +1,9 @@
 //! Which fields change and who changes them, as far as anything shows it.
 
-use std::time::SystemTime;
+use std::collections::BTreeSet;
 
 use super::words::listed;
-use crate::analysis::traffic::Names;
-use crate::audit::apiserver::{Action, Callers, Query};
-use crate::kube::key::Resource;
+use crate::analysis::traffic::Deed;
 use crate::model::{Change, FieldCount, UNKNOWN};
 
 const MAX_NAMED: usize = 8;
@@ -19,8 +17,10 @@ pub(crate) fn commonest<'a>(names: impl Iterator<Item = &'a str>) -> Vec<FieldCo
     counts.into_iter().take(MAX_NAMED).map(|(name, count)| FieldCount { name: name.to_owned(), count }).collect()
 }
 
+/// By the number of changes that have them. The items of a list can share a path.
 pub(crate) fn fields_of<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<FieldCount> {
-    commonest(changes.flat_map(|change| &change.fields).map(|field| field.path.as_str()))
+    let paths = |change: &'a Change| change.fields.iter().map(|field| field.path.as_str()).collect::<BTreeSet<_>>();
+    commonest(changes.flat_map(paths))
 }
 
 /// The fields that change at least a quarter as often as the commonest.
@@ -30,32 +30,34 @@ pub(crate) fn main_fields<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<
     fields.into_iter().filter(|field| field.count * 4 >= most).map(|field| field.name).collect()
 }
 
-pub(crate) fn writers_of<'a>(
-    changes: impl Iterator<Item = &'a Change>,
-    names: &Names,
-    callers: &Callers,
-    time: SystemTime,
+/// Those with a real part in what was done: at least a tenth of the busiest one's.
+pub(crate) fn main_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let names = commonest(names);
+    let most = names.first().map_or(0, |name| name.count);
+    names.into_iter().filter(|name| name.count * 10 > most).map(|name| name.name).collect()
+}
+
+/// Managers, then users. If a quarter of the writes show neither, [`UNKNOWN`] stands between them.
+pub(crate) fn named<'a>(
+    managers: impl Iterator<Item = Option<&'a str>>,
+    deeds: impl Iterator<Item = &'a Deed>,
 ) -> Vec<String> {
-    named(changes.map(|change| change.writer.as_deref()), users(callers, Action::Write, names, time))
-}
-
-/// Managers, then users. Where no user is known, writes that show no manager are put down to [`UNKNOWN`].
-pub(crate) fn named<'a>(managers: impl Iterator<Item = Option<&'a str>>, users: Vec<String>) -> Vec<String> {
-    let managers: Vec<_> = managers.collect();
-    let unnamed = managers.iter().filter(|manager| manager.is_none()).count();
-    let mut writers: Vec<_> =
-        commonest(managers.iter().flatten().copied()).into_iter().map(|manager| manager.name).collect();
-    if users.is_empty() && unnamed * 4 >= managers.len() {
-        writers.push(UNKNOWN.to_owned());
-    }
-    writers.extend(users);
+    let (managers, deeds): (Vec<_>, Vec<_>) = (managers.collect(), deeds.collect());
+    let users: Vec<_> = deeds.iter().filter_map(|deed| Some(deed.caller.as_ref()?.to_string())).collect();
+    let (unnamed, all) = match users.len() {
+        0 => (managers.iter().filter(|manager| manager.is_none()).count(), managers.len()),
+        _ => (deeds.iter().filter(|deed| deed.caller.is_none() && !deed.has_manager).count(), deeds.len()),
+    };
+    // Among many writes that nobody is named for, the few that have a name are not the trouble.
+    let stand_out = |names: Vec<&str>| {
+        let mut names = main_names(names.into_iter().chain(std::iter::repeat_n("", unnamed)));
+        names.retain(|name| !name.is_empty());
+        names
+    };
+    let mut writers = stand_out(managers.iter().flatten().copied().collect());
+    writers.extend((unnamed * 4 >= all).then(|| UNKNOWN.to_owned()));
+    writers.extend(stand_out(users.iter().map(String::as_str).collect()));
     writers
-}
-
-pub(super) fn users(callers: &Callers, action: Action, names: &Names, time: SystemTime) -> Vec<String> {
-    let (namespace, name) = (names.namespace.as_deref(), names.name.as_deref());
-    let query = Query { action, resource: Resource::named(&names.resource), namespace, name };
-    callers.who(query, time).iter().take(MAX_NAMED).map(ToString::to_string).collect()
 }
 
 /// `; written by a and b`, or nothing if nobody is known.

@@ -2,17 +2,19 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::blame::{named, users};
+use super::blame::named;
 use super::words::Pace;
-use crate::analysis::meter::{Meter, Moment, Window};
+use crate::analysis::meter::{Meter, Moment, Streak, Window};
 use crate::analysis::ranges::Ranges;
 use crate::analysis::space::Space;
 use crate::analysis::table::Id;
 use crate::analysis::tracker::FindingTracker;
-use crate::analysis::traffic::{Group, Key, Names, Traffic};
+use crate::analysis::traffic::{Deed, Deeds, Group, Key, Names, ResourceTraffic, Traffic, field_bits};
 use crate::audit::apiserver::{Action, Callers};
 use crate::config::Config;
 use crate::config::findings::FindingSettings;
+use crate::kube::key::Resource;
+use crate::kube::policy::Role;
 use crate::model::{Change, RATE_SECONDS};
 
 pub(crate) struct DetectContext<'a> {
@@ -35,7 +37,8 @@ pub(crate) struct DetectContext<'a> {
 /// The keys that are written too often, each with one explanation.
 #[derive(Default)]
 pub(crate) struct Loops<'a> {
-    pub(super) keys: Vec<(&'a Key, Loop)>,
+    /// A key by itself, or several of one resource with the same waste.
+    pub(super) groups: Vec<Vec<Loop<'a>>>,
     /// Keys that lose most of their swaps.
     pub(super) contended: Vec<&'a Key>,
     /// The keys in either list.
@@ -45,12 +48,17 @@ pub(crate) struct Loops<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Loop {
+pub(super) struct Loop<'a> {
+    pub(super) key: &'a Key,
     pub(super) pattern: Pattern,
     pub(super) fields: Vec<String>,
     /// How far back the evidence goes.
     pub(super) seconds: u32,
     pub(super) hot: bool,
+    /// The wasted writes, if they are too slow for their rate to be evidence.
+    pub(super) streak: Option<&'a Streak>,
+    /// If not, it only adds to the finding of another key with the same waste.
+    pub(super) is_proven: bool,
 }
 
 /// Each is named as its kind of finding is.
@@ -59,9 +67,18 @@ pub(super) struct Loop {
 pub(super) enum Pattern {
     OrderOnly,
     TimestampOnly,
+    IdenticalWrites,
     Fight,
+    Recreated,
     /// None of the others.
     HotKey,
+}
+
+impl Loop<'_> {
+    /// Scripts and silences know a hot key that is rewritten unchanged as `hot_key`.
+    pub(super) fn kind(&self) -> &'static str {
+        if self.hot && self.pattern == Pattern::IdenticalWrites { Pattern::HotKey } else { self.pattern }.into()
+    }
 }
 
 impl<'a> DetectContext<'a> {
@@ -121,6 +138,16 @@ impl<'a> DetectContext<'a> {
                 .any(|open| open.finding.is(self.kind, &names.resource, names.namespace.as_deref(), key))
     }
 
+    /// For how many seconds a finding of the kind being detected has been open for this group.
+    pub(super) fn open_for(&self, names: &Names) -> i64 {
+        let open = self
+            .tracker
+            .open()
+            .find(|open| open.finding.is(self.kind, &names.resource, names.namespace.as_deref(), None));
+        let since = open.and_then(|open| open.finding.since).zip(jiff::Timestamp::try_from(self.at.time).ok());
+        since.map_or(0, |(since, now)| now.as_second() - since.as_second())
+    }
+
     /// Whether a write to the key in `second` was within the last `seconds`, or in the history being judged.
     pub(super) fn is_recent(&self, key: &Key, second: u32, seconds: u32) -> bool {
         let Meter { total, untimed, .. } = key.activity.writes;
@@ -144,12 +171,66 @@ impl<'a> DetectContext<'a> {
         key.changes.recent.iter().filter(move |(second, change)| wanted(*second, change)).map(|(_, change)| &**change)
     }
 
-    /// Who the apiserver's audit log shows doing this lately, which says nothing about replayed history.
-    pub(super) fn users(&self, action: Action, names: &Names) -> Vec<String> {
-        if self.replayed { Vec::new() } else { users(self.callers, action, names, self.at.time) }
+    /// The calls of the last `seconds` that were joined to the apiserver's log, which says nothing of replayed history.
+    pub(super) fn deeds<'k>(
+        &self,
+        deeds: &'k Deeds,
+        action: Action,
+        seconds: u32,
+    ) -> impl Iterator<Item = &'k Deed> + use<'k> {
+        let since = if self.replayed { u32::MAX } else { self.at.second().saturating_sub(seconds) };
+        let is_asked = move |deed: &Deed| deed.action == action || (action == Action::Write && deed.action.is_write());
+        deeds.0.iter().filter(move |deed| deed.second >= since && is_asked(deed))
     }
 
-    pub(super) fn writers<'k>(&self, changes: impl Iterator<Item = &'k Change>, names: &Names) -> Vec<String> {
-        named(changes.map(|change| change.writer.as_deref()), self.users(Action::Write, names))
+    /// Who did this to the objects of a resource, or of its part in one namespace, in the last minute.
+    pub(super) fn users<'k>(&self, action: Action, group: &'k Group) -> impl Iterator<Item = &'k Deed> + use<'k> {
+        self.deeds(&group.deeds, action, 60)
     }
+
+    /// Who wrote these keys in the last `seconds`; if `fields` are given, only those who changed one of them.
+    pub(super) fn writers(&self, keys: &[&Key], seconds: u32, fields: &[String]) -> Vec<String> {
+        let changes = keys.iter().flat_map(|key| self.changes(key, seconds));
+        let changes =
+            changes.filter(|change| fields.is_empty() || change.fields.iter().any(|it| fields.contains(&it.path)));
+        let wanted: Vec<_> = fields.iter().map(|field| field_bits([field.as_str()])).collect();
+        let deeds = keys.iter().flat_map(|key| self.deeds(&key.deeds, Action::Write, seconds));
+        let deeds = deeds.filter(|deed| fields.is_empty() || wanted.iter().any(|bits| deed.fields & bits == *bits));
+        named(changes.map(|change| change.writer.as_deref()), deeds)
+    }
+
+    pub(super) fn owner_of(&self, key: &Key) -> Option<String> {
+        let service =
+            || Some(format!("Service/{}", key.names.name.as_ref()?)).filter(|_| key.names.resource == "endpoints");
+        key.changes.meta().and_then(|meta| meta.owner).or_else(service)
+    }
+
+    /// Whether the resource's objects are lately each written once, as by a migration, and not again and again.
+    pub(super) fn is_single_pass(&self, resource: &ResourceTraffic) -> bool {
+        let (activity, count) = (&resource.group.activity, |meter| self.count(meter, RATE_SECONDS));
+        let loops = self.loops.explained.iter().filter_map(|id| self.traffic.keys.get(*id));
+        let loops = loops.filter(|key| key.names.resource_id == resource.group.names.resource_id);
+        let explained: u64 = loops.map(|key| count(&key.activity.attempts)).sum();
+        let updates =
+            count(&activity.attempts).saturating_sub(explained + count(&activity.creates) + count(&activity.deletes));
+        resource.group.names.role != Role::Heartbeat && count(&resource.repeats).saturating_sub(explained) * 4 < updates
+    }
+
+    /// The row of an object's owner, which is given as `Kind/name`.
+    pub(super) fn owner_row(&self, names: &Names, owner: &str) -> Option<&'a Key> {
+        let (kind, name) = owner.split_once('/')?;
+        self.traffic.keys.values().find(|key| {
+            key.names.name.as_deref() == Some(name)
+                && (key.names.namespace.is_none() || key.names.namespace == names.namespace)
+                && is_of_kind(&key.names.resource, kind)
+        })
+    }
+}
+
+/// `policies.example.io` holds the kind `Policy`.
+pub(super) fn is_of_kind(resource: &str, kind: &str) -> bool {
+    let (plural, kind) = (Resource::named(resource).plural, kind.to_ascii_lowercase());
+    plural
+        .strip_prefix(kind.trim_end_matches('y'))
+        .is_some_and(|ending| matches!(ending, "" | "s" | "es" | "ies" | "ys"))
 }

@@ -27,8 +27,10 @@ pub(crate) struct Detection {
     pub(crate) flow: Option<Flow>,
     /// Absent if it follows from the cost. With no cost either, it is a warning.
     pub(crate) severity: Option<Severity>,
-    /// The row of the object that owns these objects, or that they follow.
-    pub(crate) owner: Option<Id>,
+    /// The object that owns these objects or that they follow, as `Kind/name`; the kind may be empty.
+    pub(crate) owner: Option<String>,
+    /// The rows of a finding about several keys.
+    pub(crate) members: Vec<Id>,
     pub(crate) fields: Vec<String>,
     pub(crate) writers: Vec<String>,
     pub(crate) ranges: Vec<NamedRange>,

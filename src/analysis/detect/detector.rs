@@ -41,7 +41,8 @@ pub(super) fn run<D: Detector>(context: &DetectContext<'_>, rank: usize, alert: 
 fn describe<D: Detector>(context: &DetectContext<'_>, about: &Detection, evidence: &D) -> Finding {
     let mut figures = figures(evidence);
     let mut todo = evidence.advice(about);
-    if about.ranges.is_empty() && about.writers.iter().any(|writer| writer == UNKNOWN) {
+    let is_logged = context.callers.is_following() || about.resource == "other";
+    if !is_logged && about.ranges.is_empty() && about.writers.iter().any(|writer| writer == UNKNOWN) {
         todo += " The apiserver's audit log can name the client: see --apiserver-audit-log.";
     }
     todo += about.remedy.sentence();

@@ -42,13 +42,15 @@ impl Flow {
     }
 
     /// Takes its figures from `streak` if `events`, which it was made from, are too few for the meter.
-    pub(super) fn or_slow(self, context: &DetectContext<'_>, events: &Meter, streak: &Streak) -> Self {
-        if context.replayed || streak.count < 3 || context.count(events, 30) >= STEADY {
+    /// An event of the streak stands for `each` of them.
+    pub(super) fn or_slow(self, context: &DetectContext<'_>, events: &Meter, streak: &Streak, each: u32) -> Self {
+        if context.replayed || streak.count < 2 || context.count(events, 30) >= STEADY {
             return self;
         }
         let (pace, bytes) = streak.rates();
-        let (age, so_far) = (context.at.elapsed.as_secs_f64() - streak.since, (streak.count, streak.bytes));
-        Self { pace: Pace::PerSecond(pace), bytes: Pace::PerSecond(bytes), age, so_far, ..self }
+        let (age, so_far) =
+            (context.at.elapsed.as_secs_f64() - streak.since, (streak.count * u64::from(each), streak.bytes));
+        Self { pace: Pace::PerSecond(pace * f64::from(each)), bytes: Pace::PerSecond(bytes), age, so_far, ..self }
     }
 
     pub(super) fn plus(self, other: Self) -> Self {

@@ -9,6 +9,9 @@ pub(super) mod detection;
 mod detector;
 mod flow;
 pub(super) mod kinds;
+mod limit;
+mod loops;
+mod related;
 mod remedy;
 mod rollout;
 mod words;
@@ -29,5 +32,6 @@ pub(super) fn run(mut context: DetectContext<'_>) -> Vec<Candidate> {
             candidates.extend((row.run)(&context, rank, row.alert));
         }
     }
+    related::link(&mut candidates);
     candidates
 }

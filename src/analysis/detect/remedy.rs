@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::context::{DetectContext, Loop};
 use super::words::Pace;
 use crate::analysis::traffic::{Key, Names};
 use crate::kube::key::{KeyParts, Resource};
@@ -31,6 +32,8 @@ pub(crate) struct SuggestedRule {
     /// Written by [`ascii_string`].
     #[serde(skip)]
     key: Option<String>,
+    #[serde(skip)]
+    prefix: Option<String>,
     resource: Option<String>,
     namespace: Option<String>,
     per: Option<Per>,
@@ -50,6 +53,28 @@ impl Remedy {
         }
     }
 
+    /// A budget for each key of the resource, if these keys are fast enough for holding to slow them.
+    pub(super) fn for_each_key(context: &DetectContext<'_>, loops: &[&Loop<'_>]) -> Self {
+        let Some(Loop { key, .. }) = loops.iter().max_by_key(|it| context.count(&it.key.activity.writes, 30)) else {
+            return Self::None;
+        };
+        let namespace = key
+            .names
+            .namespace
+            .clone()
+            .filter(|_| loops.iter().all(|it| it.key.names.namespace == key.names.namespace));
+        let names = Names { namespace, name: None, ..key.names.clone() };
+        let rule = SuggestedRule::for_key(key, context.pace(&key.activity.writes))
+            .filter(|rule| rule.include_protected.is_none());
+        let rule = rule.map(|rule| SuggestedRule {
+            resource: Some(names.resource.clone()),
+            namespace: names.namespace.clone(),
+            max_delay: rule.max_delay,
+            ..SuggestedRule::new("slow-each", &names, rule.writes_per_second)
+        });
+        Self::slow(rule, context.pace(&key.activity.enforced))
+    }
+
     pub(super) fn sentence(&self) -> &'static str {
         match self {
             Self::None => "",
@@ -67,7 +92,9 @@ impl Remedy {
                 sum.update(id.as_bytes());
                 let named = SuggestedRule { name: format!("{}-{:08x}", rule.name, sum.sum()), ..(**rule).clone() };
                 let text = toml::to_string(&BTreeMap::from([("limits", BTreeMap::from([("rule", [named])]))])).ok()?;
-                Some(rule.key.iter().fold(text, |text, key| format!("{text}key = {}\n", ascii_string(key))))
+                let keys =
+                    rule.key.iter().map(|key| ("key", key)).chain(rule.prefix.iter().map(|prefix| ("prefix", prefix)));
+                Some(keys.fold(text, |text, (name, key)| format!("{text}{name} = {}\n", ascii_string(key))))
             }
             Self::Shield => Some("[shield]\nenabled = true\n".into()),
             Self::None | Self::Tighten(_) => None,
@@ -83,8 +110,19 @@ impl SuggestedRule {
         let words = parts.flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric()));
         let mut name = words.filter(|word| !word.is_empty()).fold(purpose.to_owned(), |name, word| name + "-" + word);
         name.truncate(MAX_NAME_CHARS);
-        let (key, resource, namespace, per, operations, include_protected, max_delay) = Default::default();
-        Self { name, key, resource, namespace, per, operations, include_protected, max_delay, writes_per_second }
+        let (key, prefix, resource, namespace, per, operations, include_protected, max_delay) = Default::default();
+        Self {
+            name,
+            key,
+            prefix,
+            resource,
+            namespace,
+            per,
+            operations,
+            include_protected,
+            max_delay,
+            writes_per_second,
+        }
     }
 
     /// Holds a loop on one key to a fraction of its rate. Holding calms a loop, and refusing does not.
@@ -93,7 +131,9 @@ impl SuggestedRule {
         let exact = str::from_utf8(key.exact.as_ref()?).ok().filter(|exact| !exact.contains('*'))?;
         let protected = protection(&key.names, exact) > Protection::None;
         // Slowing a protected key does more harm than its storm, but for one node.
-        if key.is_heartbeat() || (protected && key.names.resource != "nodes") {
+        // A write is held for 5 s at most, which does nothing to a loop that is slower already.
+        if key.is_heartbeat() || (protected && key.names.resource != "nodes") || matches!(pace, Pace::PerSecond(..0.3))
+        {
             return None;
         }
         let slow = matches!(pace, Pace::PerSecond(..2.0));
@@ -107,7 +147,7 @@ impl SuggestedRule {
 
     /// One budget for a whole resource, or for its part in one namespace: a tenth of `pace`.
     pub(super) fn for_group(names: &Names, operation: Operation, pace: Pace) -> Option<Self> {
-        let rate = if let Pace::PerSecond(rate) = pace { (rate / 10.0).clamp(1.0, 20.0) as u32 } else { 10 };
+        let rate = a_tenth(pace)?;
         (protection(names, "") == Protection::None && !Resource::OTHER.is(&names.resource)).then(|| Self {
             resource: Some(names.resource.clone()),
             namespace: names.namespace.clone(),
@@ -116,6 +156,18 @@ impl SuggestedRule {
             ..Self::new(&format!("slow-{operation}s"), names, rate.into())
         })
     }
+
+    /// As [`Self::for_group`], for keys under no known prefix.
+    pub(super) fn for_prefix(names: &Names, prefix: &str, pace: Pace) -> Option<Self> {
+        let rule = Self::new("slow-prefix", names, a_tenth(pace)?.into());
+        Some(Self { prefix: Some(prefix.into()), per: Some(Per::Resource), include_protected: Some(true), ..rule })
+    }
+}
+
+/// From 1 to 20 a second; nothing if that would not slow it.
+fn a_tenth(pace: Pace) -> Option<u32> {
+    let Pace::PerSecond(rate) = pace else { return Some(10) };
+    (rate >= 2.0).then_some((rate / 10.0).clamp(1.0, 20.0) as u32)
 }
 
 fn protection(Names { resource, namespace, name, .. }: &Names, key: &str) -> Protection {

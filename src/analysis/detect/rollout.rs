@@ -14,6 +14,22 @@ pub(crate) fn follows_pods(context: &DetectContext<'_>, key: &Key, seconds: u32)
         && pods().is_some_and(|pods| count(&pods.activity.writes) * 4 >= count(&key.activity.writes))
 }
 
+/// Whether any pod of its namespace was written in the last `seconds`.
+pub(crate) fn had_pods(context: &DetectContext<'_>, key: &Key, seconds: u32) -> bool {
+    let pods = || context.traffic.scope("pods", key.names.namespace.as_ref()?);
+    matches!(key.names.role, Role::CountsPods | Role::ListsPods)
+        && pods().is_some_and(|pods| pods.activity.writes.latest() + seconds / 2 >= context.at.second())
+}
+
+/// A field that Kubernetes itself writes on a timer. Only a rate far above the timer's makes that a loop.
+pub(crate) fn is_scheduled(resource: &str, field: &str) -> bool {
+    match resource {
+        "nodes" => field.ends_with("lastHeartbeatTime"),
+        "cronjobs" | "horizontalpodautoscalers" => field.starts_with("status"),
+        _ => false,
+    }
+}
+
 /// A field that rises and falls with the pods.
 pub(crate) fn is_progress(role: Role, field: &str) -> bool {
     if role == Role::ListsPods {

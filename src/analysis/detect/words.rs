@@ -67,7 +67,7 @@ pub(crate) fn object(key: &Key) -> String {
 
 /// The objects of a resource, as the subject of a sentence.
 pub(crate) fn objects(resource: &str) -> &str {
-    if resource == "other" { "keys outside Kubernetes' prefixes" } else { resource }
+    if resource == "other" { "keys outside the known prefixes" } else { resource }
 }
 
 /// `a`, `a and b`, `a, b and c`. Of a `total` over eight, the rest are counted: `and 12 more`.

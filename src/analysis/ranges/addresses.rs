@@ -53,6 +53,10 @@ impl Addresses {
         self.all.iter().map(|(ip, address)| (Item::Ip(*ip), address.created))
     }
 
+    pub(crate) fn for_services(&self) -> impl Iterator<Item = Item> {
+        self.all.iter().filter(|(_, address)| address.for_service).map(|(ip, _)| Item::Ip(*ip))
+    }
+
     pub(crate) fn range_of(&self, ip: IpAddr) -> Option<Range> {
         let mut outermost = self.cidrs.iter().filter(|cidr| cidr.within.is_none()).map(|cidr| cidr.pool.range);
         outermost.find(|range| range.offset(Item::Ip(ip)).is_some())

@@ -1,9 +1,13 @@
 //! The analysis on simulated time.
 
+mod blame;
+mod calls;
 mod floods;
+mod healthy;
 mod patterns;
 mod records;
 mod sizes;
+mod waste;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +23,7 @@ use crate::analysis::kind_names;
 use crate::audit::apiserver::Callers;
 use crate::config::{self, Config};
 use crate::model::{
-    BlindSpot, EtcdStatus, Event, Finding, Observation, Operation, Outcome, Read, Snapshot, Source, Write,
+    BlindSpot, EtcdStatus, Event, Finding, Observation, Operation, Outcome, Read, Severity, Snapshot, Source, Write,
 };
 
 const STEP_MS: u64 = 10;
@@ -37,6 +41,8 @@ struct Sim {
     /// Each finding as it opened, with the second.
     opened: Vec<(u64, Finding)>,
     blind: Vec<BlindSpot>,
+    callers: Callers,
+    tick_ms: u64,
 }
 
 fn parse_config(text: &str) -> Arc<Config> {
@@ -64,6 +70,8 @@ impl Sim {
             snapshot: Snapshot::empty(source, Default::default()),
             opened: Vec::new(),
             blind: Vec::new(),
+            callers: Callers::default(),
+            tick_ms: 1000,
         }
     }
 
@@ -81,7 +89,7 @@ impl Sim {
                 done += 1;
             }
             self.ms += STEP_MS;
-            if self.ms.is_multiple_of(1000) {
+            if self.ms.is_multiple_of(self.tick_ms) {
                 self.tick();
             }
         }
@@ -92,7 +100,7 @@ impl Sim {
     }
 
     fn tick(&mut self) {
-        let around = Surroundings { etcd: &self.cluster, callers: &Callers::default(), blind: &self.blind };
+        let around = Surroundings { etcd: &self.cluster, callers: &self.callers, blind: &self.blind };
         self.snapshot = self.analyst.tick(self.now(), &around);
         for finding in self.snapshot.findings.iter().filter(|finding| finding.since == Some(self.snapshot.status.time))
         {
@@ -180,6 +188,22 @@ impl Sim {
 fn object(status: Value) -> String {
     json!({ "apiVersion": "example.io/v1", "kind": "Widget", "metadata": { "name": "w" }, "status": status })
         .to_string()
+}
+
+/// An object as `manager` left it with its write at `second`.
+fn managed(manager: &str, second: u64, mut object: Value) -> String {
+    let time = jiff::Timestamp::from_second(second as i64).unwrap();
+    object["metadata"]["managedFields"] = json!([{ "manager": manager, "operation": "Update", "time": time }]);
+    object.to_string()
+}
+
+fn owned_by(kind: &str, name: &str) -> Value {
+    json!({ "metadata": { "ownerReferences": [{ "kind": kind, "name": name, "controller": true }] } })
+}
+
+#[track_caller]
+fn assert_near(figure: &Value, expected: f64) {
+    assert!(figure.as_f64().is_some_and(|figure| (figure / expected - 1.0).abs() < 0.1), "{figure} for {expected}");
 }
 
 fn counted(n: u64) -> String {

@@ -107,3 +107,43 @@ fn an_open_forecast_names_whoever_writes_the_most_now() {
     let finding = forecast(&sim).unwrap();
     assert!(finding.resource == "secrets" && finding.summary.contains("go to secrets"), "{finding:?}");
 }
+
+#[test]
+fn a_large_value_is_held_against_the_limit_that_applies_and_says_where_its_bytes_are() {
+    let mut sim = Sim::new();
+    sim.put("/registry/configmaps/a/c", json!({ "data": { "a": "x".repeat(1_030_000) } }).to_string());
+    sim.rest(1);
+    let finding = sim.only("large_value", 1);
+    assert!(finding.summary.contains("98% of the 1 MiB") && finding.severity == Severity::Warning, "{finding:?}");
+
+    let mut sim = Sim::new();
+    let metadata = json!({ "managedFields": [{ "fieldsV1": { "f:spec": "x".repeat(300_000) } }] });
+    for n in 0..2 {
+        sim.put(
+            KEY,
+            json!({ "metadata": metadata, "spec": { "nodes": "x".repeat(235_000) }, "status": { "n": n } }).to_string(),
+        );
+    }
+    sim.rest(1);
+    let finding = sim.only("large_value", 1);
+    assert_eq!(finding.fields, ["metadata.managedFields", "spec.nodes"]);
+    assert!(finding.summary.contains("293.0 KiB in metadata.managedFields"), "{}", finding.summary);
+}
+
+#[test]
+fn a_custom_resource_named_like_endpoints_grows_as_any_other() {
+    let mut sim = Sim::new();
+    let grown = |n: u64| object(json!({ "log": "x".repeat(n as usize * 10_000) }));
+    sim.run(10, 2.0, |sim, n| sim.put("/registry/example.io/endpointmonitors/a/m", grown(n)));
+    sim.only("growing_value", 10);
+}
+
+#[test]
+fn a_field_is_counted_once_for_a_write_however_many_items_change() {
+    let mut sim = Sim::new();
+    let data =
+        |n: u64| json!({ "kind": "Secret", "data": { "a": n.to_string(), "b": n.to_string(), "c": n.to_string() } });
+    sim.run(11, 1.0, |sim, n| sim.put(KEY, data(n).to_string()));
+    let key = sim.snapshot.key(KEY).unwrap();
+    assert_eq!((&*key.fields[0].name, key.fields[0].count, key.changes.len()), ("data[*]", 10, 11));
+}

@@ -1,6 +1,8 @@
 //! The counts that a key, a namespace and a resource all have.
 
-use crate::analysis::meter::{Meter, Moment};
+use std::sync::Arc;
+
+use crate::analysis::meter::{Meter, Moment, Streak};
 use crate::model::{Mode, Operation, Outcome, Rates, Read, Write};
 
 #[derive(Debug, Default)]
@@ -69,6 +71,28 @@ impl Activity {
             limited_per_second: self.limited.rate(now),
             reads_per_second: self.reads.rate(now),
             misses_per_second: self.misses.rate(now),
+        }
+    }
+}
+
+/// Writes that etcd answered with an error.
+#[derive(Debug, Default)]
+pub(crate) struct Rejections {
+    pub(crate) writes: Meter,
+    pub(crate) bytes: Meter,
+    pub(crate) streak: Streak,
+    /// etcd's words for the last one, and the size of its value.
+    pub(crate) last: Option<(Arc<str>, u64)>,
+}
+
+impl Rejections {
+    pub(super) fn add(&mut self, at: Moment, write: &Write) {
+        if let Some(error) = write.error.as_ref().filter(|_| write.outcome == Outcome::Failed) {
+            let bytes = write.value_bytes as u64;
+            self.writes.add(at, 1);
+            self.bytes.add(at, bytes);
+            self.streak.add(at, bytes);
+            self.last = Some((error.clone(), bytes));
         }
     }
 }

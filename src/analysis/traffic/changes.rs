@@ -6,8 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::budget::{DiffBudget, DiffShare, KEPT_BYTES};
-use crate::analysis::meter::{Meter, Moment};
-use crate::kube::fields::{self, ChangeKind, Diff, Fingerprint, Unreadable};
+use super::returns::WatchedField;
+use crate::analysis::meter::{Meter, Moment, Streak};
+use crate::kube::fields::{self, ChangeKind, Diff, Unreadable};
 use crate::kube::value::{self, Envelope};
 use crate::model::{Change, ChangedField, Operation, Write};
 
@@ -16,7 +17,9 @@ const RECENT_CHANGES: usize = 16;
 const RECENT_BYTES: usize = 4 << 10;
 const FIELDS_SHOWN: usize = 8;
 const PLACES: usize = 12;
-const VALUES_A_PLACE: usize = 8;
+const BULKY_BYTES: usize = 64 << 10;
+/// A write stamps its manager's entry to the second, so an entry this old was not stamped by it.
+const STALE_STAMP_SECONDS: f64 = 2.0;
 
 /// What is known of the revision that a write replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,25 +47,17 @@ pub(crate) struct KeyChanges {
     /// Or only bookkeeping, such as the times in managedFields.
     pub(crate) only_timestamps: Meter,
     pub(crate) only_order: Meter,
+    pub(crate) identical: Meter,
+    /// The writes of those three kinds.
+    pub(crate) idle: Streak,
+    /// A bit for each of the last diffs, set where it was none of the three.
+    real_changes: u8,
+    /// Diffs in a row that were neither idle nor a return.
+    pub(super) progress: u8,
+    /// The size of a large value, and its largest fields with their sizes.
+    pub(crate) bulk: (usize, Vec<(String, usize)>),
     /// The most recently changed first.
     pub(crate) places: VecDeque<WatchedField>,
-}
-
-/// A field, watched for values that it has had before.
-#[derive(Debug)]
-pub(crate) struct WatchedField {
-    place: Fingerprint,
-    pub(crate) path: String,
-    values: VecDeque<Fingerprint>,
-    pub(crate) returns: Meter,
-    /// A bit for each of its last changes, set where that was a return.
-    last_changes: u8,
-}
-
-impl WatchedField {
-    pub(crate) fn keeps_returning(&self) -> bool {
-        self.last_changes.count_ones() >= 4
-    }
 }
 
 impl KeyChanges {
@@ -77,7 +72,9 @@ impl KeyChanges {
         let old = self.forget_value(budget);
         let value = write.value.as_deref().filter(|_| write.operation != Operation::Delete);
         let closed = value.and_then(|value| self.open(value));
-        let cost = if closed.is_some() { 0 } else { value.map_or(0, <[u8]>::len) };
+        // Bytes in no known format have no fields, but can still be the same as before.
+        let comparable = matches!(closed, None | Some(Unreadable::Unknown));
+        let cost = if comparable { value.map_or(0, <[u8]>::len) } else { 0 };
         // A value is paid for when it is kept, so that none is copied for a diff that cannot be afforded.
         let afforded = budget.spend(at, &mut self.share, cost);
         if !afforded && old.is_none() {
@@ -85,20 +82,41 @@ impl KeyChanges {
         }
 
         let found = match (write.operation, &old, value) {
-            (Operation::Delete, ..) => Some(Compared::default()),
+            (Operation::Delete, ..) => {
+                // What is written to the next object of this name undoes nothing.
+                self.places.clear();
+                Some(Compared::default())
+            }
+            (_, Some(old), Some(new)) if before != Before::Unseen && **old == *new => {
+                self.identical.add(at, 1);
+                self.count(at, true, new.len());
+                Some(Compared::note("nothing changed"))
+            }
+            (_, Some(_), Some(new)) if comparable && closed.is_some() => {
+                self.count(at, false, new.len());
+                closed.map(Compared::note)
+            }
             _ if closed.is_some() => closed.map(Compared::note),
             (Operation::Create, ..) => Some(Compared { writer: value.and_then(creator), ..Compared::default() }),
             _ if before == Before::Unseen => Some(Compared::note("the revision before this one was not seen")),
             (_, Some(old), Some(new)) => Some(self.compare(at, old, new, before)),
             _ => None,
         };
-        if let Some(value) = value.filter(|_| afforded && closed.is_none())
+        if let Some(value) = value.filter(|_| afforded && closed.is_none()) {
+            self.weigh(value);
+        }
+        if let Some(value) = value.filter(|_| afforded && comparable)
             && budget.kept_bytes + value.len() <= KEPT_BYTES
         {
             budget.kept_bytes += value.len();
             self.kept = Some(value.to_vec());
         }
         found.map(|found| self.remember(at, write, found))
+    }
+
+    /// What the last value says of its owner and of how many objects it wants.
+    pub(crate) fn meta(&self) -> Option<fields::Meta> {
+        fields::meta(self.kept.as_ref().filter(|value| value.len() < BULKY_BYTES)?).ok()
     }
 
     pub(super) fn kept_bytes(&self) -> usize {
@@ -127,50 +145,68 @@ impl KeyChanges {
     }
 
     fn compare(&mut self, at: Moment, old: &[u8], new: &[u8], before: Before) -> Compared {
-        let Diff { changes, omitted, only_timestamps, only_order, writer } = match fields::diff(old, new) {
-            Ok(diff) => diff,
-            Err(unreadable) => return Compared::note(unreadable),
+        let Diff { changes, omitted, only_timestamps, only_order, writer, writer_stamped } =
+            match fields::diff(old, new) {
+                Ok(diff) => diff,
+                Err(unreadable) => return Compared::note(unreadable),
+            };
+        let is_stale = |stamp: Timestamp| {
+            Timestamp::try_from(at.time).is_ok_and(|now| now.duration_since(stamp).as_secs_f64() >= STALE_STAMP_SECONDS)
         };
-        self.diffs.add(at, 1);
-        if only_order {
-            self.only_order.add(at, 1);
-        } else if only_timestamps || (!changes.is_empty() && changes.iter().all(|change| change.bookkeeping)) {
-            self.only_timestamps.add(at, 1);
-        }
+        let writer = writer.filter(|_| before == Before::Seen && (at.untimed || !writer_stamped.is_some_and(is_stale)));
+        let idle = match () {
+            () if only_order => Some(&mut self.only_order),
+            () if changes.is_empty() => Some(&mut self.identical),
+            () if only_timestamps || changes.iter().all(|change| change.bookkeeping) => Some(&mut self.only_timestamps),
+            () => None,
+        };
+        let is_idle = idle.map(|meter| meter.add(at, 1)).is_some();
+        self.count(at, is_idle, new.len());
         let watched = |change: &&fields::FieldChange| {
             !change.timestamp && !change.bookkeeping && change.kind != ChangeKind::Reordered
         };
-        changes.iter().filter(watched).take(PLACES).for_each(|change| self.watch(at, change));
+        for change in changes.iter().filter(watched).take(PLACES) {
+            if self.watch(at, change, &writer, new.len() as u64) {
+                self.progress = 0;
+            }
+        }
         Compared {
             note: changes.is_empty().then(|| "no field changed".to_owned()),
             more_fields: omitted + changes.len().saturating_sub(FIELDS_SHOWN),
             fields: shown(changes),
-            writer: writer.filter(|_| before == Before::Seen),
+            writer,
         }
     }
 
-    fn watch(&mut self, at: Moment, change: &fields::FieldChange) {
+    fn watch(&mut self, at: Moment, change: &fields::FieldChange, writer: &Option<String>, bytes: u64) -> bool {
         let known = self.places.iter().position(|place| place.place == change.place);
-        let mut place = known.and_then(|index| self.places.remove(index)).unwrap_or_else(|| WatchedField {
-            place: change.place,
-            path: change.path.clone(),
-            values: VecDeque::with_capacity(VALUES_A_PLACE),
-            returns: Meter::default(),
-            last_changes: 0,
-        });
-        let returned = place.values.contains(&change.new);
-        if returned {
-            place.returns.add(at, 1);
-        }
-        place.last_changes = place.last_changes << 1 | u8::from(returned);
-        // The old value counts too, since a sample does not see it arrive.
-        for value in [change.old, change.new] {
-            place.values.retain(|known| *known != value);
-            place.values.truncate(VALUES_A_PLACE - 1);
-            place.values.push_front(value);
-        }
+        let mut place = known.and_then(|index| self.places.remove(index)).unwrap_or_else(|| WatchedField::new(change));
+        place.change(at, change, writer, bytes);
+        let returned = place.has_returned();
         self.places.truncate(PLACES - 1);
         self.places.push_front(place);
+        returned
+    }
+
+    /// One real change among many idle ones does not end their streak.
+    fn count(&mut self, at: Moment, is_idle: bool, bytes: usize) {
+        self.diffs.add(at, 1);
+        self.real_changes = self.real_changes << 1 | u8::from(!is_idle);
+        if is_idle {
+            self.idle.add(at, bytes as u64);
+        } else if self.idle.count < 8 || self.real_changes.count_ones() > 1 {
+            self.idle = Streak::default();
+        }
+        self.progress = if is_idle { 0 } else { self.progress.saturating_add(1) };
+    }
+
+    /// The fields that make a large value large.
+    fn weigh(&mut self, value: &[u8]) {
+        if value.len() < BULKY_BYTES {
+            self.bulk = Default::default();
+        } else if value.len().abs_diff(self.bulk.0) > value.len() / 200 {
+            self.bulk = (value.len(), fields::outline(value).unwrap_or_default().into_iter().take(3).collect());
+        }
     }
 
     fn remember(&mut self, at: Moment, write: &Write, found: Compared) -> Arc<Change> {

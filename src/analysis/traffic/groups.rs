@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
-use super::activity::Activity;
+use super::activity::{Activity, Rejections};
+use super::authors::Deeds;
 use super::budget::{DiffBudget, DiffShare};
 use super::changes::sole_manager;
 use super::names::{Names, Subject};
 use crate::analysis::meter::{History, Meter, Moment, Peak};
 use crate::kube::fields;
-use crate::kube::key::printable_cut;
+use crate::kube::key::{printable_cut, shown};
 use crate::model::{Operation, Outcome, Read, Write};
 
 const ORIGINS: usize = 24;
@@ -19,6 +20,7 @@ pub(crate) struct Group {
     pub(crate) names: Names,
     pub(crate) activity: Activity,
     pub(crate) largest: Peak,
+    pub(crate) deeds: Deeds,
 }
 
 impl Group {
@@ -41,16 +43,31 @@ pub(crate) struct ResourceTraffic {
     share: DiffShare,
     /// From this second, a key of a busy resource gets a row though it has not earned one.
     pub(super) next_sample: u32,
+    /// How many of its keys keep a row because they may be wasteful.
+    pub(super) suspects: usize,
+    /// Writes to keys that had been updated or deleted not long before.
+    pub(crate) repeats: Meter,
+    /// Deletes of objects whose family is not known.
+    pub(crate) strays: u64,
+    pub(crate) rejections: Rejections,
+    /// The last key that was rejected, as it is shown.
+    pub(crate) rejected_key: String,
+    /// What etcd sent on watches.
+    pub(crate) watch_events: Meter,
+    pub(crate) watch_bytes: Meter,
 }
 
 /// Where a new object came from.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Origin {
     pub(crate) namespace: Option<String>,
     /// Its name, up to the part that makes it unique.
     pub(crate) stem: Option<String>,
     pub(crate) owner: Option<String>,
     pub(crate) creator: Option<String>,
+    /// It has an owner or a generated name, so a program made it up and did not copy it from somewhere.
+    pub(crate) is_generated: bool,
+    pub(crate) is_restored: bool,
 }
 
 impl ResourceTraffic {
@@ -60,31 +77,48 @@ impl ResourceTraffic {
 
     pub(super) fn write(&mut self, at: Moment, write: &Write) {
         self.group.write(at, write);
+        self.rejections.add(at, write);
+        if write.outcome == Outcome::Failed && write.error.is_some() {
+            self.rejected_key = shown(&write.key);
+        }
         if write.outcome == Outcome::Committed {
             self.history.add(at);
         }
     }
 
-    /// Looks into four creates a second, once there are several.
-    pub(super) fn sample_create(&mut self, at: Moment, subject: &Subject<'_>, write: &Write, budget: &mut DiffBudget) {
+    /// Looks into a create if the budget allows, and keeps four a second as a sample.
+    pub(super) fn create(
+        &mut self,
+        at: Moment,
+        subject: &Subject<'_>,
+        write: &Write,
+        budget: &mut DiffBudget,
+    ) -> Option<Origin> {
         let creates = &self.group.activity.creates;
         let turn = if at.untimed { (creates.untimed / 16).into() } else { at.elapsed.as_millis() / 250 };
-        if self.sampled_create == Some(turn) || (!at.untimed && creates.so_far(at.second(), 4) < 5) {
-            return;
-        }
-        let Some(value) = write.value.as_ref().filter(|value| budget.spend(at, &mut self.share, value.len())) else {
-            return;
-        };
-        self.sampled_create = Some(turn);
+        let is_due = self.sampled_create != Some(turn);
+        let value = write
+            .value
+            .as_ref()
+            .filter(|value| (is_due || !at.untimed) && budget.spend(at, &mut self.share, value.len()))?;
         let meta = fields::meta(value).unwrap_or_default();
         let name = subject.parts.name.map_or(subject.key, str::as_bytes);
-        self.origins.truncate(ORIGINS - 1);
-        self.origins.push_front(Origin {
+        // As in a UID, a hash or a time.
+        let is_random = name.split(|byte| !byte.is_ascii_hexdigit()).any(|run| run.len() >= 8);
+        let origin = Origin {
             namespace: Names::new(subject).namespace,
             creator: sole_manager(&meta),
+            is_generated: meta.owner.is_some() || meta.generate_name.is_some() || is_random,
+            is_restored: meta.is_restored,
             stem: meta.generate_name.or_else(|| stem(name)).filter(|_| !subject.is_redacted()),
             owner: meta.owner,
-        });
+        };
+        if is_due {
+            self.sampled_create = Some(turn);
+            self.origins.truncate(ORIGINS - 1);
+            self.origins.push_front(origin.clone());
+        }
+        Some(origin)
     }
 }
 
@@ -130,6 +164,7 @@ pub(crate) struct ListTraffic {
     /// Later pages of a list add only to the bytes.
     pub(crate) lists: Meter,
     pub(crate) bytes: Meter,
+    pub(crate) deeds: Deeds,
 }
 
 impl ListTraffic {

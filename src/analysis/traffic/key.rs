@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::activity::Activity;
+use super::activity::{Activity, Rejections};
+use super::authors::Deeds;
 use super::budget::DiffBudget;
 use super::changes::{Before, KeyChanges};
 use super::following::Following;
 use super::names::{Names, Subject};
-use crate::analysis::meter::{History, Meter, Moment};
+use crate::analysis::meter::{History, Meter, Moment, Streak};
 use crate::analysis::table::Id;
 use crate::kube::key::{MAX_KEY_BYTES, shown};
 use crate::kube::policy::{LEADER_ANNOTATION, Role};
@@ -26,14 +27,23 @@ pub(crate) struct Key {
     pub(crate) history: History,
     /// Zero once deleted.
     pub(crate) value_bytes: u64,
+    /// Of the last value, deleted or not.
+    pub(crate) stored_bytes: u64,
     pub(crate) revision: Option<i64>,
     /// The second of the last commit.
     pub(crate) written: Option<u32>,
     /// The last get found nothing, and nothing has been put since.
     pub(crate) missing: bool,
+    is_deleted: bool,
     pub(crate) growth: Growth,
     pub(crate) wasted: Wasted,
     pub(crate) changes: KeyChanges,
+    /// Creates of the key after a delete.
+    pub(crate) recreated: Streak,
+    pub(crate) rejections: Rejections,
+    pub(crate) deeds: Deeds,
+    /// Until this second it keeps its row however slow it is, to see whether its writes are waste.
+    pub(super) trial_until: u32,
     pub(crate) following: Following,
 }
 
@@ -65,12 +75,18 @@ impl Key {
             activity: Activity::default(),
             history: History::default(),
             value_bytes: 0,
+            stored_bytes: 0,
             revision: None,
             written: None,
             missing: false,
+            is_deleted: false,
             growth: Growth::default(),
             wasted: Wasted::default(),
             changes: KeyChanges::default(),
+            recreated: Streak::default(),
+            rejections: Rejections::default(),
+            deeds: Deeds::default(),
+            trial_until: 0,
             following: Following::default(),
         }
     }
@@ -78,6 +94,7 @@ impl Key {
     /// Takes a write from the proxy, or from the watch of everything.
     pub(super) fn write(&mut self, at: Moment, write: &Write, budget: &mut DiffBudget) -> Option<Arc<Change>> {
         self.activity.uncommitted(at, write);
+        self.rejections.add(at, write);
         if write.outcome == Outcome::Conflict {
             self.wasted.add(at, write);
         }
@@ -114,6 +131,11 @@ impl Key {
         let bytes = write.value_bytes as u64;
         self.activity.commit(at, write);
         self.history.add(at);
+        if write.operation != Operation::Delete && self.written.is_some() && self.is_deleted {
+            self.recreated.add(at, bytes);
+        }
+        self.is_deleted = write.operation == Operation::Delete;
+        self.stored_bytes = if self.is_deleted { self.stored_bytes } else { bytes };
         self.growth.step(at, self.value_bytes, bytes);
         (self.value_bytes, self.revision, self.written) = (bytes, write.revision, Some(at.second()));
         self.missing &= write.operation == Operation::Delete;
@@ -124,6 +146,27 @@ impl Key {
     pub(crate) fn is_heartbeat(&self) -> bool {
         let old_leader_lock = || self.changes.places.iter().any(|place| place.path.contains(LEADER_ANNOTATION));
         self.names.role == Role::Heartbeat || self.changes.holds_lease || old_leader_lock()
+    }
+
+    /// A kubelet reports its Node's status on a timer, every 10 s in old releases.
+    pub(crate) fn is_node_heartbeat(&self) -> bool {
+        let fields = self.changes.recent.front().map_or(&[][..], |(_, change)| &change.fields);
+        self.names.resource == "nodes"
+            && !fields.is_empty()
+            && fields.iter().all(|it| it.path.ends_with("lastHeartbeatTime"))
+    }
+
+    /// Whether it deserves a row although it may be slow.
+    pub(super) fn is_suspect(&self, at: Moment) -> bool {
+        let goes_on = |streak: &Streak| streak.holds(at, 2, 0);
+        let cleared = self.changes.progress >= 4
+            || (self.is_deleted && self.activity.creates.total == 0)
+            || self.is_node_heartbeat();
+        let is_wasteful = (goes_on(&self.changes.idle) && !cleared)
+            || goes_on(&self.recreated)
+            || self.changes.places.iter().any(|place| place.has_returned() && goes_on(&place.streak));
+        goes_on(&self.rejections.streak)
+            || ((is_wasteful || (self.trial_until > at.second() && !cleared)) && !self.is_heartbeat())
     }
 
     /// The next write will not be compared with the last one seen.

@@ -7,9 +7,10 @@ use crate::cli::Failure;
 use crate::cli::client::{self, Ask};
 use crate::cli::render::format::{self, rate};
 use crate::cli::render::{Document, Table, alarm, blind_spots, caveats, dim, list_share, plain};
-use crate::model::{By, GroupStats, KeyList, KeyRow, NamespaceList, Rates, ResourceList, Source, Status};
+use crate::model::{By, GroupStats, KeyList, KeyRow, NamespaceList, Rates, ResourceList, Source, Status, WriterList};
 
 const TREND_STEPS: usize = 12;
+const OF_COMMITS: [By; 3] = [By::Writes, By::Bytes, By::Size];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -18,6 +19,7 @@ pub(super) enum Grouping {
     Key,
     Namespace,
     Resource,
+    Writer,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
@@ -57,11 +59,18 @@ impl Selection {
         if self.group != Grouping::Key && (self.namespace.is_some() || self.resource.is_some()) {
             return Err(Failure::Usage("--namespace and --resource choose keys, so they need --group key".into()));
         }
+        if self.group == Grouping::Writer && !OF_COMMITS.contains(&self.by) {
+            return Err(Failure::Usage(
+                "only commits have a writer, so --group writer needs --by writes, bytes or size".into(),
+            ));
+        }
         Ok(())
     }
 
     pub(super) fn path(&self, limit: u16) -> String {
-        let (by, limit) = (self.by.to_string(), limit.to_string());
+        // The live view can come to writers from any order.
+        let by = if self.group == Grouping::Writer && !OF_COMMITS.contains(&self.by) { By::Writes } else { self.by };
+        let (by, limit) = (by.to_string(), limit.to_string());
         let query = [
             ("by", Some(&by)),
             ("limit", Some(&limit)),
@@ -85,6 +94,9 @@ impl Selection {
             Grouping::Resource => {
                 levee.get(&path).map(|reply: ResourceList| (rows(reply.resources), reply.share, reply.status))
             }
+            Grouping::Writer => {
+                levee.get(&path).map(|reply: WriterList| (rows(reply.writers), reply.share, reply.status))
+            }
         }?;
         Ok(TopList { selection: self.clone(), rows, share, status })
     }
@@ -101,18 +113,19 @@ impl TopList {
     /// The titles, then a line a row. In a narrow terminal, columns make way for the names.
     pub(super) fn table(&self, width: usize, trends: bool) -> Vec<Line<'static>> {
         let by = self.selection.by;
-        let always = [By::Writes, By::Bytes, By::Size];
+        let always = OF_COMMITS;
         let rare = [By::Conflicts, By::Limited, By::Reads, By::Misses];
         let shown = |column: &By| match width {
             _ if *column == by => true,
             ..70 => false,
+            _ if self.selection.group == Grouping::Writer => always.contains(column),
             70..130 => always.contains(column),
             _ => always.contains(column) || self.status.source == Source::Proxy,
         };
         let columns: Vec<_> = always.into_iter().chain(rare).filter(shown).collect();
         // A replayed write has no rate, so only the count shows it.
         let seen = self.status.replay.is_some();
-        let trends = trends && width >= 100 && self.selection.group != Grouping::Namespace;
+        let trends = trends && width >= 100 && matches!(self.selection.group, Grouping::Key | Grouping::Resource);
 
         let name = self.selection.group.to_string().to_uppercase();
         let mut titles: Vec<_> = columns.iter().map(|&column| title(column)).collect();

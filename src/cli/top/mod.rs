@@ -17,16 +17,17 @@ use crate::model::MAX_ROWS;
 const EXAMPLES: &str = "\
 In a terminal the view is live:
   Up, Down, Enter   choose a row and open it        Esc   go back
-  w b s c l r m     sort (or Left, Right)           g     group by key, namespace or resource
+  w b s c l r m     sort (or Left, Right)           g     change what a row stands for
   f                 findings                        Space pause          q   quit
 
 Examples:
   levee top
   levee top --by bytes --group resource
+  levee top --group writer
   levee top --by misses --once
   levee top --namespace shop --json | jq -r '.keys[].key'";
 
-/// Show the busiest keys, namespaces or resources: live in a terminal, a table in a pipe
+/// Show the busiest keys, namespaces, resources or writers: live in a terminal, a table in a pipe
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

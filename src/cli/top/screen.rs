@@ -156,6 +156,7 @@ impl Screen {
         let keys = Selection { by: listing.selection.by, ..Selection::default() };
         self.open(match listing.selection.group {
             Grouping::Key => View::Key(name),
+            Grouping::Writer => return,
             Grouping::Namespace => View::List(Selection { namespace: Some(name), ..keys }),
             Grouping::Resource => View::List(Selection { resource: Some(name), ..keys }),
         });

@@ -24,6 +24,7 @@ pub(crate) struct FieldChange {
     pub(crate) kind: ChangeKind,
     pub(crate) timestamp: bool,
     pub(crate) bookkeeping: bool,
+    pub(crate) digits: Digits,
     /// An absent field has a fingerprint too, always the same one.
     pub(crate) old: Fingerprint,
     pub(crate) new: Fingerprint,
@@ -41,4 +42,15 @@ pub(crate) struct Diff {
     pub(crate) only_order: bool,
     /// The field manager that made the change, where managedFields shows it. Safe to show.
     pub(crate) writer: Option<String>,
+    /// If no entry's time moved, `writer` only owns the changed field. This is then when it last wrote.
+    pub(crate) writer_stamped: Option<jiff::Timestamp>,
+}
+
+/// Whether two values differ only in their digits, as those of a count do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Digits {
+    NotOnly,
+    Only,
+    /// They hold one number each, and those are one apart.
+    Step,
 }

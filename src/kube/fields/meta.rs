@@ -24,6 +24,10 @@ pub(crate) struct Meta {
     pub(crate) created: Option<Timestamp>,
     /// Of a value that was just created, a sole manager is the creator.
     pub(crate) managers: Vec<Manager>,
+    /// How many objects a workload asks for.
+    pub(crate) wanted: Option<u64>,
+    /// Velero's label says that it comes from a backup.
+    pub(crate) is_restored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +36,9 @@ pub(crate) struct Manager {
 }
 
 pub(crate) fn meta(value: &[u8]) -> Result<Meta, Unreadable> {
-    let metadata = metadata(&Root::read(value)?.members);
+    let root = Root::read(value)?.members;
+    let metadata = metadata(&root);
+    let number = |(part, name): (&str, &str)| root.get(part)?.members().get(name)?.scalar()?.parse().ok();
     let owners = entries(&metadata, "ownerReferences");
     let owner = owners.iter().find(|owner| owner.get("controller").is_some_and(FieldNode::is_true)).or(owners.first());
     let manager = |entry: &NodeMap| Some(Manager { name: text(entry, "manager")? });
@@ -44,6 +50,12 @@ pub(crate) fn meta(value: &[u8]) -> Result<Meta, Unreadable> {
                 format!("{kind}/{}", shown_name(&kind, text(owner, "name")?))
             })
         }),
+        wanted: [("spec", "replicas"), ("spec", "completions"), ("status", "desiredNumberScheduled")]
+            .into_iter()
+            .find_map(number),
+        is_restored: metadata
+            .get("labels")
+            .is_some_and(|labels| labels.members().contains_key("velero.io/restore-name")),
         created: metadata.get("creationTimestamp").and_then(FieldNode::time),
         managers: entries(&metadata, "managedFields").iter().filter_map(manager).collect(),
     })
@@ -87,7 +99,7 @@ impl<'a> Managers<'a> {
 
     /// A write stamps its manager's entry, but only to the second. It also makes that manager the owner of what it
     /// set, which settles writes within one second. A client that only removes a field leaves neither trace.
-    pub(super) fn writer(&self, old: &Self, written: &[Vec<PathStep<'_>>]) -> Option<String> {
+    pub(super) fn writer(&self, old: &Self, written: &[Vec<PathStep<'_>>]) -> Option<(String, Option<Timestamp>)> {
         if self.0.len().max(old.0.len()) >= MAX_MANAGERS {
             return None;
         }
@@ -98,10 +110,12 @@ impl<'a> Managers<'a> {
             |entry: &&NodeMap| old.0.iter().filter(|old| same(old, entry)).all(|old| time(old) < time(entry));
         let mut stamped = self.0.iter().filter(is_stamped).filter_map(real_name).peekable();
         if stamped.peek().is_some() {
-            return sole(stamped);
+            return Some((sole(stamped)?, None));
         }
         let owners = |path| self.0.iter().filter(move |entry| owns(entry, path).is_some()).filter_map(real_name);
-        sole(written.iter().take(MAX_LOOKUPS).map(Vec::as_slice).flat_map(owners))
+        let owner = sole(written.iter().take(MAX_LOOKUPS).map(Vec::as_slice).flat_map(owners))?;
+        let stamp = self.0.iter().filter(|entry| real_name(entry).as_ref() == Some(&owner)).filter_map(time).max();
+        Some((owner, stamp))
     }
 }
 

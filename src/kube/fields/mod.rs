@@ -14,7 +14,7 @@ mod tests;
 mod timestamp;
 mod walk;
 
-pub(crate) use self::change::{ChangeKind, Diff, FieldChange, Fingerprint};
+pub(crate) use self::change::{ChangeKind, Diff, Digits, FieldChange, Fingerprint};
 pub(crate) use self::error::Unreadable;
 pub(crate) use self::json::children as json_children;
 pub(crate) use self::meta::{Meta, ObjectId, meta};

@@ -103,6 +103,16 @@ impl<'a> FieldNode<'a> {
         }
     }
 
+    /// A short text, or a number as text.
+    pub(super) fn scalar(&self) -> Option<Cow<'a, str>> {
+        match *self {
+            Self::Field(Value::Varint(number), _) => Some(number.to_string().into()),
+            _ if self.size() > 256 => None,
+            Self::Json(json) if json.starts_with(|c: char| c.is_ascii_digit()) => Some(json.into()),
+            _ => self.text(),
+        }
+    }
+
     pub(super) fn time(&self) -> Option<jiff::Timestamp> {
         let Self::Field(Value::Bytes(bytes), Type::Time) = *self else { return self.text()?.parse().ok() };
         protobuf::fields(bytes).find_map(|field| match field {

@@ -190,6 +190,7 @@ fn metadata_is_read_from_both_encodings() {
         owner: Some("ReplicaSet/web".into()),
         created: time,
         managers: vec![meta::Manager { name: "kcm".into() }],
+        ..Meta::default()
     };
     let json = json!({"metadata": {
         "generateName": "web-",

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::LazyLock;
 
-use super::change::{ChangeKind, Diff, FieldChange, Fingerprint};
+use super::change::{ChangeKind, Diff, Digits, FieldChange, Fingerprint};
 use super::error::Unreadable;
 use super::list::Leftovers;
 use super::meta::Managers;
@@ -26,13 +26,15 @@ pub(crate) fn diff(old: &[u8], new: &[u8]) -> Result<Diff, Unreadable> {
     let mut walk = Walk { work_left: MAX_WORK, ..Walk::default() };
     let secret = new.protobuf_type.is_some_and(|(_, kind)| is_secret(kind));
     walk.members(&old.members, &new.members, if secret { Within::Secret } else { Within::Object })?;
-    let writer = Managers::of(&new.members).writer(&Managers::of(&old.members), &walk.written);
+    let (writer, writer_stamped) =
+        Managers::of(&new.members).writer(&Managers::of(&old.members), &walk.written).unzip();
     Ok(Diff {
         omitted: walk.total - walk.changes.len(),
         only_timestamps: walk.total > 0 && walk.timestamps == walk.total,
         only_order: walk.reorders > 0 && walk.reorders + walk.timestamps == walk.total,
         changes: if walk.total == 0 { walk.bookkeeping } else { walk.changes },
         writer,
+        writer_stamped: writer_stamped.flatten(),
     })
 }
 
@@ -174,8 +176,16 @@ impl<'a> Walk<'a> {
             }
         }
         let (path, place) = (path::render(&self.steps), fingerprint(&self.steps));
-        let change =
-            FieldChange { path, place, kind, timestamp, bookkeeping, old: fingerprint(old), new: fingerprint(new) };
+        let change = FieldChange {
+            path,
+            place,
+            kind,
+            timestamp,
+            bookkeeping,
+            digits: digits(old, new),
+            old: fingerprint(old),
+            new: fingerprint(new),
+        };
         if bookkeeping { &mut self.bookkeeping } else { &mut self.changes }.push(change);
     }
 }
@@ -193,6 +203,21 @@ fn kind_of<T>(old: Option<T>, new: Option<T>) -> ChangeKind {
         (None, _) => ChangeKind::Added,
         (_, None) => ChangeKind::Removed,
         _ => ChangeKind::Changed,
+    }
+}
+
+/// Kubernetes leaves out a count of zero.
+fn digits(old: Option<&FieldNode<'_>>, new: Option<&FieldNode<'_>>) -> Digits {
+    let parts = |node: Option<&FieldNode<'_>>| {
+        let text = node.map_or(Some("0".into()), FieldNode::scalar)?;
+        let mut runs = text.split(|c: char| !c.is_ascii_digit()).filter(|run| !run.is_empty());
+        let number = runs.next()?.parse::<u64>().ok().filter(|_| runs.next().is_none());
+        Some((text.replace(|c: char| c.is_ascii_digit(), ""), number))
+    };
+    match parts(old).zip(parts(new)).filter(|(old, new)| old.0 == new.0) {
+        Some(((_, Some(old)), (_, Some(new)))) if old.abs_diff(new) == 1 => Digits::Step,
+        Some(_) => Digits::Only,
+        None => Digits::NotOnly,
     }
 }
 

@@ -41,8 +41,8 @@ impl Detector for ConflictStorm {
                 cause: Cause::Conflicts,
                 flow: Some(flow),
                 weight: evidence.wasted_bytes.amount(),
-                fields: main_fields(changes.clone()),
-                writers: context.writers(changes, &key.names),
+                fields: main_fields(changes),
+                writers: context.writers(&[key], Window::FAST.seconds(), &[]),
                 remedy: if shield_is_off { Remedy::Shield } else { Remedy::None },
                 ..Detection::of_key(key)
             };

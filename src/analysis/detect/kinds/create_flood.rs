@@ -13,9 +13,10 @@ use crate::analysis::meter::{Window, subtract};
 use crate::analysis::traffic::{Group, Origin, ResourceTraffic};
 use crate::audit::apiserver::Action;
 use crate::kube::policy::Role;
-use crate::model::Operation;
+use crate::model::{Operation, Severity};
 
 const WINDOW: Window = Window::FLOOD;
+const PLANNED_SECONDS: i64 = 1800;
 
 #[derive(Serialize)]
 pub(super) struct CreateFlood {
@@ -24,6 +25,8 @@ pub(super) struct CreateFlood {
     bytes: Pace,
     name_prefix: Option<String>,
     owner: Option<String>,
+    #[serde(skip)]
+    may_be_planned: bool,
 }
 
 impl Detector for CreateFlood {
@@ -66,10 +69,25 @@ impl Detector for CreateFlood {
         format!("{}{which} are created {} ({flow}) and {deleted}{by}", objects(resource), self.creates)
     }
 
-    fn advice(&self, _: &Detection) -> String {
-        "Stop the creator, then delete what it has left: compaction frees history, not live objects. \
-         A ResourceQuota on their count keeps it from happening again."
-            .into()
+    fn advice(&self, about: &Detection) -> String {
+        String::from(match about.resource.as_str() {
+            _ if self.may_be_planned => {
+                "Nothing shows that a program makes these objects up, so this may be a restore or an import, which ends \
+                 by itself. Whoever runs the creator can tell. If it lasts half an hour, levee takes it for a flood."
+            }
+            "events" => "Events expire by themselves, after the apiserver's --event-ttl. Fix what they keep reporting.",
+            _ if self.deletes.amount() >= self.creates.amount() * 0.8 => {
+                "These objects do not last, but each leaves history and wakes every watcher. Have the creator reuse them."
+            }
+            "other" => "Stop the creator, then delete what it has left: compaction frees history, not live keys.",
+            _ if about.namespace.is_none() => {
+                "Stop the creator, then delete what it has left: compaction frees history, not live objects."
+            }
+            _ => {
+                "Stop the creator, then delete what it has left: compaction frees history, not live objects. \
+                 A ResourceQuota on their count keeps it from happening again."
+            }
+        })
     }
 }
 
@@ -84,19 +102,34 @@ fn measure(context: &DetectContext<'_>, resource: &ResourceTraffic, group: &Grou
     let mut flow = Flow::of(context, &activity.creates, &activity.bytes, "created");
     let deletes = context.pace_over(&activity.deletes, context.window(&activity.creates));
     flow.kept = (1.0 - deletes.amount() / flow.pace.amount()).max(0.0);
+    let mostly = |is: fn(&Origin) -> bool| origins.iter().filter(|origin| is(origin)).count() * 2 > origins.len();
+    let name_prefix = common(|origin| origin.stem.as_deref());
+    // A restore copies names that people chose, and goes from namespace to namespace.
+    let is_made_up = mostly(|origin| origin.is_generated)
+        || (name_prefix.is_some() && names.namespace.is_some())
+        || flow.kept < 0.5
+        || names.resource == "events";
+    let may_be_planned =
+        (!is_made_up || mostly(|origin| origin.is_restored)) && context.open_for(names) < PLANNED_SECONDS;
     let evidence = CreateFlood {
+        may_be_planned,
         creates: flow.pace,
         deletes,
         bytes: flow.bytes,
-        name_prefix: common(|origin| origin.stem.as_deref()),
+        name_prefix,
         owner: common(|origin| origin.owner.as_deref()),
     };
     let rule = SuggestedRule::for_group(names, Operation::Create, evidence.creates);
     let detection = Detection {
         flow: Some(flow),
         weight: evidence.bytes.amount(),
-        writers: named(origins.iter().map(|origin| origin.creator.as_deref()), context.users(Action::Create, names)),
-        remedy: Remedy::slow(rule, context.pace(&activity.enforced)),
+        writers: named(origins.iter().map(|origin| origin.creator.as_deref()), context.users(Action::Create, group)),
+        remedy: if may_be_planned { Remedy::None } else { Remedy::slow(rule, context.pace(&activity.enforced)) },
+        severity: may_be_planned.then_some(Severity::Info),
+        owner: evidence
+            .owner
+            .clone()
+            .or_else(|| Some(format!("/{}", evidence.name_prefix.as_ref()?.strip_suffix('.')?))),
         ..Detection::of_group(names)
     };
     (detection, evidence)

@@ -6,10 +6,10 @@ use crate::analysis::detect::blame::{by, main_fields};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::limit::SizeLimit;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
 use crate::analysis::detect::words::{Pace, clause, listed};
 use crate::analysis::traffic::Key;
-use crate::kube::policy::DEFAULT_REQUEST_LIMIT;
 use crate::kube::policy::Role;
 use crate::model::Size;
 
@@ -25,6 +25,8 @@ pub(super) struct GrowingValue {
     writes: Pace,
     #[serde(skip)]
     steps: u64,
+    #[serde(skip)]
+    limit: &'static str,
 }
 
 impl Detector for GrowingValue {
@@ -43,18 +45,18 @@ impl Detector for GrowingValue {
     }
 
     fn summary(&self, Detection { object, fields, writers, .. }: &Detection) -> String {
-        let Self { steps, writes_until_limit: left, .. } = self;
+        let Self { steps, writes_until_limit: left, limit, .. } = self;
         let (from, to, by) = (Size(self.grown_from_bytes), Size(self.value_bytes), by("written", writers));
         let place = clause(" to ", &(!fields.is_empty()).then(|| listed(fields)));
         format!(
             "{object} has grown from {from} to {to} in {steps} writes{place}, and {left} more would take it to \
-             etcd's default limit of 1.5 MiB{by}"
+             {limit}{by}"
         )
     }
 
     fn advice(&self, _: &Detection) -> String {
-        "Something appends and never trims. At the limit etcd refuses every write that does not shrink \
-         the object, so cap the list or move it elsewhere first."
+        "Something appends and never trims. At the limit every write that makes the object larger \
+         is refused, so cap the list or move it elsewhere first."
             .into()
     }
 }
@@ -62,15 +64,27 @@ impl Detector for GrowingValue {
 fn measure(context: &DetectContext<'_>, key: &Key) -> (Detection, GrowingValue) {
     let (value_bytes, grown_from_bytes, steps) = (key.value_bytes, key.growth.from_bytes, key.growth.steps);
     let bytes_per_write = ((value_bytes - grown_from_bytes) / steps).max(1);
-    let writes_until_limit = DEFAULT_REQUEST_LIMIT.saturating_sub(value_bytes) / bytes_per_write;
+    let limit = SizeLimit::of(key);
+    let writes_until_limit = limit.left() / bytes_per_write;
     let writes = context.pace(&key.activity.writes);
     let rule = SuggestedRule::for_key(key, writes).filter(|_| writes.amount() >= 0.4);
     let detection = Detection {
         weight: value_bytes as f64,
         fields: main_fields(context.changes(key, SECONDS)),
-        writers: context.writers(context.changes(key, SECONDS), &key.names),
+        writers: context.writers(&[key], SECONDS, &[]),
         remedy: Remedy::slow(rule, context.pace(&key.activity.enforced)),
         ..Detection::of_key(key)
     };
-    (detection, GrowingValue { value_bytes, grown_from_bytes, bytes_per_write, writes_until_limit, writes, steps })
+    (
+        detection,
+        GrowingValue {
+            value_bytes,
+            grown_from_bytes,
+            bytes_per_write,
+            writes_until_limit,
+            writes,
+            steps,
+            limit: limit.name,
+        },
+    )
 }

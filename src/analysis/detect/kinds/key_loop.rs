@@ -1,4 +1,4 @@
-//! One key is written too often: `fight`, `order_only`, `timestamp_only`, or else `hot_key`.
+//! A key is written in vain or too often, or a few keys of one resource are in the same way.
 
 use serde::Serialize;
 
@@ -6,24 +6,27 @@ use crate::analysis::detect::blame::by;
 use crate::analysis::detect::context::{DetectContext, Loop, Pattern};
 use crate::analysis::detect::detection::{Cause, Detection};
 use crate::analysis::detect::detector::Detector;
-use crate::analysis::detect::flow::Flow;
+use crate::analysis::detect::loops::{self, LoopSum};
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
-use crate::analysis::detect::words::{Pace, changing, listed, nothing_but};
-use crate::analysis::traffic::Key;
+use crate::analysis::detect::words::{Pace, listed, object, texts};
 use crate::kube::fields::Unreadable;
 use crate::kube::key::shell_word;
-use crate::model::{Change, Size};
+use crate::model::Size;
 
 #[derive(Serialize)]
 pub(super) struct KeyLoop {
     writes: Pace,
     bytes: Pace,
+    /// Of several keys, the largest.
     value_bytes: u64,
     encoding: Option<&'static str>,
     revision: Option<i64>,
     changes_compared: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     conflicts: Option<Pace>,
+    /// If there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    keys: Vec<String>,
     #[serde(skip)]
     pattern: Pattern,
     #[serde(skip)]
@@ -32,76 +35,80 @@ pub(super) struct KeyLoop {
 
 impl Detector for KeyLoop {
     fn detect(context: &DetectContext<'_>) -> Vec<(Detection, Self)> {
-        let of_this_kind = context.loops.keys.iter().filter(|(_, found)| <&str>::from(found.pattern) == context.kind);
-        of_this_kind.map(|(key, found)| measure(context, key, found.clone())).collect()
+        let is_mine =
+            |group: &&Vec<Loop>| group.len() < context.settings().crowd_keys && group[0].kind() == context.kind;
+        let (single, several): (Vec<_>, Vec<_>) =
+            context.loops.groups.iter().filter(is_mine).partition(|it| it.len() == 1);
+        // A resource has one finding of a kind, even if its keys waste writes on different fields.
+        let mut by_resource = std::collections::BTreeMap::<_, Vec<_>>::new();
+        several.into_iter().flatten().for_each(|it| by_resource.entry(it.key.names.resource_id).or_default().push(it));
+        let groups = single.into_iter().map(|group| group.iter().collect()).chain(by_resource.into_values());
+        groups.filter_map(|group| measure(context, group)).collect()
     }
 
     fn summary(&self, Detection { object, fields, writers, .. }: &Detection) -> String {
-        let what = match self.pattern {
-            Pattern::OrderOnly => format!(", and only the order of {} changes", listed(fields)),
-            Pattern::TimestampOnly => nothing_but(fields),
-            Pattern::Fight => format!(", with {} going back to earlier values again and again", listed(fields)),
-            Pattern::HotKey => changing(fields, self.unreadable),
-        };
-        let (size, flow) = (Size(self.value_bytes), self.bytes.as_bytes());
-        format!("{object} ({size}) is written {} ({flow}){what}{}", self.writes, by("written", writers))
+        let what = loops::effect(self.pattern, fields, self.unreadable);
+        let (size, flow, by) = (Size(self.value_bytes), self.bytes.as_bytes(), by("written", writers));
+        match self.keys.len() {
+            0 => format!("{object} ({size}) is written {} ({flow}){what}{by}", self.writes),
+            _ => format!("{object} (up to {size} each) are together written {} ({flow}){what}{by}", self.writes),
+        }
     }
 
     fn advice(&self, about: &Detection) -> String {
-        String::from(match self.pattern {
-            Pattern::OrderOnly => {
-                "The writer probably builds this list from a map. Have it sort the list, and the writes become no-ops \
-                 that the apiserver drops."
-            }
-            Pattern::TimestampOnly => {
-                "A controller that stamps the time on every pass wakes itself with its own write. Have it set the time \
-                 only when something else has changed."
-            }
-            Pattern::Fight => {
-                "Two writers disagree about this field, or one keeps undoing itself. Give the field one owner, or have \
-                 the other ignore it."
-            }
-            Pattern::HotKey => {
-                let key = about.key.as_deref().unwrap_or_default();
-                let (dashes, key) = (if key.starts_with('-') { "-- " } else { "" }, shell_word(key));
-                return format!(
-                    "Find out why the writer loops; to see its latest changes, run `levee explain {dashes}{key}`."
-                );
-            }
+        loops::cure(self.pattern, &about.resource).map(String::from).unwrap_or_else(|| {
+            let key = about.key.as_deref().unwrap_or_default();
+            let (dashes, key) = (if key.starts_with('-') { "-- " } else { "" }, shell_word(key));
+            format!("Find out why the writer loops; to see its latest changes, run `levee explain {dashes}{key}`.")
         })
     }
 }
 
-fn measure(
-    context: &DetectContext<'_>,
-    key: &Key,
-    Loop { pattern, fields, seconds, .. }: Loop,
-) -> (Detection, KeyLoop) {
+fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(Detection, KeyLoop)> {
+    group.sort_by_key(|it| &it.key.shown);
+    let LoopSum { flow, fields, writers, seconds } = loops::sum(context, &group)?;
+    let Loop { key, pattern, .. } = **group.first()?;
+    // What is left of a larger finding that has ended is no new one.
+    let is_open = group.iter().any(|it| context.tracker.explains_writes(it.key.id).is_some());
+    if !is_open && flow.latest.0 == 0 && group.iter().all(|it| it.streak.is_some()) {
+        return None;
+    }
     let activity = &key.activity;
-    let flow = Flow::of_writes(context, activity);
-    let evidence = KeyLoop {
+    let mut evidence = KeyLoop {
         writes: flow.pace,
         bytes: flow.bytes,
-        value_bytes: key.value_bytes,
+        value_bytes: group.iter().map(|it| it.key.stored_bytes).max()?,
         encoding: key.changes.encoding,
-        revision: key.revision,
-        changes_compared: context.count(&key.changes.diffs, seconds),
-        conflicts: (context.count(&activity.conflicts, seconds) > 0)
-            .then(|| context.pace_over(&activity.conflicts, context.window(&activity.writes))),
+        revision: group.iter().filter_map(|it| it.key.revision).max(),
+        changes_compared: group
+            .iter()
+            .map(|it| it.streak.map_or(context.count(&it.key.changes.diffs, seconds), |it| it.count))
+            .sum(),
+        conflicts: None,
+        keys: Vec::new(),
         pattern,
         unreadable: key.changes.unreadable,
     };
-    // A bystander who writes other fields is no party to a fight.
-    let relevant =
-        |change: &&Change| pattern != Pattern::Fight || change.fields.iter().any(|f| fields.contains(&f.path));
-    let detection = Detection {
-        cause: if pattern == Pattern::HotKey { Cause::Rate } else { Cause::Pattern },
-        flow: Some(flow),
-        weight: evidence.bytes.amount(),
-        writers: context.writers(context.changes(key, seconds).filter(relevant), &key.names),
-        remedy: Remedy::slow(SuggestedRule::for_key(key, evidence.writes), context.pace(&activity.enforced)),
-        fields,
-        ..Detection::of_key(key)
+    let subject = if group.len() == 1 {
+        let conflicts = context.pace_over(&activity.conflicts, context.window(&activity.writes));
+        evidence.conflicts = (context.count(&activity.conflicts, seconds) > 0).then_some(conflicts);
+        Detection {
+            cause: if pattern == Pattern::HotKey { Cause::Rate } else { Cause::Pattern },
+            owner: context.owner_of(key),
+            remedy: Remedy::slow(SuggestedRule::for_key(key, flow.pace), context.pace(&activity.enforced)),
+            ..Detection::of_key(key)
+        }
+    } else {
+        evidence.keys = texts(group.iter().map(|it| &it.key.shown));
+        let namespace = &key.names.namespace;
+        Detection {
+            resource: key.names.resource.clone(),
+            object: listed(&texts(group.iter().map(|it| object(it.key)))),
+            main_namespace: namespace.clone().filter(|_| group.iter().all(|it| it.key.names.namespace == *namespace)),
+            members: group.iter().map(|it| it.key.id).collect(),
+            remedy: Remedy::for_each_key(context, &group),
+            ..Detection::default()
+        }
     };
-    (detection, evidence)
+    Some((Detection { flow: Some(flow), weight: flow.bytes.amount(), fields, writers, ..subject }, evidence))
 }

@@ -19,6 +19,8 @@ pub(super) struct ListStorm {
     prefix: String,
     lists: Pace,
     bytes: Pace,
+    #[serde(skip)]
+    apiserver_minor: Option<u32>,
 }
 
 impl Detector for ListStorm {
@@ -36,10 +38,18 @@ impl Detector for ListStorm {
                     key: Some(listing.prefix.clone()),
                     flow: Some(flow),
                     weight: bytes.amount(),
-                    writers: named(std::iter::empty(), context.users(Action::List, &listing.names)),
+                    writers: named(std::iter::empty(), context.deeds(&listing.deeds, Action::List, 60)),
                     ..Detection::of_group(&listing.names)
                 };
-                found.push((detection, Self { prefix: listing.prefix.clone(), lists, bytes }));
+                found.push((
+                    detection,
+                    Self {
+                        prefix: listing.prefix.clone(),
+                        lists,
+                        bytes,
+                        apiserver_minor: context.callers.apiserver_minor(),
+                    },
+                ));
             }
         }
         found
@@ -50,9 +60,24 @@ impl Detector for ListStorm {
         format!("{objects} under {} are listed from etcd {}, for {flow}{by}", self.prefix, self.lists)
     }
 
-    fn advice(&self, _: &Detection) -> String {
-        "Each of these lists is built in etcd's memory and again in the apiserver's. Have the client watch \
-         instead, or list with resourceVersion=0, which the apiserver answers from its cache."
-            .into()
+    fn advice(&self, about: &Detection) -> String {
+        let cure = match (about.resource.as_str(), self.apiserver_minor) {
+            ("other", _) => "Have the client watch these keys instead.",
+            ("events", _) => {
+                "Events have no cache in the apiserver, so have the client watch them, or list one namespace."
+            }
+            (_, Some(34..)) => {
+                "This apiserver serves consistent, paged and exact lists from its cache. So the cache is off for this \
+                 resource (--watch-cache-sizes), etcd is older than 3.4.31 or 3.5.13, or the client goes to etcd itself."
+            }
+            (_, Some(_)) => {
+                "Have the client watch instead, or list with resourceVersion=0, which the apiserver answers from its cache."
+            }
+            (_, None) => {
+                "Have the client watch instead. Before Kubernetes 1.34 it can also list with resourceVersion=0; from then on \
+                 lists come from the apiserver's cache, unless that is off or etcd is older than 3.4.31 or 3.5.13."
+            }
+        };
+        format!("Each of these lists is built whole in etcd's memory. {cure}")
     }
 }

@@ -31,7 +31,7 @@ impl Detector for MissStorm {
             if !written && (lasts(Window::FAST, fast) || lasts(Window::SLOW, settings.misses_per_second)) {
                 let flow = Flow::of(context, &key.activity.misses, &Meter::default(), "asked for in vain");
                 let misses = flow.pace;
-                let writers = named(std::iter::empty(), context.users(Action::Miss, &key.names));
+                let writers = named(std::iter::empty(), context.deeds(&key.deeds, Action::Miss, 60));
                 found.push((
                     Detection { weight: misses.amount(), flow: Some(flow), writers, ..Detection::of_key(key) },
                     Self { misses },

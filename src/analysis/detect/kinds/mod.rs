@@ -2,9 +2,12 @@
 
 mod conflict_storm;
 mod create_flood;
+mod etcd_slow;
+mod family;
 mod growing_value;
 mod key_loop;
 mod large_value;
+mod lease_pile_up;
 mod list_storm;
 mod miss_storm;
 mod quota_forecast;
@@ -13,7 +16,10 @@ mod range_churn;
 mod range_filling;
 mod range_leak;
 mod range_mismatch;
+mod range_outside;
+mod rejected_writes;
 mod resource_storm;
+mod watch_storm;
 
 pub(super) use self::range_churn::is_churning;
 use super::context::DetectContext;
@@ -24,22 +30,32 @@ use crate::model::{BlindSpot, EtcdStatus, Source};
 /// In the order in which open findings are listed: what can stop a cluster comes first.
 pub(crate) const KINDS: &[Kind] = &[
     kind::<quota_forecast::QuotaForecast>("quota_forecast", Needs::Quota, "LeveeEtcdFilling"),
+    kind::<etcd_slow::EtcdSlow>("etcd_slow", Needs::Calls, "LeveeEtcdSlow"),
     kind::<range_filling::RangeFilling>("range_filling", Needs::Ranges, "LeveeRangeNearlyFull"),
     kind::<range_churn::RangeChurn>("range_churn", Needs::Services, "LeveeRangeChurn"),
+    kind::<rejected_writes::RejectedWrites>("rejected_writes", Needs::Calls, "LeveeWritesRejected"),
     kind::<key_loop::KeyLoop>("fight", Needs::Commits, "LeveeControllerFight"),
+    kind::<key_loop::KeyLoop>("recreated", Needs::Commits, "LeveeHotKey"),
+    kind::<key_loop::KeyLoop>("identical_writes", Needs::Commits, "LeveeHotKey"),
     kind::<key_loop::KeyLoop>("order_only", Needs::Commits, "LeveeHotKey"),
     kind::<key_loop::KeyLoop>("timestamp_only", Needs::Commits, "LeveeHotKey"),
     kind::<conflict_storm::ConflictStorm>("conflict_storm", Needs::Conflicts, "LeveeHotKey"),
     kind::<key_loop::KeyLoop>("hot_key", Needs::Commits, "LeveeHotKey"),
     kind::<resource_storm::ResourceStorm>("resource_storm", Needs::Commits, "LeveeResourceStorm"),
     kind::<create_flood::CreateFlood>("create_flood", Needs::Commits, "LeveeResourceStorm"),
+    kind::<family::FamilyTrouble>("pile_up", Needs::Commits, "LeveeResourceStorm"),
+    kind::<family::FamilyTrouble>("object_churn", Needs::Commits, "LeveeResourceStorm"),
+    kind::<lease_pile_up::LeasePileUp>("lease_pile_up", Needs::Calls, "LeveeResourceStorm"),
+    kind::<watch_storm::WatchStorm>("watch_storm", Needs::Calls, "LeveeReadStorm"),
     kind::<list_storm::ListStorm>("list_storm", Needs::Reads, "LeveeReadStorm"),
     kind::<growing_value::GrowingValue>("growing_value", Needs::Commits, "LeveeLargeValue"),
     kind::<large_value::LargeValue>("large_value", Needs::Commits, "LeveeLargeValue"),
     kind::<miss_storm::MissStorm>("miss_storm", Needs::Reads, "LeveeReadStorm"),
     kind::<range_mismatch::RangeMismatch>("range_mismatch", Needs::Ranges, "LeveeRangeMismatch"),
     kind::<range_changed::RangeChanged>("range_changed", Needs::Ranges, "LeveeRangeMismatch"),
+    kind::<range_outside::RangeOutside>("range_outside", Needs::Ranges, "LeveeRangeMismatch"),
     kind::<range_leak::RangeLeak>("range_leak", Needs::Services, "LeveeRangeMismatch"),
+    kind::<resource_storm::ResourceStorm>("single_pass", Needs::Commits, ""),
 ];
 
 pub(crate) fn kind_names() -> Vec<&'static str> {
@@ -49,7 +65,7 @@ pub(crate) fn kind_names() -> Vec<&'static str> {
 pub(crate) struct Kind {
     pub(crate) name: &'static str,
     pub(crate) needs: Needs,
-    /// The alert in `config/alerts.yaml` that it raises.
+    /// The alert in `config/alerts.yaml` that it raises. Empty if it is always `info`.
     pub(super) alert: &'static str,
     pub(super) run: fn(&DetectContext<'_>, usize, &str) -> Vec<Candidate>,
 }
@@ -64,6 +80,8 @@ pub(crate) enum Needs {
     Commits,
     Conflicts,
     Reads,
+    /// What etcd answers to other clients, and how soon.
+    Calls,
     Quota,
     Ranges,
     /// The ranges, and which Services hold their addresses.
@@ -77,6 +95,7 @@ impl Needs {
         match self {
             Self::Conflicts if source == Source::Watch => Some("a watch does not show the writes that lose"),
             Self::Reads if source == Source::Watch => Some("a watch does not show reads"),
+            Self::Calls if source == Source::Watch => Some("only the proxy sees the calls of other clients"),
             Self::Quota if etcd.quota_bytes.is_none() => Some("etcd has not given its quota; set etcd_quota_bytes"),
             Self::Services if no_own_reads => Some("levee may not read the Services"),
             _ => None,
@@ -89,7 +108,7 @@ mod tests {
     #[test]
     fn every_kind_raises_its_alert() {
         let alerts = include_str!("../../../../config/alerts.yaml");
-        for kind in super::KINDS {
+        for kind in super::KINDS.iter().filter(|kind| !kind.alert.is_empty()) {
             let mut rules = alerts.split("- alert: ").filter(|rule| rule.starts_with(&format!("{}\n", kind.alert)));
             assert!(rules.any(|rule| rule.contains(kind.name)), "{}", kind.name);
         }

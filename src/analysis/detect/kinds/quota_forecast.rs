@@ -162,7 +162,8 @@ fn measure(context: &DetectContext<'_>, quota_bytes: u64, rate: Option<u64>) -> 
         let creating = split.live >= split.history && context.count(&activity.creates, MEASURED_SECONDS) > 0;
         let (operation, meter) =
             if creating { (Operation::Create, &activity.creates) } else { (Operation::Update, &activity.writes) };
-        let rule = SuggestedRule::for_group(names, operation, context.pace(meter)).filter(|_| rate.is_some());
+        let rule = SuggestedRule::for_group(names, operation, context.pace(meter))
+            .filter(|_| rate.is_some() && !context.is_single_pass(resource));
         detection.resource.clone_from(&names.resource);
         detection.writers = writers(context, resource, split.live >= split.history);
         detection.remedy = Remedy::slow(rule, context.pace(&activity.enforced));
@@ -174,12 +175,10 @@ fn measure(context: &DetectContext<'_>, quota_bytes: u64, rate: Option<u64>) -> 
 fn writers(context: &DetectContext<'_>, resource: &ResourceTraffic, creating: bool) -> Vec<String> {
     let ResourceTraffic { group, origins, .. } = resource;
     if creating && !origins.is_empty() && context.count(&group.activity.creates, MEASURED_SECONDS) > 0 {
-        return named(
-            origins.iter().map(|origin| origin.creator.as_deref()),
-            context.users(Action::Create, &group.names),
-        );
+        return named(origins.iter().map(|origin| origin.creator.as_deref()), context.users(Action::Create, group));
     }
     let keys = context.traffic.keys.values().filter(|key| key.names.resource_id == group.names.resource_id);
     let heaviest = keys.max_by_key(|key| context.count(&key.activity.bytes, MEASURED_SECONDS));
-    context.writers(heaviest.into_iter().flat_map(|key| context.changes(key, MEASURED_SECONDS)), &group.names)
+    let changes = heaviest.into_iter().flat_map(|key| context.changes(key, MEASURED_SECONDS));
+    named(changes.map(|change| change.writer.as_deref()), context.users(Action::Write, group))
 }

@@ -2,14 +2,15 @@
 
 use serde::Serialize;
 
-use crate::analysis::detect::blame::named;
+use crate::analysis::detect::blame::main_names;
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::{Cause, Detection};
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::words::texts;
 use crate::analysis::ranges::{CHURN_WINDOW, RangeSet};
-use crate::analysis::traffic::Names;
-use crate::audit::apiserver::Action;
 use crate::kube::bitmap::Range;
+use crate::kube::key::Resource;
+use crate::model::UNKNOWN;
 
 #[derive(Serialize)]
 pub(super) struct RangeChurn {
@@ -48,8 +49,9 @@ fn measure(context: &DetectContext<'_>, set: &RangeSet) -> Option<(Detection, Ra
     let mut pools: Vec<_> = set.pools_in_force().filter(|pool| pool.churn.count() * 2 >= enough).collect();
     pools.sort_by_key(|pool| !matches!(pool.range, Range::Ports { .. }));
     let worst = pools.iter().max_by_key(|pool| pool.churn.count()).filter(|pool| pool.churn.count() >= enough)?;
-    let services = Names { resource: "services".into(), ..Names::default() };
-    let writers = named(std::iter::empty(), context.users(Action::RefusedCreate, &services));
+    let refused = context.callers.refused(Resource::named("services"), context.at.time.try_into().ok()?);
+    let mut writers = main_names(texts(refused).iter().map(String::as_str));
+    writers.extend(writers.is_empty().then(|| UNKNOWN.into()));
     let wasted_per_second = (worst.churn.per_second(context.at.instant) * 10.0).round() / 10.0;
     let detection = Detection { cause: Cause::Churn, writers, ..Detection::of_ranges(&pools, []) };
     Some((detection, RangeChurn { wasted_per_second, wasted: worst.churn.count() }))
