@@ -1,159 +1,117 @@
-//! Writes the table of protobuf field names, from the descriptors and Go struct tags inside kube-apiserver.
+//! Brings the table of protobuf field names up to date. `scripts/update-field-table` runs it.
 //!
-//! `cargo run --example field_table -- KUBE_APISERVER... > src/kube/fields/table.txt`
+//! `cargo run --example field_table -- TABLE SOURCES`
 //!
-//! Give the oldest release first: later ones win, and earlier ones supply the kinds that were since removed.
-//! `src/kube/fields/schema.rs` describes the format.
+//! `SOURCES` is a folder with the Go modules `k8s.io/api` and `k8s.io/apimachinery`. Numbers and types come from their
+//! `generated.proto` files, and JSON names from the struct tags beside those. Kinds and fields that a release has
+//! dropped stay in the table, since older clusters store them. `src/kube/fields/schema.rs` describes the format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::error::Error;
-use std::io::{self, Read, Write};
-
-use memchr::memmem;
-use prost::Message as _;
-
-/// The parts of `google/protobuf/descriptor.proto` that the table needs.
-#[derive(prost::Message)]
-struct File {
-    #[prost(string, tag = "2")]
-    package: String,
-    #[prost(message, repeated, tag = "4")]
-    messages: Vec<Message>,
-}
-
-#[derive(prost::Message)]
-struct Message {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(message, repeated, tag = "2")]
-    fields: Vec<Field>,
-    /// Kubernetes nests nothing but the entries of maps.
-    #[prost(message, repeated, tag = "3")]
-    entries: Vec<Message>,
-}
-
-#[derive(prost::Message)]
-struct Field {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(uint32, tag = "3")]
-    number: u32,
-    #[prost(uint32, tag = "4")]
-    label: u32,
-    #[prost(string, tag = "6")]
-    type_name: String,
-}
-
-const REPEATED: u32 = 3;
+use std::fs;
+use std::path::Path;
 
 /// Messages that JSON shows as one value, or as something opaque.
 const SCALARS: [&str; 6] = ["Quantity", "IntOrString", "Duration", "RawExtension", "FieldsV1", "ExtraValue"];
 
-/// A Go struct tag such as `json:"podIP,omitempty" protobuf:"bytes,6,opt,name=podIP"`.
-struct Tag {
-    /// Empty for a struct that JSON inlines.
-    json: String,
-    number: u32,
-    /// Lower case, and preceded by whatever the binary holds before it.
-    go_name: String,
-}
-
-/// By field number, the name and type in the table's notation; and the messages that they refer to.
-#[derive(Default)]
-struct Row {
-    fields: BTreeMap<u32, String>,
-    refers_to: Vec<String>,
-    is_kind: bool,
-}
+/// By message and field number, the name and type in the table's notation, with the package always spelt out.
+type Table = BTreeMap<String, BTreeMap<u32, String>>;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let mut rows = BTreeMap::new();
-    for path in std::env::args().skip(1) {
-        let binary = std::fs::read(&path).map_err(|error| format!("cannot read {path}: {error}"))?;
-        let (files, tags) = (descriptors(&binary), tags(&binary));
-        if files.is_empty() {
-            return Err(format!("{path} holds no Kubernetes protobuf descriptors").into());
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [file, sources] = &arguments[..] else { return Err("usage: field_table TABLE SOURCES".into()) };
+    let mut table = parse_table(&fs::read_to_string(file).map_err(|error| format!("cannot read {file}: {error}"))?);
+    if read_folder(sources.as_ref(), &mut table)? == 0 {
+        return Err(format!("{sources} holds no generated.proto").into());
+    }
+    let line = |name: &str| {
+        let fields: String = table[name].iter().map(|(number, field)| format!(" {number}={field}")).collect();
+        format!("{name}{}\n", fields.replace(&format!(":{}.", package(name)), ":"))
+    };
+    Ok(fs::write(file, reachable(&table).into_iter().map(line).collect::<String>())?)
+}
+
+fn package(message: &str) -> &str {
+    message.rsplit_once('.').map_or("", |(package, _)| package)
+}
+
+fn parse_table(text: &str) -> Table {
+    let row = |line: &str| {
+        let (name, fields) = line.split_once(' ').unwrap_or((line, ""));
+        let field = |text: &str| {
+            let (number, field) = text.split_once('=')?;
+            let is_local = field.split_once(':').is_some_and(|(_, holds)| holds != "time" && !holds.contains('.'));
+            let field = if is_local { field.replace(':', &format!(":{}.", package(name))) } else { field.into() };
+            Some((number.parse().ok()?, field))
+        };
+        (name.to_owned(), fields.split(' ').filter_map(field).collect())
+    };
+    text.lines().map(row).collect()
+}
+
+/// Gives the number of `generated.proto` files in it and below it.
+fn read_folder(folder: &Path, table: &mut Table) -> Result<usize, Box<dyn Error>> {
+    let (mut found, mut go) = (0, String::new());
+    for entry in fs::read_dir(folder).map_err(|error| format!("cannot read {}: {error}", folder.display()))? {
+        let path = entry?.path();
+        if path.is_dir() && !path.ends_with("testapigroup") && !path.ends_with("meta/v1beta1") {
+            found += read_folder(&path, table)?;
+        } else if path.extension().is_some_and(|extension| extension == "go") {
+            go += &fs::read_to_string(path)?;
         }
-        for file in &files {
-            for message in &file.messages {
-                let name = short_name(&format!("{}.{}", file.package, message.name));
-                add_fields(rows.entry(name).or_default(), message, &tags);
+    }
+    if folder.join("generated.proto").exists() {
+        add_messages(&fs::read_to_string(folder.join("generated.proto"))?, &json_names(&go), table);
+        found += 1;
+    }
+    Ok(found)
+}
+
+/// By struct and field number, from tags such as `json:"podIP,omitempty" protobuf:"bytes,6,opt,name=podIP"`.
+/// The name is empty for a struct that JSON inlines.
+fn json_names(go: &str) -> HashMap<(&str, u32), &str> {
+    let (mut names, mut within) = (HashMap::new(), "");
+    for line in go.lines().map(str::trim).filter(|line| !line.starts_with("//")) {
+        within = line.strip_prefix("type ").and_then(|rest| rest.split(' ').next()).unwrap_or(within);
+        let tag = |name: &str, part| line.split_once(name)?.1.split([',', '"']).nth(part);
+        if let (Some(name), Some(Ok(number))) = (tag("json:\"", 0), tag("protobuf:\"", 1).map(str::parse)) {
+            names.insert((within, number), name);
+        }
+    }
+    names
+}
+
+/// A program writes these files, with one declaration a line and no nesting.
+fn add_messages(proto: &str, json: &HashMap<(&str, u32), &str>, table: &mut Table) {
+    let (mut package, mut message) = ("", "");
+    for line in proto.lines() {
+        let words: Vec<_> = line.split([' ', ';', '<', '>', ',']).filter(|word| !word.is_empty()).collect();
+        let (shape, holds, name, number) = match words[..] {
+            ["package", name] => {
+                package = name;
+                continue;
             }
-        }
-    }
-    if rows.is_empty() {
-        return Err("usage: field_table KUBE_APISERVER...".into());
-    }
-    let mut out = io::stdout().lock();
-    for (name, row) in reachable(&rows).into_iter().filter_map(|name| rows.get_key_value(name)) {
-        let package = name.rsplit_once('.').map_or("", |(package, _)| package);
-        let fields: String = row.fields.iter().map(|(number, field)| format!(" {number}={field}")).collect();
-        writeln!(out, "{name}{}", fields.replace(&format!(":{package}."), ":"))?;
-    }
-    Ok(())
-}
-
-fn descriptors(binary: &[u8]) -> Vec<File> {
-    let unzip = |start: usize| {
-        let mut bytes = Vec::new();
-        flate2::bufread::GzDecoder::new(&binary[start..]).read_to_end(&mut bytes).ok()?;
-        File::decode(bytes.as_slice()).ok()
-    };
-    let wanted = |file: &File| file.package.starts_with("k8s.io.api.") || file.package.ends_with(".apis.meta.v1");
-    memmem::find_iter(binary, b"\x1f\x8b\x08\0\0\0\0\0").filter_map(unzip).filter(wanted).collect()
-}
-
-fn tags(binary: &[u8]) -> Vec<Tag> {
-    let parse = |start: usize| {
-        // Go stores a field's name, then the tag's length (two bytes in older releases, and for long tags), then the tag.
-        let (last, first) = (usize::from(binary[start - 1]), usize::from(binary[start - 2]));
-        let (length, width) = match first {
-            0 | 1 => (first << 8 | last, 2),
-            0x80.. => (first & 0x7f | last << 7, 2),
-            _ => (last, 1),
+            ["message", name, "{"] => {
+                message = name;
+                table.entry(short_name(&format!("{package}.{message}"))).or_default();
+                continue;
+            }
+            ["optional", holds, name, "=", number] => ("", holds, name, number),
+            ["repeated", holds, name, "=", number] => ("[]", holds, name, number),
+            ["map", _, holds, name, "=", number] => ("{}", holds, name, number),
+            _ => continue,
         };
-        let text = str::from_utf8(binary.get(start..start + length)?).ok()?;
-        let json = text.strip_prefix("json:\"")?.split(['"', ',']).next()?;
-        let number = text.split_once("protobuf:\"")?.1.split([',', '"']).nth(1)?.parse().ok()?;
-        let go_name = String::from_utf8_lossy(&binary[start - 64..start - width]).to_lowercase();
-        Some(Tag { json: json.to_owned(), number, go_name })
-    };
-    memmem::find_iter(binary, b"json:\"").filter(|start| *start >= 64).filter_map(parse).collect()
-}
-
-fn add_fields(row: &mut Row, message: &Message, tags: &[Tag]) {
-    for field in &message.fields {
-        let entry = message.entries.iter().find(|entry| field.type_name.ends_with(&format!(".{}", entry.name)));
-        let (shape, item) = match entry.and_then(|entry| entry.fields.last()) {
-            Some(value) => ("{}", value),
-            None if field.label == REPEATED => ("[]", field),
-            None => ("", field),
-        };
-        let item = match item.type_name.rsplit('.').next().unwrap_or_default() {
+        let number = number.parse().unwrap_or_else(|_| panic!("no field number in: {line}"));
+        let holds = match holds.rsplit('.').next().unwrap_or_default() {
             "Time" | "MicroTime" => ":time".to_owned(),
-            name if name.is_empty() || SCALARS.contains(&name) => String::new(),
-            _ => {
-                row.refers_to.push(short_name(&item.type_name));
-                format!(":{}", short_name(&item.type_name))
-            }
+            last if SCALARS.contains(&last) || last.starts_with(char::is_lowercase) => String::new(),
+            _ => format!(":{}", short_name(&format!("{package}.{holds}"))),
         };
-        row.is_kind |= item == ":meta.v1.ObjectMeta";
-        let name = json_name(field, shape.is_empty() && !item.is_empty(), tags);
-        row.fields.insert(field.number, format!("{name}{shape}{item}"));
+        let may_be_inline = shape.is_empty() && !holds.is_empty();
+        let in_json = json.get(&(message, number)).filter(|name| may_be_inline || !name.is_empty());
+        let field = format!("{}{shape}{holds}", in_json.unwrap_or(&name));
+        table.entry(short_name(&format!("{package}.{message}"))).or_default().insert(number, field);
     }
-}
-
-fn json_name<'a>(field: &'a Field, may_be_inline: bool, tags: &'a [Tag]) -> &'a str {
-    let tags = || tags.iter().filter(|tag| tag.number == field.number);
-    if tags().any(|tag| tag.json == field.name) {
-        return &field.name;
-    }
-    // An embedded struct's field is named after its type.
-    let names = [&field.name, field.type_name.rsplit('.').next().unwrap_or_default()];
-    let names = names.map(|name| format!("{}{}", char::from(name.len() as u8), name.to_lowercase()));
-    let own =
-        |tag: &&Tag| tag.go_name.ends_with(&names[0]) || (tag.json.is_empty() && tag.go_name.ends_with(&names[1]));
-    tags().filter(own).find(|tag| may_be_inline || !tag.json.is_empty()).map_or(&field.name, |tag| &tag.json)
 }
 
 /// `apps.v1.Deployment` for `.k8s.io.api.apps.v1.Deployment`.
@@ -163,12 +121,13 @@ fn short_name(full: &str) -> String {
 }
 
 /// The kinds that can be stored and all that they hold, which leaves out lists and options.
-fn reachable(rows: &BTreeMap<String, Row>) -> BTreeSet<&String> {
-    let mut pending: Vec<_> = rows.iter().filter(|(_, row)| row.is_kind).map(|(name, _)| name).collect();
-    let mut found = BTreeSet::new();
+fn reachable(table: &Table) -> BTreeSet<&str> {
+    let held = |name: &str| table[name].values().filter_map(|field| Some(field.split_once(':')?.1)).filter(|it| *it != "time");
+    let kinds = table.keys().filter(|name| held(name).any(|holds| holds == "meta.v1.ObjectMeta"));
+    let (mut pending, mut found): (Vec<_>, _) = (kinds.map(String::as_str).collect(), BTreeSet::new());
     while let Some(name) = pending.pop() {
         if found.insert(name) {
-            pending.extend(rows.get(name).into_iter().flat_map(|row| &row.refers_to));
+            pending.extend(held(name));
         }
     }
     found
