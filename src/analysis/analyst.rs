@@ -128,6 +128,12 @@ impl Analyst {
         all.filter(move |_| wanted)
     }
 
+    /// Before a stop, gives up waiting for what would complete a record.
+    pub(super) fn flush(&mut self, at: Moment) {
+        self.ranges.flush(at.instant);
+        self.auditor.release(None, &self.traffic.authors);
+    }
+
     /// A panic costs this observation and what was known of its key.
     pub(super) fn observe(&mut self, observation: &Observation) {
         let at = Moment::new(self.started.instant, observation.at, observation.time);
@@ -232,6 +238,7 @@ impl Analyst {
         self.auditor.summarise(at);
         self.record_gaps(at);
         self.traffic.join(at, around.callers);
+        self.auditor.release(Some(at), &self.traffic.authors);
         self.traffic.tick(at);
         self.space.sample(at, around.etcd);
         self.ranges.tick(at.instant);

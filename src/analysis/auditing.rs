@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use std::collections::VecDeque;
+
 use hashbrown::HashMap;
 
 use strum::VariantArray;
@@ -11,7 +13,8 @@ use strum::EnumCount;
 
 use super::meter::Moment;
 use super::table::Id;
-use super::traffic::Key;
+use super::traffic::{JOIN_DELAY, Key, MAX_WAITING};
+use crate::audit::apiserver::Author;
 use crate::config::findings::FindingSettings;
 use crate::config::{AuditLevel, Config};
 use crate::kube::key::Resource;
@@ -29,6 +32,8 @@ pub(super) struct Auditor {
     allowances: HashMap<Id, Allowance>,
     /// Not yet taken for the audit log.
     pub(super) records: Vec<Record>,
+    /// Commits whose user may still turn up in the apiserver's log.
+    waiting: VecDeque<(Moment, WriteRecord)>,
 }
 
 /// One key's allowance of records, and the writes that went over it.
@@ -102,7 +107,25 @@ impl Auditor {
                 record.writer.clone_from(&change.writer);
                 record.note.clone_from(&change.note);
             }
-            self.records.push(Record::write((!replayed).then_some(at.time), record));
+            if config.apiserver_audit_log.is_empty() || at.untimed || write.outcome != Outcome::Committed {
+                return self.records.push(Record::write((!replayed).then_some(at.time), record));
+            }
+            self.waiting.push_back((at, record));
+            let oldest = (self.waiting.len() > MAX_WAITING).then(|| self.waiting.pop_front()).flatten();
+            self.records.extend(oldest.map(|(at, record)| Record::write(at.time, record)));
+        }
+    }
+
+    /// Lets go of the commits that have been joined by `now`, with their `authors`; with no time, of all.
+    pub(super) fn release(&mut self, now: Option<Moment>, authors: &HashMap<i64, Author>) {
+        let is_joined = |(at, _): &mut (Moment, _)| now.is_none_or(|now| at.elapsed + JOIN_DELAY <= now.elapsed);
+        while let Some((at, mut record)) = self.waiting.pop_front_if(is_joined) {
+            if let Some(Author { caller, audit_id }) = record.revision.and_then(|revision| authors.get(&revision)) {
+                let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+                (record.user, record.user_agent) = (text(&caller.user), text(&caller.user_agent));
+                (record.pod, record.audit_id) = (caller.pod.clone(), audit_id.as_deref().and_then(text));
+            }
+            self.records.push(Record::write(at.time, record));
         }
     }
 

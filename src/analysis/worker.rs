@@ -64,7 +64,7 @@ impl Worker {
                 self.publish(&mut analyst, at, pulse);
             }
             if taken.closed {
-                analyst.ranges.flush(at.instant);
+                analyst.flush(at);
                 write_records(&mut analyst);
                 *mailbox.finished.0.lock() = true;
                 mailbox.finished.1.notify_all();

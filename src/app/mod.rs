@@ -219,8 +219,10 @@ fn start_audit(tasks: &Tasks, config: &Config) -> Result<Audit, Error> {
 }
 
 fn follow_apiserver_log(tasks: &Tasks, config: &Config) -> io::Result<Callers> {
-    let Some(path) = config.apiserver_audit_log.clone() else { return Ok(Callers::default()) };
-    let (callers, paths) = (Callers::following(), [path]);
+    if config.apiserver_audit_log.is_empty() {
+        return Ok(Callers::default());
+    }
+    let (callers, paths) = (Callers::following(), config.apiserver_audit_log.clone());
     let shared = callers.clone();
     tasks.thread("apiserver_log", move |pulse| apiserver::follow(&paths, &shared, pulse))?;
     Ok(callers)

@@ -58,9 +58,9 @@ pub(crate) struct SettingFlags {
     /// What to audit [default: notable]
     #[arg(long, env = "LEVEE_AUDIT_LEVEL", value_name = "LEVEL")]
     pub(super) audit_level: Option<AuditLevel>,
-    /// kube-apiserver's audit log, followed to name the users behind writes
-    #[arg(long, env = "LEVEE_APISERVER_AUDIT_LOG", value_name = "PATH")]
-    apiserver_audit_log: Option<PathBuf>,
+    /// kube-apiserver's audit log, followed to name the users behind writes; repeat it, or use commas, for several
+    #[arg(long, env = "LEVEE_APISERVER_AUDIT_LOG", value_name = "PATH", value_delimiter = ',')]
+    apiserver_audit_log: Vec<PathBuf>,
     /// What to log on stderr [default: info]
     #[arg(long, env = "LEVEE_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<LogLevel>,
@@ -120,7 +120,11 @@ impl SettingFlags {
             log_level: flags.log_level.unwrap_or(file.log_level),
             audit_log: flags.audit_log.unwrap_or(file.audit_log),
             audit_level: flags.audit_level.unwrap_or(file.audit_level),
-            apiserver_audit_log: flags.apiserver_audit_log.or(file.apiserver_audit_log),
+            apiserver_audit_log: if flags.apiserver_audit_log.is_empty() {
+                file.apiserver_audit_log
+            } else {
+                flags.apiserver_audit_log
+            },
             listen: proxy.listen.unwrap_or(file.listen),
             cert_file: proxy.cert_file.or(file.cert_file),
             key_file: proxy.key_file.or(file.key_file),

@@ -80,7 +80,8 @@ pub(crate) struct Config {
     pub(crate) log_level: LogLevel,
     pub(crate) audit_log: PathBuf,
     pub(crate) audit_level: AuditLevel,
-    pub(crate) apiserver_audit_log: Option<PathBuf>,
+    #[serde(deserialize_with = "paths")]
+    pub(crate) apiserver_audit_log: Vec<PathBuf>,
     /// Values of `--etcd-prefix` to know besides the usual ones.
     pub(crate) prefixes: Vec<String>,
     /// Half the cores, at most 8, if absent.
@@ -93,6 +94,20 @@ pub(crate) struct Config {
     /// levee started without knowing what its file says, and the file is not wholly in force yet.
     #[serde(skip)]
     pub(crate) guarded: bool,
+}
+
+/// One path, or a list of them.
+fn paths<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a path or a list of paths")]
+    enum Paths {
+        One(PathBuf),
+        Many(Vec<PathBuf>),
+    }
+    Ok(match Paths::deserialize(deserializer)? {
+        Paths::One(path) => vec![path],
+        Paths::Many(paths) => paths,
+    })
 }
 
 impl Default for Config {
@@ -120,7 +135,7 @@ impl Default for Config {
             log_level: LogLevel::default(),
             audit_log: "-".into(),
             audit_level: AuditLevel::default(),
-            apiserver_audit_log: None,
+            apiserver_audit_log: Vec::new(),
             prefixes: Vec::new(),
             threads: None,
             limits: Default::default(),

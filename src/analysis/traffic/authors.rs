@@ -13,7 +13,7 @@ use crate::model::Change;
 
 /// The log is read four times a second, and a request ends a little after its commit.
 pub(crate) const JOIN_DELAY: Duration = Duration::from_millis(1200);
-pub(super) const MAX_WAITING: usize = 8192;
+pub(crate) const MAX_WAITING: usize = 8192;
 const MAX_DEEDS: usize = 48;
 
 /// A call to etcd whose request has not been looked for yet.

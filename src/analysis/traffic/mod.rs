@@ -20,8 +20,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(super) use self::activity::{Activity, Rejections};
-pub(super) use self::authors::{Deed, Deeds, field_bits};
-use self::authors::{JOIN_DELAY, MAX_WAITING, WaitingCall};
+use self::authors::WaitingCall;
+pub(super) use self::authors::{Deed, Deeds, JOIN_DELAY, MAX_WAITING, field_bits};
 use self::budget::{DiffBudget, KEPT_BYTES};
 use self::calls::{LeaseTraffic, Stalls};
 use self::families::Families;
@@ -66,8 +66,8 @@ pub(super) struct Traffic {
     pub(super) writers: BusiestTable<Group>,
     pub(super) leases: LeaseTraffic,
     pub(super) stalls: Stalls,
-    /// The users found at the last tick, by key and revision.
-    pub(super) authors: Vec<(Id, i64, Author)>,
+    /// The users found at the last tick, by revision.
+    pub(super) authors: hashbrown::HashMap<i64, Author>,
     waiting: VecDeque<WaitingCall>,
     /// An apiserver's log is followed.
     joins: bool,
@@ -89,7 +89,7 @@ impl Traffic {
             writers: BusiestTable::new(WRITERS),
             leases: LeaseTraffic::default(),
             stalls: Stalls::default(),
-            authors: Vec::new(),
+            authors: Default::default(),
             waiting: VecDeque::new(),
             joins: false,
             seen: SeenKeys::default(),
@@ -255,7 +255,7 @@ impl Traffic {
                 .chain([own])
                 .flatten()
                 .for_each(|deeds| deeds.add(&deed));
-            self.authors.extend(call.revision.zip(author).map(|(revision, author)| (call.row, revision, author)));
+            self.authors.extend(call.revision.zip(author));
         }
     }
 

@@ -51,7 +51,7 @@ fn the_live_view_sorts_groups_and_opens() {
         session.drawn(120, 11),
         session.press(&[Left]).drawn(60, 11),
         session.press(&[Char('b'), Char('g'), Char('g')]).drawn(80, 11),
-        session.press(&[Down, Enter]).drawn(80, 8),
+        session.press(&[Down, Enter]).drawn(80, 9),
         session.press(&[Enter]).drawn(80, 14),
         session.press(&[Esc, Esc, End]).drawn(80, 9),
     ];
