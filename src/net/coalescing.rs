@@ -30,6 +30,7 @@ struct WriterState {
     /// The requests whose bytes are sent without a copy.
     zero_copy: Vec<Bytes>,
     ack: DelayedAck,
+    heard: bool,
 }
 
 /// Tells a writer which requests to send without a copy. Weak, so that a lingering call cannot keep the socket open.
@@ -45,7 +46,14 @@ impl CoalescingWriter {
     /// `preface_bytes` is how much h2 will write before its first frame.
     pub(crate) fn new(stream: Stream, preface_bytes: usize) -> Self {
         let (backlog, ack) = (Backlog::default(), DelayedAck::new(preface_bytes));
-        Self(Arc::new(Mutex::new(WriterState { stream, backlog, unflushed: false, zero_copy: Vec::new(), ack })))
+        Self(Arc::new(Mutex::new(WriterState {
+            stream,
+            backlog,
+            unflushed: false,
+            zero_copy: Vec::new(),
+            ack,
+            heard: false,
+        })))
     }
 
     pub(crate) fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -54,6 +62,11 @@ impl CoalescingWriter {
             inner.backlog.share(Bytes::from_static(PROBE_ACK));
         }
         inner.poll_drain(cx)
+    }
+
+    /// Whether anything was read since the last call.
+    pub(crate) fn take_heard(&self) -> bool {
+        std::mem::take(&mut self.0.lock().heard)
     }
 
     pub(crate) fn zero_copy(&self) -> ZeroCopy {
@@ -116,7 +129,10 @@ impl WriterState {
 
 impl AsyncRead for CoalescingWriter {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.lock().stream).poll_read(cx, out)
+        let inner = &mut *self.0.lock();
+        let read = Pin::new(&mut inner.stream).poll_read(cx, out);
+        inner.heard |= read.is_ready();
+        read
     }
 }
 

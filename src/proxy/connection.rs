@@ -147,6 +147,7 @@ async fn accept(
 
 /// A connection for one call, while members run different versions.
 async fn stack_to_oldest(proxy: &Proxy) -> Option<(impl CallService + use<>, JoinSet<()>)> {
-    let (etcd, task) = upstream::connect(proxy.parts.members.dial_oldest().await?, Default::default()).await.ok()?;
+    let oldest = proxy.parts.members.dial_oldest().await?;
+    let (etcd, task) = upstream::connect(oldest, Default::default()).await.ok()?;
     Some((stack::build(proxy, etcd), task))
 }

@@ -7,6 +7,7 @@ mod connection;
 mod exchange;
 mod forward;
 mod inspect;
+mod link_monitor;
 mod listener;
 mod request;
 mod shield;

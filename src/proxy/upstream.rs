@@ -11,6 +11,7 @@ use h2::client::SendRequest;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::link_monitor::LinkMonitor;
 use super::windows::{CONNECTION_WINDOW, MAX_HEADER_BYTES, REPLY_WINDOW, SEND_BUFFER_BYTES};
 use crate::etcd::members::Member;
 use crate::net::{CoalescingWriter, Stream, ZeroCopy};
@@ -46,6 +47,7 @@ pub(super) async fn connect(
     let avoided = member.avoided();
     task.spawn(async move {
         let mut avoided = std::pin::pin!(avoided.cancelled());
+        let mut monitor = LinkMonitor::new();
         let drive = poll_fn(|cx| {
             let state = Pin::new(&mut connection).poll(cx).map_err(io::Error::other);
             if matches!(probe.poll_ready(cx), Poll::Ready(Err(_))) || avoided.as_mut().poll(cx).is_ready() {
@@ -53,6 +55,9 @@ pub(super) async fn connect(
             }
             if state.is_pending() {
                 _ = writer.poll_send(cx)?;
+                monitor.poll(cx, &mut connection, &writer).inspect_err(|error| {
+                    tracing::warn!("closed a connection to etcd at {}: {error}", member.endpoint);
+                })?;
             }
             state
         });

@@ -6,11 +6,11 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use futures_util::future::join_all;
 use lab::grpc::Connection;
 use lab::proto::{Message, put};
-use lab::{Etcd, Levee, wait_for, wait_until};
+use lab::{Etcd, Levee, Relay, wait_for, wait_until};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-use crate::{connect, serve};
+use crate::{assert_unavailable, connect, serve};
 
 async fn dropped(levee: &Levee) -> u64 {
     levee.metrics().await.sum("levee_dropped_total", &[]) as u64
@@ -138,4 +138,40 @@ async fn watchers_that_never_read_hold_up_nobody_even_on_their_own_connection() 
         (events == EVENTS).then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_connection_that_goes_silent_is_closed_and_one_that_is_only_idle_is_not() {
+    // With this, etcd would send GOAWAY after three pings.
+    let etcd = Etcd::builder().flags(["--grpc-keepalive-min-time=1h"]).start().await;
+    let relay = Relay::to(etcd.port).await;
+    let levee = serve(&relay.url()).start().await;
+    let (direct, unaffected) = (Connection::open(&etcd.url()).await, serve(&etcd.url()).start().await);
+    let (silent, idle) = (connect(&levee).await, connect(&unaffected).await);
+    let (lost, mut kept) = (silent.watch("a").await, idle.watch("a").await);
+
+    relay.silence_open_connections();
+    // Bytes on other connections keep the member from being taken for frozen.
+    let busy = connect(&levee).await;
+    let traffic = async {
+        loop {
+            busy.call("KV/Put", &put("b", "")).await.ok();
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
+    };
+    let missed = direct.call("KV/Put", &put("a", "")).await.ok().revision();
+    assert!(kept.next().await.is_some());
+    tokio::select! {
+        ended = lost.finish() => assert_unavailable(&ended),
+        () = traffic => {}
+    }
+    assert!(levee.log().contains("has carried nothing"), "{}", levee.log());
+    let mut resumed = connect(&levee).await.begin("Watch/Watch", &lab::proto::watch("a", missed)).await;
+    resumed.next().await.expect("a confirmation");
+    assert_eq!(resumed.next().await.unwrap().get(11).get(2).get_int(3), missed);
+
+    // By now the idle connection has been quiet for longer than the silent one was.
+    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+    idle.call("KV/Put", &put("a", "")).await.ok();
+    assert!(kept.next().await.is_some());
 }
