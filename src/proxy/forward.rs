@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use tower::Service;
 
 use super::exchange::{CallFuture, CallResult, ClientStream, Delivery, Exchange};
 use super::upstream::Upstream;
+use super::windows::{BUSY_REPLY_WINDOW, MAX_REPLY_WINDOW, REPLY_WINDOW};
 use crate::wire::grpc::{self, StatusClass};
 use crate::wire::reply::ReplyReader;
 
@@ -63,6 +65,10 @@ impl Forward {
         let reader = ReplyReader::new(call.map(|(method, _)| method));
         let mut reply = ReplyPipe { response, body: None, reader, status: None };
         let mut ending = pin!(long_lived.then(|| ending.cancelled()));
+        // A watch is the stream most likely to stall, so it must have been read for a while, and gets less.
+        let (step, window) =
+            if long_lived { (2 * REPLY_WINDOW, BUSY_REPLY_WINDOW) } else { (REPLY_WINDOW, MAX_REPLY_WINDOW) };
+        let mut asked_at = 0;
         let end = poll_fn(|cx| {
             // etcd may answer before it has read everything, so only the reply decides how the call ends.
             if upload.as_mut().is_some_and(|upload| upload.poll_upload(cx).is_ready()) {
@@ -73,6 +79,11 @@ impl Forward {
             if reply.body.is_some() {
                 reservation.fill_with(|| None);
                 zero_copy = None;
+            }
+            let bytes = reply.reader.bytes() + if long_lived { 0 } else { reply.reader.bytes_to_come() };
+            if bytes > asked_at + u64::from(step) {
+                asked_at = reply.reader.bytes();
+                etcd.wanted_window.fetch_max(window, Ordering::Relaxed);
             }
             end
         })

@@ -1,33 +1,61 @@
-//! Notices that a connection to etcd has stopped carrying bytes, as when a firewall forgets it.
+//! Watches over one connection to etcd: notices if it stops carrying bytes, and fits its window to the traffic.
 //!
-//! The client's keepalive cannot, because levee answers its pings. levee probes with a SETTINGS frame that changes
-//! nothing: etcd must acknowledge it, does so even while it defragments, and does not ration it as it does pings.
+//! The client's keepalive cannot notice, because levee answers its pings. levee probes with SETTINGS frames: etcd
+//! must acknowledge them, does so even while it defragments, and does not ration them as it does pings.
+//!
+//! A stream moves at most one window in each round trip, but a stalled stream costs a window of memory. So the window
+//! is small, and grows only while a stream asks for more, by the round trip that the acknowledgements show.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::Context;
 use std::time::Duration;
 
 use h2::client::Connection;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::windows::REPLY_WINDOW;
+use super::windows::{BUSY_REPLY_WINDOW, REPLY_WINDOW};
 use crate::net::CoalescingWriter;
 
 const TICK: Duration = Duration::from_secs(5);
 /// The probe goes out after the first, so it has 15 s. kube-apiserver gives up after 40 s of silence in all.
 const MAX_SILENT_TICKS: u32 = 4;
+/// The speed that a window should allow, in bytes a second.
+const TARGET_RATE: f64 = 400e6;
+/// Each resizing sends this many frames, one after another, and ends with the size for the shortest round trip.
+const RESIZE_FRAMES: u8 = 4;
 
 pub(super) struct LinkMonitor {
     ticks: Interval,
     silent_ticks: u32,
+    /// The largest window that a stream has asked for since the last tick, and in the period before.
+    wanted: Arc<AtomicU32>,
+    wanted_before: u32,
+    /// The window never exceeds this.
+    ceiling: u32,
+    window: u32,
+    frames_left: u8,
+    last_sent: Option<Instant>,
+    round_trip: Option<Duration>,
 }
 
 impl LinkMonitor {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(wanted: Arc<AtomicU32>) -> Self {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         // A pause of levee itself counts as one tick, so it is not taken for etcd's silence.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { ticks, silent_ticks: 0 }
+        Self {
+            ticks,
+            silent_ticks: 0,
+            wanted,
+            wanted_before: 0,
+            ceiling: REPLY_WINDOW,
+            window: REPLY_WINDOW,
+            frames_left: 0,
+            last_sent: None,
+            round_trip: None,
+        }
     }
 
     /// Call this after each poll of the connection. It fails once the connection is dead.
@@ -38,15 +66,36 @@ impl LinkMonitor {
         socket: &CoalescingWriter,
     ) -> io::Result<()> {
         while self.ticks.poll_tick(cx).is_ready() {
+            self.wanted_before = self.wanted.swap(0, Ordering::Relaxed);
             self.silent_ticks = if socket.take_heard() { 0 } else { self.silent_ticks + 1 };
             if self.silent_ticks >= MAX_SILENT_TICKS {
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "it has carried nothing for 20 s"));
             }
             if self.silent_ticks > 0 {
-                send_settings(cx, connection, REPLY_WINDOW);
+                send_settings(cx, connection, self.window);
             }
         }
+        self.resize(cx, connection);
         Ok(())
+    }
+
+    fn resize(&mut self, cx: &Context<'_>, connection: &mut Connection<CoalescingWriter>) {
+        let ceiling = self.wanted.load(Ordering::Relaxed).max(self.wanted_before).max(REPLY_WINDOW);
+        if std::mem::replace(&mut self.ceiling, ceiling) != ceiling {
+            self.frames_left = if ceiling > BUSY_REPLY_WINDOW { RESIZE_FRAMES } else { 1 };
+            (self.last_sent, self.round_trip) = (None, None);
+        }
+        if self.frames_left == 0 {
+            return;
+        }
+        // If the frame goes out, the previous one has just been acknowledged.
+        let round_trip = self.last_sent.map(|sent| sent.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
+        let needed = round_trip.unwrap_or_default().as_secs_f64() * TARGET_RATE;
+        let window = (needed as u32).max(BUSY_REPLY_WINDOW).min(ceiling);
+        if send_settings(cx, connection, window) {
+            (self.window, self.round_trip, self.last_sent) = (window, round_trip, Some(Instant::now()));
+            self.frames_left -= 1;
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -20,6 +21,8 @@ use crate::wire::frames::PREFACE_BYTES;
 pub(super) struct Upstream {
     pub(super) sender: SendRequest<Bytes>,
     pub(super) zero_copy: ZeroCopy,
+    /// A stream raises this to ask for a larger reply window.
+    pub(super) wanted_window: Arc<AtomicU32>,
     /// Cancelled when etcd is lost in the middle of a message, which only closing the client's connection can report.
     pub(super) broken: CancellationToken,
 }
@@ -42,12 +45,12 @@ pub(super) async fn connect(
         .await
         .map_err(io::Error::other)?;
 
-    let zero_copy = writer.zero_copy();
+    let (zero_copy, wanted_window) = (writer.zero_copy(), Arc::<AtomicU32>::default());
+    let mut monitor = LinkMonitor::new(wanted_window.clone());
     let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
     let avoided = member.avoided();
     task.spawn(async move {
         let mut avoided = std::pin::pin!(avoided.cancelled());
-        let mut monitor = LinkMonitor::new();
         let drive = poll_fn(|cx| {
             let state = Pin::new(&mut connection).poll(cx).map_err(io::Error::other);
             if matches!(probe.poll_ready(cx), Poll::Ready(Err(_))) || avoided.as_mut().poll(cx).is_ready() {
@@ -67,5 +70,5 @@ pub(super) async fn connect(
         going_away.cancel();
         member.suspect();
     });
-    Ok((Upstream { sender, zero_copy, broken: CancellationToken::new() }, task))
+    Ok((Upstream { sender, zero_copy, wanted_window, broken: CancellationToken::new() }, task))
 }

@@ -37,7 +37,7 @@ pub(crate) struct Framing {
     prefix: [u8; PREFIX_BYTES],
     prefix_seen: usize,
     /// Bytes still to come of the current message.
-    left: usize,
+    pub(super) left: usize,
 }
 
 impl Framing {

@@ -52,6 +52,16 @@ impl ReplyReader {
         self.framing.at_boundary()
     }
 
+    /// The bytes of all messages so far.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// What is still to come of the current message.
+    pub(crate) fn bytes_to_come(&self) -> u64 {
+        self.framing.left as u64
+    }
+
     /// Reads `chunk`, or with `stop_at_boundary` only what completes the current message. Says how much it read.
     pub(crate) fn feed(&mut self, chunk: &[u8], stop_at_boundary: bool) -> usize {
         let mut rest = chunk;
