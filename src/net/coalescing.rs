@@ -25,6 +25,8 @@ pub(crate) struct CoalescingWriter(Arc<Mutex<WriterState>>);
 struct WriterState {
     stream: Stream,
     backlog: Backlog,
+    /// The socket did not take the whole backlog. Gathering more would save nothing, and costs memory.
+    blocked: bool,
     /// TLS may still hold what it was given.
     unflushed: bool,
     /// The requests whose bytes are sent without a copy.
@@ -49,6 +51,7 @@ impl CoalescingWriter {
         Self(Arc::new(Mutex::new(WriterState {
             stream,
             backlog,
+            blocked: false,
             unflushed: false,
             zero_copy: Vec::new(),
             ack,
@@ -96,6 +99,7 @@ impl Drop for ZeroCopyGuard<'_> {
 impl WriterState {
     fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.backlog.has_remaining() {
+            self.blocked = true;
             let stream = Pin::new(&mut self.stream);
             let written = if self.backlog.is_contiguous() {
                 stream.poll_write(cx, self.backlog.chunk())
@@ -110,6 +114,7 @@ impl WriterState {
             }
             self.unflushed = true;
         }
+        self.blocked = false;
         if self.unflushed {
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
             self.unflushed = false;
@@ -150,7 +155,7 @@ impl AsyncWrite for CoalescingWriter {
         if slices.first().is_some_and(|first| inner.ack.hold_back(first)) {
             return Poll::Ready(Ok(PROBE_ACK.len()));
         }
-        if inner.backlog.is_full() {
+        if inner.blocked || inner.backlog.is_full() {
             ready!(inner.poll_drain(cx))?;
         }
         let before = inner.backlog.remaining();

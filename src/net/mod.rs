@@ -2,6 +2,7 @@
 
 mod backlog;
 pub(crate) mod buffer_pool;
+mod chunk_queue;
 mod coalescing;
 mod delayed_ack;
 mod read_ahead;
@@ -10,6 +11,7 @@ mod socket;
 pub(crate) mod socket_file;
 pub(crate) mod tls;
 
+pub(crate) use self::chunk_queue::ChunkQueue;
 pub(crate) use self::coalescing::{CoalescingWriter, ZeroCopy};
 pub(crate) use self::read_ahead::ReadAhead;
 pub(crate) use self::rewriting::RewritingReader;

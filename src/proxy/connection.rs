@@ -59,7 +59,8 @@ async fn greet(proxy: &Proxy, mut stream: Stream) -> io::Result<(Stream, [u8; 4]
 async fn serve_http2(proxy: &Arc<Proxy>, stream: Stream, start: &[u8]) -> io::Result<()> {
     let going_away = proxy.draining.child_token();
     let connecting = Box::pin(async {
-        upstream::connect(proxy.parts.members.dial(Protocol::Http2).await?, going_away.clone()).await
+        upstream::connect(proxy.parts.members.dial(Protocol::Http2).await?, proxy.stalls.clone(), going_away.clone())
+            .await
     })
     .await;
     let (etcd, _task) =
@@ -148,6 +149,6 @@ async fn accept(
 /// A connection for one call, while members run different versions.
 async fn stack_to_oldest(proxy: &Proxy) -> Option<(impl CallService + use<>, JoinSet<()>)> {
     let oldest = proxy.parts.members.dial_oldest().await?;
-    let (etcd, task) = upstream::connect(oldest, Default::default()).await.ok()?;
+    let (etcd, task) = upstream::connect(oldest, proxy.stalls.clone(), Default::default()).await.ok()?;
     Some((stack::build(proxy, etcd), task))
 }

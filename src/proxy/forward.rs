@@ -16,14 +16,19 @@ use tonic::Status;
 use tower::Service;
 
 use super::exchange::{CallFuture, CallResult, ClientStream, Delivery, Exchange};
+use super::stalls::{MAX_STALLED_BYTES, Stall, Stalls};
 use super::upstream::Upstream;
-use super::windows::{BUSY_REPLY_WINDOW, MAX_REPLY_WINDOW, REPLY_WINDOW};
+use super::windows::{BUSY_REPLY_WINDOW, MAX_REPLY_WINDOW, REPLY_WINDOW, SEND_BUFFER_BYTES};
+use crate::net::ChunkQueue;
 use crate::wire::grpc::{self, StatusClass};
 use crate::wire::reply::ReplyReader;
 
-/// The connection to etcd, and the token that ends long-lived streams at shutdown.
+/// Once stalled calls hold this much, what waits for a client is kept where it can be returned to the system.
+const MAP_ABOVE_BYTES: usize = MAX_STALLED_BYTES / 16;
+
+/// The connection to etcd, the record of stalled calls, and the token that ends long-lived streams at shutdown.
 #[derive(Clone)]
-pub(super) struct Forward(Arc<(Upstream, CancellationToken)>);
+pub(super) struct Forward(Arc<(Upstream, Arc<Stalls>, CancellationToken)>);
 
 impl Service<Box<Exchange>> for Forward {
     type Response = CallResult;
@@ -40,12 +45,12 @@ impl Service<Box<Exchange>> for Forward {
 }
 
 impl Forward {
-    pub(super) fn new(etcd: Upstream, ending: CancellationToken) -> Self {
-        Self(Arc::new((etcd, ending)))
+    pub(super) fn new(etcd: Upstream, stalls: Arc<Stalls>, ending: CancellationToken) -> Self {
+        Self(Arc::new((etcd, stalls, ending)))
     }
 
     async fn forward(self, exchange: Box<Exchange>) -> Result<CallResult, Infallible> {
-        let (etcd, ending) = &*self.0;
+        let (etcd, stalls, ending) = &*self.0;
         let Exchange { mut head, buffered, mut reservation, upload, mut client, long_lived, call, .. } = *exchange;
         let complete = upload.is_end_stream();
         grpc::leave_timeout_unindexed(&mut head.headers);
@@ -62,8 +67,9 @@ impl Forward {
         }
 
         let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd));
+        let request_bytes = call.as_ref().map_or(0, |(_, call)| call.message_bytes());
         let reader = ReplyReader::new(call.map(|(method, _)| method));
-        let mut reply = ReplyPipe { response, body: None, reader, status: None };
+        let mut reply = ReplyPipe { response, body: None, reader, status: None, stalls, stall: None, request_bytes };
         let mut ending = pin!(long_lived.then(|| ending.cancelled()));
         // A watch is the stream most likely to stall, so it must have been read for a while, and gets less.
         let (step, window) =
@@ -93,6 +99,10 @@ impl Forward {
         match end {
             Ok(()) => client.answered = true,
             Err(Interruption::Receiver) => {}
+            // Dropping `client` resets the stream, after which etcd's client resumes a watch and repeats no write.
+            Err(Interruption::Evicted) => {
+                tracing::warn!("ended a call whose client is not reading: stalled calls hold too much memory");
+            }
             Err(Interruption::Stopped) => reply.interrupt(&mut client, "levee is shutting down"),
             Err(Interruption::Sender(error)) => match error.reason().filter(|_| error.is_remote()) {
                 // h2 gives a stream this error only if it is past the last one that etcd promised to serve.
@@ -121,16 +131,22 @@ enum Interruption {
     Sender(h2::Error),
     Receiver,
     Stopped,
+    Evicted,
 }
 
-struct ReplyPipe {
+struct ReplyPipe<'a> {
     response: ResponseFuture,
     body: Option<Pipe>,
     reader: ReplyReader,
     status: Option<StatusClass>,
+    stalls: &'a Arc<Stalls>,
+    /// Set while the client is not taking the reply.
+    stall: Option<Stall>,
+    /// The request stays in memory until the call ends.
+    request_bytes: usize,
 }
 
-impl ReplyPipe {
+impl ReplyPipe<'_> {
     /// With `ending`, stops at the next message boundary.
     fn poll(
         &mut self,
@@ -159,7 +175,16 @@ impl ReplyPipe {
             }
         };
         loop {
-            ready!(body.poll_send(cx))?;
+            if body.poll_send(cx)?.is_pending() {
+                // etcd gets no window back for these, so it stops by itself.
+                while let Poll::Ready(Some(Ok(chunk))) = body.from.poll_data(cx) {
+                    body.waiting.push(chunk, self.stalls.bytes() > MAP_ABOVE_BYTES);
+                }
+                let stall = self.stall.get_or_insert_with(|| self.stalls.enter());
+                stall.set_bytes(body.waiting.memory() + SEND_BUFFER_BYTES + self.request_bytes);
+                return Pin::new(&mut stall.evicted).poll(cx).map(|_| Err(Interruption::Evicted));
+            }
+            self.stall = None;
             if ending && self.reader.at_boundary() {
                 return Poll::Ready(Err(Interruption::Stopped));
             }
@@ -186,11 +211,13 @@ struct Pipe {
     from: RecvStream,
     to: SendStream<Bytes>,
     unsent: Bytes,
+    /// What came after `unsent`.
+    waiting: ChunkQueue,
 }
 
 impl Pipe {
     fn new(from: RecvStream, to: SendStream<Bytes>) -> Self {
-        Self { from, to, unsent: Bytes::new() }
+        Self { from, to, unsent: Bytes::new(), waiting: ChunkQueue::default() }
     }
 
     fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Interruption>> {
@@ -218,6 +245,9 @@ impl Pipe {
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Interruption>> {
+        if let Some(chunk) = self.waiting.pop() {
+            return Poll::Ready(Ok(Some(chunk)));
+        }
         match self.from.poll_data(cx) {
             Poll::Ready(chunk) => Poll::Ready(chunk.transpose().map_err(Interruption::Sender)),
             Poll::Pending => self.to.poll_reset(cx).map(|_| Err(Interruption::Receiver)),

@@ -15,7 +15,8 @@ use std::time::Duration;
 use h2::client::Connection;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::windows::{BUSY_REPLY_WINDOW, REPLY_WINDOW};
+use super::stalls::{MAX_STALLED_BYTES, Stalls};
+use super::windows::{BUSY_REPLY_WINDOW, MAX_REPLY_WINDOW, REPLY_WINDOW};
 use crate::net::CoalescingWriter;
 
 const TICK: Duration = Duration::from_secs(5);
@@ -27,6 +28,7 @@ const TARGET_RATE: f64 = 400e6;
 const RESIZE_FRAMES: u8 = 4;
 
 pub(super) struct LinkMonitor {
+    stalls: Arc<Stalls>,
     ticks: Interval,
     silent_ticks: u32,
     /// The largest window that a stream has asked for since the last tick, and in the period before.
@@ -41,11 +43,12 @@ pub(super) struct LinkMonitor {
 }
 
 impl LinkMonitor {
-    pub(super) fn new(wanted: Arc<AtomicU32>) -> Self {
+    pub(super) fn new(wanted: Arc<AtomicU32>, stalls: Arc<Stalls>) -> Self {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         // A pause of levee itself counts as one tick, so it is not taken for etcd's silence.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
+            stalls,
             ticks,
             silent_ticks: 0,
             wanted,
@@ -80,7 +83,10 @@ impl LinkMonitor {
     }
 
     fn resize(&mut self, cx: &Context<'_>, connection: &mut Connection<CoalescingWriter>) {
-        let ceiling = self.wanted.load(Ordering::Relaxed).max(self.wanted_before).max(REPLY_WINDOW);
+        let wanted = self.wanted.load(Ordering::Relaxed).max(self.wanted_before);
+        // Wide windows must not bring clients that are merely slow to the bound on stalled calls.
+        let allowed = if self.stalls.bytes() < MAX_STALLED_BYTES / 2 { MAX_REPLY_WINDOW } else { BUSY_REPLY_WINDOW };
+        let ceiling = wanted.clamp(REPLY_WINDOW, allowed);
         if std::mem::replace(&mut self.ceiling, ceiling) != ceiling {
             self.frames_left = if ceiling > BUSY_REPLY_WINDOW { RESIZE_FRAMES } else { 1 };
             (self.last_sent, self.round_trip) = (None, None);

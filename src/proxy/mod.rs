@@ -12,6 +12,7 @@ mod listener;
 mod request;
 mod shield;
 mod stack;
+mod stalls;
 mod state;
 mod swaps;
 #[cfg(test)]

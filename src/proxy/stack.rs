@@ -19,5 +19,5 @@ pub(super) fn build(proxy: &Proxy, etcd: Upstream) -> impl CallService + use<> {
         .layer(AdmitLayer { gate: gate.clone(), cluster: cluster.clone() })
         // Last, so that it judges a swap by the newest revision known when the swap would be sent.
         .layer(ShieldLayer { swaps, config: config.clone(), cluster: cluster.clone(), etcd: sender })
-        .service(Forward::new(etcd, proxy.ending.clone()))
+        .service(Forward::new(etcd, proxy.stalls.clone(), proxy.ending.clone()))
 }

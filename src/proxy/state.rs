@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::inspect::InspectLayer;
+use super::stalls::Stalls;
 use super::swaps::SwapTracker;
 use crate::config::Live;
 use crate::etcd::members::Members;
@@ -37,6 +38,7 @@ pub(crate) struct Parts {
 pub(crate) struct Proxy {
     pub(super) parts: Parts,
     pub(super) inspect: InspectLayer,
+    pub(super) stalls: Arc<Stalls>,
     pub(super) swaps: Arc<SwapTracker>,
     /// Cancelled to take no new calls.
     pub(super) draining: CancellationToken,
@@ -52,6 +54,7 @@ impl Proxy {
         Arc::new(Self {
             inspect: InspectLayer::new(parts.traffic.clone(), parts.observations.clone()),
             parts,
+            stalls: Arc::default(),
             swaps: Arc::default(),
             draining: CancellationToken::new(),
             ending: CancellationToken::new(),

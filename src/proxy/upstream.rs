@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::link_monitor::LinkMonitor;
+use super::stalls::Stalls;
 use super::windows::{CONNECTION_WINDOW, MAX_HEADER_BYTES, REPLY_WINDOW, SEND_BUFFER_BYTES};
 use crate::etcd::members::Member;
 use crate::net::{CoalescingWriter, Stream, ZeroCopy};
@@ -30,6 +31,7 @@ pub(super) struct Upstream {
 /// `going_away` is cancelled once the connection takes no new calls. Dropping the task closes the connection.
 pub(super) async fn connect(
     (member, stream): (Arc<Member>, Stream),
+    stalls: Arc<Stalls>,
     going_away: CancellationToken,
 ) -> io::Result<(Upstream, JoinSet<()>)> {
     let writer = CoalescingWriter::new(stream, PREFACE_BYTES);
@@ -46,7 +48,7 @@ pub(super) async fn connect(
         .map_err(io::Error::other)?;
 
     let (zero_copy, wanted_window) = (writer.zero_copy(), Arc::<AtomicU32>::default());
-    let mut monitor = LinkMonitor::new(wanted_window.clone());
+    let mut monitor = LinkMonitor::new(wanted_window.clone(), stalls);
     let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
     let avoided = member.avoided();
     task.spawn(async move {

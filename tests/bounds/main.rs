@@ -3,6 +3,7 @@
 mod connections;
 mod keys;
 mod large;
+mod stalled;
 mod windows;
 
 use lab::{Levee, LeveeBuilder};

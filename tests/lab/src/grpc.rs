@@ -17,6 +17,7 @@ use crate::Identity;
 use crate::proto::Message;
 
 pub const UNAVAILABLE: u32 = 14;
+const WINDOW: u32 = 1 << 20;
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
@@ -62,19 +63,24 @@ impl Connection {
     }
 
     pub async fn try_open(url: &str) -> io::Result<Self> {
-        Self::handshake(dial(url).await?, "http").await
+        Self::handshake(dial(url).await?, "http", WINDOW).await
+    }
+
+    /// With this stream window, which is how much it takes in for a stream that is not read.
+    pub async fn open_with_window(url: &str, window: u32) -> Self {
+        Self::handshake(dial(url).await.expect("a connection"), "http", window).await.expect("a handshake")
     }
 
     pub async fn try_open_tls(url: &str, config: ClientConfig) -> io::Result<Self> {
         let name = "localhost".try_into().expect("a server name");
         let socket = tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, dial(url).await?).await?;
-        Self::handshake(Box::new(socket), "https").await
+        Self::handshake(Box::new(socket), "https", WINDOW).await
     }
 
-    async fn handshake(socket: Box<dyn Socket>, scheme: &'static str) -> io::Result<Self> {
+    async fn handshake(socket: Box<dyn Socket>, scheme: &'static str, window: u32) -> io::Result<Self> {
         let mut builder = h2::client::Builder::new();
         // As in grpc-go, a stream that is not read never takes the whole connection's window.
-        builder.initial_window_size(1 << 20).initial_connection_window_size(1 << 30);
+        builder.initial_window_size(window).initial_connection_window_size(1 << 30);
         builder.max_concurrent_reset_streams(100_000).max_local_error_reset_streams(None);
         let (sender, connection) = builder.handshake(socket).await.map_err(io::Error::other)?;
         tokio::spawn(connection);
