@@ -13,6 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 use tower::Service;
 
+use super::stalls::Stall;
 use crate::model::{Limited, Mode, Operation, Outcome};
 use crate::wire::call::{Call, OpResult, WriteOp};
 use crate::wire::grpc::StatusClass;
@@ -37,9 +38,7 @@ pub(super) struct Exchange {
     pub(super) head: http::request::Parts,
     /// The start of the request's body, already taken from `upload`.
     pub(super) buffered: Bytes,
-    /// Its part of the byte budget, as received and inflated. Released when etcd begins to answer, so that a client
-    /// that reads no replies cannot starve the others.
-    pub(super) reservation: [Option<OwnedSemaphorePermit>; 2],
+    pub(super) reservation: Reservation,
     pub(super) upload: RecvStream,
     pub(super) client: ClientStream,
     pub(super) started: Instant,
@@ -52,7 +51,7 @@ impl Exchange {
     pub(super) fn new(request: http::Request<RecvStream>, respond: SendResponse<Bytes>) -> Box<Self> {
         let (head, upload) = request.into_parts();
         let client = ClientStream { respond, answered: false };
-        let (buffered, reservation, started) = (Bytes::new(), [None, None], Instant::now());
+        let (buffered, reservation, started) = (Bytes::new(), Reservation::default(), Instant::now());
         let long_lived = wire::is_long_lived(head.uri.path());
         Box::new(Self { head, buffered, reservation, upload, client, started, long_lived, call: None })
     }
@@ -60,6 +59,16 @@ impl Exchange {
     pub(super) fn writing_call(&self) -> Option<Arc<Call>> {
         self.call.as_ref().filter(|(_, call)| !call.writes.is_empty()).map(|(_, call)| call.clone())
     }
+}
+
+/// Where a request's memory is counted. Released when etcd begins to answer, so that a client that reads no replies
+/// cannot starve the others.
+#[derive(Default)]
+pub(super) struct Reservation {
+    pub(super) received: Option<OwnedSemaphorePermit>,
+    pub(super) inflated: Option<OwnedSemaphorePermit>,
+    /// Takes the place of `received` once the client has paused.
+    pub(super) stall: Option<Stall>,
 }
 
 /// The client's side of a stream.

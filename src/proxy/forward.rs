@@ -83,7 +83,7 @@ impl Forward {
             let ending = ending.as_mut().as_pin_mut().is_some_and(|ending| ending.poll(cx).is_ready());
             let end = reply.poll(cx, &mut client, ending);
             if reply.body.is_some() {
-                reservation.fill_with(|| None);
+                drop(std::mem::take(&mut reservation));
                 zero_copy = None;
             }
             let bytes = reply.reader.bytes() + if long_lived { 0 } else { reply.reader.bytes_to_come() };

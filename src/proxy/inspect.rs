@@ -31,10 +31,10 @@ pub(super) struct InspectLayer {
 }
 
 impl InspectLayer {
-    pub(super) fn new(traffic: TrafficCounters, observations: ObservationQueue) -> Self {
+    pub(super) fn new(budget: RequestBudget, traffic: TrafficCounters, observations: ObservationQueue) -> Self {
         let duration =
             |index| histogram!(metric::REQUEST_DURATION_SECONDS, "method" => <&str>::from(Method::VARIANTS[index]));
-        Self { budget: RequestBudget::default(), traffic, observations, durations: std::array::from_fn(duration) }
+        Self { budget, traffic, observations, durations: std::array::from_fn(duration) }
     }
 }
 
@@ -42,7 +42,7 @@ impl<S> Layer<S> for InspectLayer {
     type Service = Inspect<S>;
 
     fn layer(&self, inner: S) -> Inspect<S> {
-        Inspect { state: Arc::new(Self { budget: self.budget.for_connection(), ..self.clone() }), inner }
+        Inspect { state: Arc::new(self.clone()), inner }
     }
 }
 
@@ -88,7 +88,7 @@ impl<S: CallService> Inspect<S> {
                 return Ok(CallResult::default());
             }
             Err(request::Error::ClientLeft) => return Ok(CallResult::undelivered(Delivery::Unsent)),
-            Err(request::Error::Stalled) => {
+            Err(request::Error::Evicted) => {
                 exchange
                     .client
                     .answer(Status::unavailable("levee: the request stopped arriving, and was not forwarded"));

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::exchange::Exchange;
+use super::stalls::Stalls;
 use super::windows::REQUEST_WINDOW;
 use crate::net::buffer_pool;
 use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
@@ -17,40 +18,32 @@ use crate::wire::grpc::{self, PREFIX_BYTES, Prefix};
 const BUDGET_BYTES: usize = 16 << 20;
 /// What held writes leave free. A request that asked for more would wait for them, with all others behind it.
 const MAX_RESERVATION_BYTES: usize = BUDGET_BYTES / 2;
-/// Of one connection's messages that are still arriving, so that a frozen client cannot sit on the whole budget.
-const UPLOADS_BYTES: usize = 3 << 20;
-/// A message this small fits in its stream's window anyway, so probes and leases never wait for the budget.
-const FREE_BYTES: usize = 16 << 10;
+/// A message this small is in memory already, in its stream's window, so waiting for the budget would save nothing.
+const FREE_BYTES: usize = REQUEST_WINDOW as usize - PREFIX_BYTES;
+/// The same for an inflated message, which may be a thousand times what was received.
+const FREE_INFLATED_BYTES: usize = 16 << 10;
 /// Each update of a stream's window costs a system call on both sides, so it waits until this much is used.
 const WINDOW_STEP: usize = REQUEST_WINDOW as usize / 4 * 3;
-/// A client that stops in the middle of a message must not keep its share from others who are waiting.
-const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3);
+/// After this long without a byte, a request gives its reservation to the next in line and counts as stalled.
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct RequestBudget {
     received: Arc<Semaphore>,
     /// Separate, because calls that hold one reservation while they wait for a second from the same budget can deadlock.
     inflated: Arc<Semaphore>,
-    /// One connection's own.
-    uploads: Arc<Semaphore>,
-}
-
-impl Default for RequestBudget {
-    fn default() -> Self {
-        let [received, inflated, uploads] = [BUDGET_BYTES, BUDGET_BYTES, 0].map(|bytes| Semaphore::new(bytes).into());
-        Self { received, inflated, uploads }
-    }
+    stalls: Arc<Stalls>,
 }
 
 impl RequestBudget {
-    pub(super) fn for_connection(&self) -> Self {
-        Self { uploads: Semaphore::new(UPLOADS_BYTES).into(), ..self.clone() }
+    pub(super) fn new(stalls: Arc<Stalls>) -> Self {
+        Self { received: Semaphore::new(BUDGET_BYTES).into(), inflated: Semaphore::new(BUDGET_BYTES).into(), stalls }
     }
 }
 
 pub(super) enum Error {
     ClientLeft,
-    Stalled,
+    Evicted,
     Oversized,
     Malformed,
 }
@@ -66,27 +59,11 @@ pub(super) async fn read(exchange: &mut Exchange, budget: &RequestBudget) -> Res
         exchange.buffered =
             if exchange.buffered.is_empty() { chunk } else { [&*exchange.buffered, &chunk].concat().into() };
     };
-    let uploading = wait_for(&budget.uploads, length, UPLOADS_BYTES, exchange).await?;
-    exchange.reservation[0] = wait_for(&budget.received, length, MAX_RESERVATION_BYTES, exchange).await?;
-
-    // Always a copy: a chunk would pin h2's whole read buffer for as long as the analysis keeps the value.
-    let total = PREFIX_BYTES + length;
-    let mut whole = buffer_pool::for_request(total);
-    whole.extend_from_slice(&exchange.buffered);
-    let (mut filled, mut released) = (Ok(()), whole.len());
-    while whole.len() < total && filled.is_ok() {
-        let before = whole.len();
-        // The semaphore gives what it has to the first in line, so it is empty while anyone waits.
-        let in_the_way = || length > FREE_BYTES && budget.received.available_permits() == 0;
-        filled = match timeout(UPLOAD_TIMEOUT, fill(&mut whole, total, &mut released, &mut exchange.upload)).await {
-            Err(_) if whole.len() == before && in_the_way() => Err(Error::Stalled),
-            result => result.unwrap_or(Ok(())),
-        };
+    if length > BUDGET_BYTES {
+        return Err(Error::Oversized);
     }
-    if released < whole.len() {
-        _ = exchange.upload.flow_control().release_capacity(whole.len() - released);
-    }
-    drop(uploading);
+    let (total, mut whole) = (PREFIX_BYTES + length, Vec::new());
+    let filled = fill(&mut whole, total, exchange, budget).await;
     exchange.buffered = buffer_pool::freeze(whole);
     filled?;
     let message = exchange.buffered.slice(PREFIX_BYTES..total);
@@ -97,42 +74,72 @@ pub(super) async fn read(exchange: &mut Exchange, budget: &RequestBudget) -> Res
         return Err(Error::Malformed);
     }
     let length = grpc::gunzip(&message, BUDGET_BYTES + 1, &mut std::io::sink()).map_err(|_| Error::Malformed)?;
-    exchange.reservation[1] = wait_for(&budget.inflated, length, MAX_RESERVATION_BYTES, exchange).await?;
+    if length > BUDGET_BYTES {
+        return Err(Error::Oversized);
+    } else if length > FREE_INFLATED_BYTES {
+        exchange.reservation.inflated = reserve(&budget.inflated, length, exchange).await?;
+    }
     let mut inflated = Vec::with_capacity(length);
     grpc::gunzip(&message, length, &mut inflated).map_err(|_| Error::Malformed)?;
     Ok(inflated.into())
 }
 
-async fn wait_for(
-    budget: &Arc<Semaphore>,
-    bytes: usize,
-    at_most: usize,
-    exchange: &mut Exchange,
-) -> Result<Option<OwnedSemaphorePermit>, Error> {
-    if bytes > BUDGET_BYTES {
-        return Err(Error::Oversized);
+/// Reads `total` bytes into `whole`. It is always a copy, because a chunk would keep h2's whole read buffer alive for as
+/// long as the analysis keeps the value.
+async fn fill(whole: &mut Vec<u8>, total: usize, exchange: &mut Exchange, budget: &RequestBudget) -> Result<(), Error> {
+    let mut needs_budget = total > PREFIX_BYTES + FREE_BYTES;
+    // The first chunk and one window are all that can arrive without the budget.
+    whole.reserve_exact(total.min(exchange.buffered.len() + REQUEST_WINDOW as usize));
+    whole.extend_from_slice(&std::mem::take(&mut exchange.buffered));
+    let (mut released, mut result) = (whole.len(), Ok(()));
+    while whole.len() < total && result.is_ok() {
+        let used = whole.len() - released;
+        let step = if used < WINDOW_STEP { 0 } else { used };
+        // Only a client that has used its window joins the line, so one that froze sooner is in nobody's way.
+        if needs_budget && step > 0 {
+            needs_budget = false;
+            exchange.reservation.received = reserve(&budget.received, total, exchange).await?;
+            let start = std::mem::replace(whole, buffer_pool::for_request(total));
+            whole.extend_from_slice(&start);
+        }
+        // Even zero matters: only here does h2 announce what it has freed by itself, such as padding.
+        _ = exchange.upload.flow_control().release_capacity(step);
+        released += step;
+        let chunk = next_chunk_or_stall(exchange, whole.capacity(), budget).await;
+        result = chunk.map(|chunk| whole.extend_from_slice(&chunk));
     }
-    if bytes <= FREE_BYTES {
-        return Ok(None);
+    if released < whole.len() {
+        _ = exchange.upload.flow_control().release_capacity(whole.len() - released);
     }
+    result
+}
+
+/// `held` is the memory that the request takes.
+async fn next_chunk_or_stall(exchange: &mut Exchange, held: usize, budget: &RequestBudget) -> Result<Bytes, Error> {
+    let Exchange { upload, reservation, .. } = exchange;
+    if let Ok(chunk) = timeout(MAX_PAUSE, next_chunk(upload)).await {
+        return chunk;
+    }
+    reservation.received = None;
+    let stall = reservation.stall.insert(budget.stalls.enter());
+    stall.set_bytes(held);
     tokio::select! {
         biased;
-        permit = budget.clone().acquire_many_owned(bytes.min(at_most) as u32) => Ok(permit.ok()),
-        () = exchange.client.left() => Err(Error::ClientLeft),
+        chunk = next_chunk(upload) => chunk,
+        _ = &mut stall.evicted => Err(Error::Evicted),
     }
 }
 
-/// `released` is how much of `whole` has been given back to the stream's window.
-async fn fill(whole: &mut Vec<u8>, total: usize, released: &mut usize, upload: &mut RecvStream) -> Result<(), Error> {
-    while whole.len() < total {
-        let used = whole.len() - *released;
-        let step = if used < WINDOW_STEP { 0 } else { used };
-        // Even zero matters: only here does h2 announce what it has freed by itself, such as padding.
-        _ = upload.flow_control().release_capacity(step);
-        *released += step;
-        whole.extend_from_slice(&next_chunk(upload).await?);
+async fn reserve(
+    budget: &Arc<Semaphore>,
+    bytes: usize,
+    exchange: &mut Exchange,
+) -> Result<Option<OwnedSemaphorePermit>, Error> {
+    tokio::select! {
+        biased;
+        permit = budget.clone().acquire_many_owned(bytes.min(MAX_RESERVATION_BYTES) as u32) => Ok(permit.ok()),
+        () = exchange.client.left() => Err(Error::ClientLeft),
     }
-    Ok(())
 }
 
 async fn next_chunk(upload: &mut RecvStream) -> Result<Bytes, Error> {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::inspect::InspectLayer;
+use super::request::RequestBudget;
 use super::stalls::Stalls;
 use super::swaps::SwapTracker;
 use crate::config::Live;
@@ -51,10 +52,12 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     pub(crate) fn new(parts: Parts) -> Arc<Self> {
+        let stalls = Arc::<Stalls>::default();
+        let budget = RequestBudget::new(stalls.clone());
         Arc::new(Self {
-            inspect: InspectLayer::new(parts.traffic.clone(), parts.observations.clone()),
+            inspect: InspectLayer::new(budget, parts.traffic.clone(), parts.observations.clone()),
             parts,
-            stalls: Arc::default(),
+            stalls,
             swaps: Arc::default(),
             draining: CancellationToken::new(),
             ending: CancellationToken::new(),

@@ -39,28 +39,44 @@ async fn a_burst_on_many_connections_is_neither_refused_nor_let_past_the_rules()
     burst(144).await;
 }
 
-/// Leaves 16 large writes half sent, and says how many of them levee had to end for another to get through.
-async fn stuck_writes_ended(connections: usize) -> usize {
+/// Leaves large writes unfinished after `sent` bytes, and says how many of them levee ended.
+async fn stuck_writes_ended(writes: usize, connections: usize, sent: usize, ceiling_mib: f64) -> usize {
     let etcd = Etcd::start().await;
     let levee = serve(&etcd.url()).start().await;
     let stuck = join_all((0..connections).map(async |_| Connection::open(&levee.url()).await)).await;
     let (healthy, large) = (Connection::open(&levee.url()).await, put("large", vec![1; 1_400_000]));
-    let mut halves = join_all((0..16).map(|n| stuck[n % connections].stream("KV/Put", &[]))).await;
-    halves.iter_mut().for_each(|stream| stream.send_raw(large.framed().slice(..700_000), false));
-    wait_until("the writes to arrive", async || levee.metrics().await.sum("levee_streams", &[]) == 16.0).await;
+    let (mut halves, body) =
+        (join_all((0..writes).map(|n| stuck[n % connections].stream("KV/Put", &[]))).await, large.framed());
+    halves.iter_mut().for_each(|stream| stream.send_raw(body.slice(..sent), false));
+    wait_until("the writes to arrive", async || levee.metrics().await.sum("levee_streams", &[]) == writes as f64).await;
 
-    healthy.call("KV/Put", &put("/registry/leases/kube-system/leader", "small")).await.ok();
-    healthy.call("KV/Range", &prefix("/registry/")).await.ok();
-    healthy.call("KV/Put", &large).await.ok();
-    assert_under(CEILING_MIB, &levee, "16 stuck writes");
-    halves.iter_mut().for_each(|stream| stream.send_raw(large.framed().slice(700_000..), true));
-    join_all(halves.into_iter().map(|stream| stream.finish())).await.iter().filter(|reply| !reply.is_ok()).count()
+    for connection in [&healthy, &stuck[0]] {
+        connection.call("KV/Put", &put("/registry/leases/kube-system/leader", "small")).await.ok();
+        connection.call("KV/Range", &prefix("/registry/")).await.ok();
+        connection.call("KV/Put", &large).await.ok();
+    }
+    assert_under(ceiling_mib, &levee, &format!("{writes} stuck writes"));
+    let mut ended = 0;
+    for mut stream in halves {
+        stream.send_raw(body.slice(sent..), true);
+        let reply = stream.finish().await;
+        assert!(reply.is_ok() || reply.code() == Some(lab::grpc::UNAVAILABLE), "{reply:?}");
+        ended += usize::from(!reply.is_ok());
+    }
+    assert_eq!(etcd.revision().await as usize, 1 + 4 + writes - ended, "each write is stored once, or not at all");
+    ended
 }
 
 #[tokio::test]
 async fn clients_that_stop_halfway_through_large_writes_do_not_starve_the_others() {
-    assert_eq!(stuck_writes_ended(1).await, 0, "one connection cannot take enough of the budget to be in the way");
-    assert!(stuck_writes_ended(16).await > 0);
+    assert_eq!(stuck_writes_ended(16, 1, 700_000, CEILING_MIB).await, 0);
+    assert_eq!(stuck_writes_ended(48, 24, 16_000, CEILING_MIB).await, 0);
+    assert_eq!(stuck_writes_ended(48, 24, 1_399_000, CEILING_MIB + 72.0).await, 0);
+}
+
+#[tokio::test]
+async fn stuck_writes_past_the_bound_on_stalled_calls_end_unsent() {
+    assert!((1..60).contains(&stuck_writes_ended(220, 24, 200_000, CEILING_MIB + 256.0).await));
 }
 
 #[tokio::test]
