@@ -42,6 +42,16 @@ impl Backlog {
         self.shared.extend((!bytes.is_empty()).then_some((self.copied.len(), bytes)));
     }
 
+    /// Unlike a buffer, a mapping returns to the system when it is dropped.
+    pub(super) fn move_to_mapping(&mut self) {
+        if !self.copied.is_empty()
+            && let Ok(mut map) = memmap2::MmapMut::map_anon(self.remaining)
+        {
+            self.copy_to_slice(&mut map);
+            self.share(Bytes::from_owner(map));
+        }
+    }
+
     pub(super) fn is_contiguous(&self) -> bool {
         self.shared.is_empty()
     }
@@ -106,6 +116,9 @@ mod tests {
                 match shared {
                     true => backlog.share(bytes.into()),
                     false => prop_assert_eq!(backlog.copy(&bytes), bytes.len()),
+                }
+                if taken == 0 {
+                    backlog.move_to_mapping();
                 }
                 let taken = taken.min(waiting.len());
                 backlog.advance(taken);

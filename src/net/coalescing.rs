@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ struct WriterState {
     backlog: Backlog,
     /// The socket did not take the whole backlog. Gathering more would save nothing, and costs memory.
     blocked: bool,
+    /// The calls that wait for `blocked` to end.
+    waiting: Vec<Waker>,
     /// TLS may still hold what it was given.
     unflushed: bool,
     /// The requests whose bytes are sent without a copy.
@@ -35,12 +37,13 @@ struct WriterState {
     heard: bool,
 }
 
-/// Tells a writer which requests to send without a copy. Weak, so that a lingering call cannot keep the socket open.
-pub(crate) struct ZeroCopy(Weak<Mutex<WriterState>>);
+/// A call's access to a writer. Weak, so that a lingering call cannot keep the socket open.
+#[derive(Default)]
+pub(crate) struct WriterHandle(Weak<Mutex<WriterState>>);
 
 /// Unregisters a request when dropped.
 pub(crate) struct ZeroCopyGuard<'a> {
-    writer: &'a ZeroCopy,
+    writer: &'a WriterHandle,
     address: usize,
 }
 
@@ -52,6 +55,7 @@ impl CoalescingWriter {
             stream,
             backlog,
             blocked: false,
+            waiting: Vec::new(),
             unflushed: false,
             zero_copy: Vec::new(),
             ack,
@@ -72,14 +76,30 @@ impl CoalescingWriter {
         std::mem::take(&mut self.0.lock().heard)
     }
 
-    pub(crate) fn zero_copy(&self) -> ZeroCopy {
-        ZeroCopy(Arc::downgrade(&self.0))
+    pub(crate) fn handle(&self) -> WriterHandle {
+        WriterHandle(Arc::downgrade(&self.0))
     }
 }
 
-impl ZeroCopy {
-    /// h2 writes plain slices. The writer recognizes those that are part of `bytes` by their address.
-    pub(crate) fn register(&self, bytes: &Bytes) -> Option<ZeroCopyGuard<'_>> {
+impl WriterHandle {
+    /// Pending while the socket is full. With `may_wait_long`, the backlog then moves into a memory mapping.
+    pub(crate) fn poll_writable(&self, cx: &Context<'_>, may_wait_long: bool) -> Poll<()> {
+        let Some(writer) = self.0.upgrade() else { return Poll::Ready(()) };
+        let inner = &mut *writer.lock();
+        if !inner.blocked {
+            return Poll::Ready(());
+        }
+        if may_wait_long {
+            inner.backlog.move_to_mapping();
+        }
+        if !inner.waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
+            inner.waiting.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    /// Sends `bytes` without a copy. h2 writes plain slices, so the writer recognizes their parts by address.
+    pub(crate) fn zero_copy(&self, bytes: &Bytes) -> Option<ZeroCopyGuard<'_>> {
         if bytes.len() < MIN_ZERO_COPY_BYTES {
             return None;
         }
@@ -115,6 +135,7 @@ impl WriterState {
             self.unflushed = true;
         }
         self.blocked = false;
+        self.waiting.drain(..).for_each(Waker::wake);
         if self.unflushed {
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
             self.unflushed = false;
@@ -202,8 +223,8 @@ mod tests {
             far.read_to_end(&mut read).await.map(|_| read)
         });
         let writer = CoalescingWriter::new(Box::new(near), PREFACE_BYTES);
-        let zero_copy = writer.zero_copy();
-        let (guard, mut expected) = (zero_copy.register(&shared), Vec::new());
+        let socket = writer.handle();
+        let (guard, mut expected) = (socket.zero_copy(&shared), Vec::new());
         for (number, frame) in shared.chunks(16 << 10).enumerate() {
             // Some fill the buffer, and the shared bytes after them must wait their turn.
             let head = vec![number as u8; if number % 50 == 49 { 200_000 } else { 9 }];
@@ -214,7 +235,7 @@ mod tests {
         assert!(!shared.is_unique(), "nothing is copied, so the backlog still refers to it");
         poll_fn(|cx| writer.poll_send(cx)).await.unwrap();
         assert!(shared.is_unique());
-        let _outlives_the_connection = zero_copy.register(&shared);
+        let _outlives_the_connection = socket.zero_copy(&shared);
         drop(writer);
         assert!(reader.await.unwrap().unwrap() == expected);
     }
@@ -224,8 +245,8 @@ mod tests {
         let (near, _far) = tokio::io::duplex(1);
         let writer = CoalescingWriter::new(Box::new(near), PREFACE_BYTES);
         let (mut sender, connection) = h2::client::handshake(writer.clone()).await.unwrap();
-        let (zero_copy, body) = (writer.zero_copy(), Bytes::from(vec![1; MIN_ZERO_COPY_BYTES]));
-        let _guard = zero_copy.register(&body);
+        let (socket, body) = (writer.handle(), Bytes::from(vec![1; MIN_ZERO_COPY_BYTES]));
+        let _guard = socket.zero_copy(&body);
         let (_response, mut upload) =
             sender.send_request(http::Request::post("http://a/").body(()).unwrap(), false).unwrap();
         upload.send_data(body.clone(), true).unwrap();

@@ -12,7 +12,7 @@ pub(crate) mod socket_file;
 pub(crate) mod tls;
 
 pub(crate) use self::chunk_queue::ChunkQueue;
-pub(crate) use self::coalescing::{CoalescingWriter, ZeroCopy};
+pub(crate) use self::coalescing::{CoalescingWriter, WriterHandle};
 pub(crate) use self::read_ahead::ReadAhead;
 pub(crate) use self::rewriting::RewritingReader;
 pub(crate) use self::socket::{Stream, tune};

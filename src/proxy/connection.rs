@@ -66,9 +66,8 @@ async fn serve_http2(proxy: &Arc<Proxy>, stream: Stream, start: &[u8]) -> io::Re
     let (etcd, _task) =
         connecting.inspect_err(|error| tracing::warn!("closed a client's connection: cannot reach etcd: {error}"))?;
     let broken = etcd.broken.clone();
-    let stack = stack::build(proxy, etcd);
-
     let writer = CoalescingWriter::new(stream, 0);
+    let stack = stack::build(proxy, etcd, writer.handle());
     let reader = RewritingReader::new(start.chain(writer.clone()));
     // Like etcd, levee caps neither streams nor cancellations.
     let handshake = h2::server::Builder::new()
@@ -150,5 +149,5 @@ async fn accept(
 async fn stack_to_oldest(proxy: &Proxy) -> Option<(impl CallService + use<>, JoinSet<()>)> {
     let oldest = proxy.parts.members.dial_oldest().await?;
     let (etcd, task) = upstream::connect(oldest, proxy.stalls.clone(), Default::default()).await.ok()?;
-    Some((stack::build(proxy, etcd), task))
+    Some((stack::build(proxy, etcd, Default::default()), task))
 }

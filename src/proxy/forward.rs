@@ -19,16 +19,23 @@ use super::exchange::{CallFuture, CallResult, ClientStream, Delivery, Exchange};
 use super::stalls::{MAX_STALLED_BYTES, Stall, Stalls};
 use super::upstream::Upstream;
 use super::windows::{BUSY_REPLY_WINDOW, MAX_REPLY_WINDOW, REPLY_WINDOW, SEND_BUFFER_BYTES};
-use crate::net::ChunkQueue;
+use crate::net::{ChunkQueue, WriterHandle};
 use crate::wire::grpc::{self, StatusClass};
 use crate::wire::reply::ReplyReader;
 
 /// Once stalled calls hold this much, what waits for a client is kept where it can be returned to the system.
 const MAP_ABOVE_BYTES: usize = MAX_STALLED_BYTES / 16;
 
-/// The connection to etcd, the record of stalled calls, and the token that ends long-lived streams at shutdown.
 #[derive(Clone)]
-pub(super) struct Forward(Arc<(Upstream, Arc<Stalls>, CancellationToken)>);
+pub(super) struct Forward(pub(super) Arc<ForwardState>);
+
+pub(super) struct ForwardState {
+    pub(super) etcd: Upstream,
+    pub(super) client_socket: WriterHandle,
+    pub(super) stalls: Arc<Stalls>,
+    /// Cancelled at shutdown, to end long-lived streams.
+    pub(super) ending: CancellationToken,
+}
 
 impl Service<Box<Exchange>> for Forward {
     type Response = CallResult;
@@ -45,16 +52,12 @@ impl Service<Box<Exchange>> for Forward {
 }
 
 impl Forward {
-    pub(super) fn new(etcd: Upstream, stalls: Arc<Stalls>, ending: CancellationToken) -> Self {
-        Self(Arc::new((etcd, stalls, ending)))
-    }
-
     async fn forward(self, exchange: Box<Exchange>) -> Result<CallResult, Infallible> {
-        let (etcd, stalls, ending) = &*self.0;
+        let ForwardState { etcd, ending, .. } = &*self.0;
         let Exchange { mut head, buffered, mut reservation, upload, mut client, long_lived, call, .. } = *exchange;
         let complete = upload.is_end_stream();
         grpc::leave_timeout_unindexed(&mut head.headers);
-        let mut zero_copy = etcd.zero_copy.register(&buffered);
+        let mut zero_copy = etcd.socket.zero_copy(&buffered);
         let request = http::Request::from_parts(head, ());
         let Ok((response, mut to_etcd)) = etcd.sender.clone().send_request(request, false) else {
             client.respond.send_reset(Reason::REFUSED_STREAM);
@@ -69,7 +72,8 @@ impl Forward {
         let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd));
         let request_bytes = call.as_ref().map_or(0, |(_, call)| call.message_bytes());
         let reader = ReplyReader::new(call.map(|(method, _)| method));
-        let mut reply = ReplyPipe { response, body: None, reader, status: None, stalls, stall: None, request_bytes };
+        let mut reply =
+            ReplyPipe { response, body: None, reader, status: None, state: &self.0, stall: None, request_bytes };
         let mut ending = pin!(long_lived.then(|| ending.cancelled()));
         // A watch is the stream most likely to stall, so it must have been read for a while, and gets less.
         let (step, window) =
@@ -139,7 +143,7 @@ struct ReplyPipe<'a> {
     body: Option<Pipe>,
     reader: ReplyReader,
     status: Option<StatusClass>,
-    stalls: &'a Arc<Stalls>,
+    state: &'a ForwardState,
     /// Set while the client is not taking the reply.
     stall: Option<Stall>,
     /// The request stays in memory until the call ends.
@@ -174,13 +178,21 @@ impl ReplyPipe<'_> {
                 self.body.insert(Pipe::new(from, to.map_err(|_| Interruption::Receiver)?))
             }
         };
+        let ForwardState { client_socket, stalls, .. } = self.state;
         loop {
-            if body.poll_send(cx)?.is_pending() {
+            let may_wait_long = stalls.bytes() > MAP_ABOVE_BYTES;
+            // While the socket is full, bytes given to h2 would only keep their read buffers alive there.
+            let sent = if body.unsent.is_empty() || client_socket.poll_writable(cx, may_wait_long).is_ready() {
+                body.poll_send(cx)
+            } else {
+                body.to.poll_reset(cx).map(|_| Err(Interruption::Receiver))
+            };
+            if sent?.is_pending() {
                 // etcd gets no window back for these, so it stops by itself.
                 while let Poll::Ready(Some(Ok(chunk))) = body.from.poll_data(cx) {
-                    body.waiting.push(chunk, self.stalls.bytes() > MAP_ABOVE_BYTES);
+                    body.waiting.push(chunk, may_wait_long);
                 }
-                let stall = self.stall.get_or_insert_with(|| self.stalls.enter());
+                let stall = self.stall.get_or_insert_with(|| stalls.enter());
                 stall.set_bytes(body.waiting.memory() + SEND_BUFFER_BYTES + self.request_bytes);
                 return Pin::new(&mut stall.evicted).poll(cx).map(|_| Err(Interruption::Evicted));
             }

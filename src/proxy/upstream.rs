@@ -16,12 +16,12 @@ use super::link_monitor::LinkMonitor;
 use super::stalls::Stalls;
 use super::windows::{CONNECTION_WINDOW, MAX_HEADER_BYTES, REPLY_WINDOW, SEND_BUFFER_BYTES};
 use crate::etcd::members::Member;
-use crate::net::{CoalescingWriter, Stream, ZeroCopy};
+use crate::net::{CoalescingWriter, Stream, WriterHandle};
 use crate::wire::frames::PREFACE_BYTES;
 
 pub(super) struct Upstream {
     pub(super) sender: SendRequest<Bytes>,
-    pub(super) zero_copy: ZeroCopy,
+    pub(super) socket: WriterHandle,
     /// A stream raises this to ask for a larger reply window.
     pub(super) wanted_window: Arc<AtomicU32>,
     /// Cancelled when etcd is lost in the middle of a message, which only closing the client's connection can report.
@@ -47,7 +47,7 @@ pub(super) async fn connect(
         .await
         .map_err(io::Error::other)?;
 
-    let (zero_copy, wanted_window) = (writer.zero_copy(), Arc::<AtomicU32>::default());
+    let (socket, wanted_window) = (writer.handle(), Arc::<AtomicU32>::default());
     let mut monitor = LinkMonitor::new(wanted_window.clone(), stalls);
     let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
     let avoided = member.avoided();
@@ -72,5 +72,5 @@ pub(super) async fn connect(
         going_away.cancel();
         member.suspect();
     });
-    Ok((Upstream { sender, zero_copy, wanted_window, broken: CancellationToken::new() }, task))
+    Ok((Upstream { sender, socket, wanted_window, broken: CancellationToken::new() }, task))
 }

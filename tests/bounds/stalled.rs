@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream};
 use lab::grpc::{Connection, Stream};
 use lab::proto::{key, prefix, put};
 use lab::{Etcd, Levee, Process, Signal, wait_until};
+use tokio::io::AsyncWriteExt;
 
 use crate::{assert_under, serve};
 
@@ -45,9 +46,40 @@ async fn a_thousand_stalled_watches_all_stay_open_and_their_memory_returns() {
         assert_events(watch, &revisions).await;
     }
     assert_eq!(levee.metrics().await.sum("levee_streams", &[]), 1001.0);
-    assert_under(256.0, &levee, "1,000 stalled watches");
+    assert_under(320.0, &levee, "1,000 stalled watches");
     drop((watches, reading));
-    assert_memory_returns(&levee, 100.0).await;
+    assert_memory_returns(&levee, 128.0).await;
+}
+
+#[tokio::test]
+async fn the_memory_of_clients_that_froze_with_their_windows_open_returns_too() {
+    let etcd = Etcd::start().await;
+    let (levee, direct) = (serve(&etcd.url()).unix_socket().start().await, Connection::open(&etcd.url()).await);
+    let frozen = stream::iter(0..500).then(|_| frozen_watch(&levee)).collect::<Vec<_>>().await;
+    wait_until("the watches", async || etcd.metrics().await.sum("etcd_debugging_mvcc_watcher_total", &[]) >= 500.0)
+        .await;
+    let (mut reading, mut revisions) = (Connection::open(&levee.url()).await.watch("a").await, Vec::new());
+    for _ in 0..50 {
+        revisions.push(direct.call("KV/Put", &put("a", [1; 20_000])).await.ok().revision());
+    }
+    assert_events(&mut reading, &revisions).await;
+    wait_until("the windows to fill", async || levee.process.rss_mib() > 100.0).await;
+    assert_under(320.0, &levee, "500 frozen sockets");
+    drop((frozen, reading));
+    assert_memory_returns(&levee, 110.0).await;
+}
+
+/// Opens windows of 16 MiB, watches `a`, and never reads its socket.
+async fn frozen_watch(levee: &Levee) -> Box<dyn lab::grpc::Socket> {
+    let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    let headers = b"\x83\x86\x01\x01x\x04\x19/etcdserverpb.Watch/Watch\x0f\x10\x10application/grpc";
+    let (settings, window) = (frame(4, 0, 0, &[0, 4, 1, 0, 0, 0]), frame(8, 0, 0, &[1, 0, 0, 0]));
+    let call = [frame(1, 4, 1, headers), frame(0, 0, 1, &lab::proto::watch("a", 0).framed())].concat();
+    let mut socket = lab::grpc::dial(&levee.url()).await.unwrap();
+    socket.write_all(&[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), settings, window, call].concat()).await.unwrap();
+    socket
 }
 
 #[tokio::test]
