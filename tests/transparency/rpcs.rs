@@ -135,6 +135,7 @@ async fn maintenance(twins: &Twins) {
     assert!(!twins.same("Maintenance/MoveLeader", &m().int(1, 404)).await.is_ok());
     assert!(!twins.same("Maintenance/Downgrade", &m().bytes(2, "2.0")).await.is_ok());
     twins.same("/grpc.health.v1.Health/Check", &m()).await.ok();
+    twins.same("/grpc.health.v1.Health/List", &m()).await;
 
     let health = async |side: &Connection| side.begin("/grpc.health.v1.Health/Watch", &m()).await.next().await;
     assert!(twins.play("a health watch", health).await.is_some());
