@@ -22,7 +22,6 @@ pub(crate) struct State {
     pub(crate) config: config::Live,
     /// Renders the exposition text.
     pub(crate) metrics: Arc<dyn Fn() -> String + Send + Sync>,
-    pub(crate) live: Probe,
     pub(crate) ready: Probe,
 }
 
@@ -48,9 +47,10 @@ pub(crate) fn router(state: State, scope: Scope) -> Router {
             .layer(axum::middleware::from_fn_with_state(state.config.clone(), guard::check)),
     };
     // Probes tell nothing about the cluster, so they answer to any host name.
-    let (live, ready) = (state.live.clone(), state.ready.clone());
+    let ready = state.ready.clone();
     routes
-        .route("/livez", get(async move || probe(&live)))
+        // The supervisor replaces a worker that cannot forward, and does so sooner than a kubelet would.
+        .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(async move || probe(&ready)))
         .with_state(state)
 }

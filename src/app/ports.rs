@@ -2,7 +2,6 @@
 
 use std::fs::{DirBuilder, Permissions};
 use std::io;
-use std::net::TcpListener;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,37 +10,44 @@ use std::time::Duration;
 use axum::Router;
 use parking_lot::Mutex;
 use rustix::fs::Access;
-use socket2::Socket;
 use tempfile::TempDir;
 
 use super::tasks::Tasks;
 use crate::admin::guard::Gatekeeper;
 use crate::admin::{self, Scope, listen};
-use crate::config::address::{Address, HostPort};
+use crate::config::address::Address;
 use crate::config::admin::{self as defaults, SOCKET_FOLDER};
 use crate::model::Source;
-use crate::net::socket_file::SocketFile;
+use crate::net::handover;
+use crate::net::listen::{Acceptor, ListenSocket, file_lost};
 use crate::telemetry::{self, Metrics};
 
 const UPKEEP: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const BACKLOG: i32 = 1024;
+const TEMPORARY_FOLDER: &str = "temporary_folder";
 
 /// Removes the admin socket when it is dropped.
 pub(super) struct Ports {
     all: Vec<Arc<Port>>,
-    _temporary: Option<TempDir>,
+    temporary: Option<PathBuf>,
 }
 
 struct Port {
     part: &'static str,
     address: Address,
     router: Router,
-    /// Kept here so that the port stays open while its task is restarted.
-    open: Mutex<Option<(Socket, Option<SocketFile>)>>,
+    /// Kept here so that the port stays open while its task is restarted. `None` once levee stops.
+    socket: Mutex<Option<ListenSocket>>,
 }
 
-pub(super) fn serve(tasks: &Tasks, role: Source, state: admin::State, metrics: Metrics) -> io::Result<Ports> {
+/// With `keep_trying`, a port that cannot be opened yet is no error.
+pub(super) fn serve(
+    tasks: &Tasks,
+    role: Source,
+    state: admin::State,
+    metrics: Metrics,
+    keep_trying: bool,
+) -> io::Result<Ports> {
     let config = state.config.borrow().clone();
     let (socket, temporary) = config.has_private_admin().then(|| private_socket(role)).unzip();
     let gatekeeper = Gatekeeper::new(state.config.clone(), socket.clone())?;
@@ -58,14 +64,14 @@ pub(super) fn serve(tasks: &Tasks, role: Source, state: admin::State, metrics: M
         ("admin_socket", socket.map(Address::Unix), full),
         ("metrics", config.metrics.clone().map(Address::Tcp), admin::router(state, Scope::Metrics)),
     ];
-    let mut ports = Ports { all: Vec::new(), _temporary: temporary.flatten() };
+    let mut ports = Ports { all: Vec::new(), temporary: temporary.flatten() };
     for (part, address, router) in wanted {
         let Some(address) = address else { continue };
-        let port = Port { part, address, router, open: Mutex::default() };
-        if let Err(error) = port.open() {
-            let problem = format!("cannot listen on {} (--{}): {error}", port.address, part.replace("_socket", ""));
+        let port = Port { part, socket: Mutex::new(Some(ListenSocket::new(part, address.clone()))), address, router };
+        if let Err(error) = port.listen() {
+            let problem = port.describe(&error);
             // Nobody asked for the default socket, so a read-only file system must not stop a start.
-            if !config.fail_open && part != "admin_socket" {
+            if !keep_trying && part != "admin_socket" {
                 return Err(io::Error::other(problem));
             }
             tracing::error!("{problem}; going on without it until it can");
@@ -88,55 +94,64 @@ pub(super) fn serve(tasks: &Tasks, role: Source, state: admin::State, metrics: M
 }
 
 /// A temporary folder has a random name, so that no other user can take its place.
-fn private_socket(role: Source) -> (PathBuf, Option<TempDir>) {
-    _ = DirBuilder::new().recursive(true).mode(0o700).create(SOCKET_FOLDER);
-    let temporary = rustix::fs::access(SOCKET_FOLDER, Access::WRITE_OK).err().and_then(|_| {
-        tempfile::Builder::new().prefix("levee-").permissions(Permissions::from_mode(0o700)).tempdir().ok()
+fn private_socket(role: Source) -> (PathBuf, Option<PathBuf>) {
+    let temporary = handover::take(TEMPORARY_FOLDER).map(|kept| PathBuf::from(kept.text)).or_else(|| {
+        _ = DirBuilder::new().recursive(true).mode(0o700).create(SOCKET_FOLDER);
+        rustix::fs::access(SOCKET_FOLDER, Access::WRITE_OK).err()?;
+        let folder = tempfile::Builder::new().prefix("levee-").permissions(Permissions::from_mode(0o700)).tempdir();
+        folder.ok().map(TempDir::keep)
     });
-    (defaults::socket(temporary.as_ref().map_or(SOCKET_FOLDER.as_ref(), TempDir::path), role), temporary)
+    temporary
+        .iter()
+        .filter_map(|folder| folder.to_str())
+        .for_each(|folder| handover::keep(TEMPORARY_FOLDER, folder, None));
+    (defaults::socket(temporary.as_deref().unwrap_or(SOCKET_FOLDER.as_ref()), role), temporary)
 }
 
 impl Port {
-    fn open(&self) -> io::Result<Socket> {
-        let mut open = self.open.lock();
-        let (socket, file) = match (open.take(), &self.address) {
-            (Some(kept), _) => kept,
-            (None, Address::Tcp(address)) => (TcpListener::bind(address.resolve()?)?.into(), None),
-            (None, Address::Unix(path)) => {
-                let file = SocketFile::claim(path)?;
-                (file.bind()?, Some(file))
-            }
-        };
-        socket.listen(BACKLOG)?;
-        socket.set_nonblocking(true)?;
-        open.insert((socket, file)).0.try_clone()
+    fn listen(&self) -> io::Result<(Acceptor, Address)> {
+        let mut socket = self.socket.lock();
+        let socket = socket.as_mut().ok_or_else(|| io::Error::other("levee is stopping"))?;
+        Ok((socket.listen()?, socket.address()))
+    }
+
+    fn describe(&self, error: &io::Error) -> String {
+        format!("cannot listen on {} (--{}): {error}", self.address, self.part.replace("_socket", ""))
     }
 
     async fn serve(self: Arc<Self>, gatekeeper: Gatekeeper) {
-        while self.try_serve(&gatekeeper).await.is_err() {
-            tokio::time::sleep(RETRY_AFTER).await;
+        loop {
+            if let Err(error) = self.try_serve(&gatekeeper).await {
+                telemetry::degraded(self.part, Some(format!("levee {}.", self.describe(&error))));
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
         }
     }
 
+    /// Returns when the socket's file is gone.
     async fn try_serve(&self, gatekeeper: &Gatekeeper) -> io::Result<()> {
-        let (socket, router) = (self.open()?, self.router.clone());
+        let (listener, address) = self.listen()?;
         telemetry::degraded(self.part, None);
-        let Address::Tcp(address) = &self.address else {
-            tracing::info!("page and API at {}", self.address);
-            return listen::accept(tokio::net::UnixListener::from_std(socket.into())?, router).await;
-        };
-        let listener = tokio::net::TcpListener::from_std(socket.into())?;
-        let address = HostPort { port: listener.local_addr()?.port(), ..address.clone() };
-        tracing::info!("{} port at http://{address}", self.part);
-        if self.part == "admin" {
-            gatekeeper.listens_at(address.reachable());
+        match &address {
+            Address::Unix(_) => tracing::info!("page and API at {address}"),
+            Address::Tcp(address) => {
+                tracing::info!("{} port at http://{address}", self.part);
+                if self.part == "admin" {
+                    gatekeeper.listens_at(address.reachable());
+                }
+            }
         }
-        listen::accept(listener, router).await
+        tokio::select! {
+            () = listen::accept(listener, self.router.clone()) => {}
+            () = file_lost(&address, || self.socket.lock().as_ref().is_some_and(ListenSocket::has_lost_its_file)) => {}
+        }
+        Ok(())
     }
 }
 
 impl Drop for Ports {
     fn drop(&mut self) {
-        self.all.iter().for_each(|port| *port.open.lock() = None);
+        self.all.iter().for_each(|port| *port.socket.lock() = None);
+        self.temporary.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
     }
 }

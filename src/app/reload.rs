@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, SystemTime};
 
 use metrics::{counter, gauge};
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
@@ -15,25 +16,42 @@ use crate::config::loader::{self, Contents, Loader};
 use crate::config::{Config, Live};
 use crate::limit::explain;
 use crate::model::{ConfigEvent, ConfigRecord, Record, Source};
-use crate::net::tls;
+use crate::net::{handover, tls};
 use crate::telemetry::{self, Pulse, metric};
 
 /// Polling, unlike inotify, also sees a mounted ConfigMap's symlinks being swapped.
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A changed file must stay the same for this long, or it may be half written.
 const SETTLE: Duration = Duration::from_millis(100);
+const KEPT_SETTINGS: &str = "settings";
 
 pub(super) struct Reloader {
     loader: Loader,
-    contents: Contents,
+    /// `None` until a restarted worker has read the file.
+    contents: Option<Contents>,
     config: watch::Sender<Arc<Config>>,
     has_audit_log: bool,
     /// What `--fail-open` let pass at start.
     ignored: Option<loader::Error>,
+    lacks_rules: bool,
+}
+
+/// The settings in force, for the next worker. The file may be broken by then, or change what is fixed at start.
+#[derive(Serialize, Deserialize)]
+struct KeptSettings {
+    config: Config,
+    guarded: bool,
+    has_audit_log: bool,
+    lacks_rules: bool,
 }
 
 impl Reloader {
     pub(super) fn load(loader: Loader) -> Result<Self, loader::Error> {
+        if let Some(kept) = handover::take(KEPT_SETTINGS).and_then(|kept| toml::from_str(&kept.text).ok()) {
+            let KeptSettings { config, guarded, has_audit_log, lacks_rules } = kept;
+            let config = watch::Sender::new(Arc::new(Config { guarded, ..config }));
+            return Ok(Self { loader, contents: None, config, has_audit_log, ignored: None, lacks_rules });
+        }
         let contents = loader.read();
         // The file may be wrong only in the certificates that it names, so `--fail-open` tries those too.
         let usable = |config: Config| {
@@ -52,8 +70,22 @@ impl Reloader {
                 None => return Err(error),
             },
         };
-        let has_audit_log = config.opens_audit_log();
-        Ok(Self { loader, contents, config: watch::Sender::new(Arc::new(config)), has_audit_log, ignored })
+        let (has_audit_log, lacks_rules) = (config.opens_audit_log(), ignored.is_some());
+        let config = watch::Sender::new(Arc::new(config));
+        Ok(Self { loader, contents: Some(contents), config, has_audit_log, ignored, lacks_rules })
+    }
+
+    fn keep(&self, config: Config) {
+        let Self { has_audit_log, lacks_rules, .. } = *self;
+        telemetry::degraded("rules", lacks_rules.then(|| "levee runs with no rules.".into()));
+        match toml::to_string(&KeptSettings { guarded: config.guarded, config, has_audit_log, lacks_rules }) {
+            Ok(text) => handover::keep(KEPT_SETTINGS, &text, None),
+            Err(error) => tracing::warn!("a restarted worker will have to read the settings again: {error}"),
+        }
+    }
+
+    pub(super) fn has_audit_log(&self) -> bool {
+        self.has_audit_log
     }
 
     pub(super) fn role(&self) -> Source {
@@ -72,8 +104,9 @@ impl Reloader {
         mut hangup: Signal,
         refresh_tls: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<()> {
-        telemetry::degraded("rules", self.ignored.as_ref().map(|_| "levee runs with no rules.".into()));
+        self.keep(Config::clone(&self.config.borrow()));
         match &self.ignored {
+            None if self.contents.is_none() => {}
             None => self.announce(&analysis, ConfigEvent::Loaded, None),
             Some(error) => {
                 tracing::error!("starting with no rules: {error}");
@@ -105,15 +138,15 @@ impl Reloader {
                 std::thread::sleep(SETTLE);
                 self.loader.read() == contents
             };
-            if asked || contents != self.contents && settled() {
-                self.contents = contents;
-                self.reload(analysis);
+            if asked || Some(&contents) != self.contents.as_ref() && settled() {
+                self.reload(&contents, analysis);
+                self.contents = Some(contents);
             }
         }
     }
 
-    fn reload(&self, analysis: &Analysis) {
-        let loaded = self.loader.load(&self.contents);
+    fn reload(&mut self, contents: &Contents, analysis: &Analysis) {
+        let loaded = self.loader.load(contents);
         let result = if loaded.is_ok() { "ok" } else { "failed" };
         match loaded {
             Ok(mut config) => {
@@ -121,10 +154,9 @@ impl Reloader {
                 let waiting = (!fixed.is_empty())
                     .then(|| format!("these settings change only at the next start: {}", fixed.join(", ")));
                 waiting.iter().for_each(|waiting| tracing::warn!("{waiting}"));
+                self.lacks_rules &= fixed.iter().any(|setting| setting.starts_with("limits"));
+                self.keep(config.clone());
                 self.config.send_replace(Arc::new(config));
-                if !fixed.iter().any(|setting| setting.starts_with("limits")) {
-                    telemetry::degraded("rules", None);
-                }
                 self.announce(analysis, ConfigEvent::Reloaded, waiting);
             }
             Err(error) => {

@@ -21,8 +21,8 @@ thread_local!(static PANICKED: Cell<bool> = const { Cell::new(false) });
 #[derive(Clone, Default)]
 pub(super) struct Tasks {
     background: Arc<Mutex<Vec<Task>>>,
-    /// The threads that accept and carry connections, with the beats that each has missed.
-    forwarding: Arc<Mutex<Vec<(Pulse, u32)>>>,
+    /// The threads that accept and carry connections, and whether each has beaten lately.
+    forwarding: Arc<Mutex<Vec<(Pulse, bool)>>>,
 }
 
 struct Task {
@@ -88,20 +88,20 @@ impl Tasks {
         })
     }
 
-    /// To be spawned on each runtime that forwards. Those are not restarted: [`Self::live`] fails instead.
-    pub(super) fn forwarding_pulse(&self) -> impl Future<Output = ()> + use<> {
+    /// For each thread that forwards. Those are not restarted: the supervisor replaces the whole worker instead.
+    pub(super) fn forwarding_pulse(&self) -> Pulse {
         let pulse = Pulse::default();
-        self.forwarding.lock().push((pulse.clone(), 0));
-        async move {
-            while pulse.beat() {
-                tokio::time::sleep(Pulse::INTERVAL).await;
-            }
-        }
+        self.forwarding.lock().push((pulse.clone(), true));
+        pulse
     }
 
-    pub(super) fn live(&self) -> Result<(), String> {
-        let hung = self.forwarding.lock().iter().any(|(_, missed_beats)| *missed_beats >= HUNG_AFTER);
-        if hung { Err("a thread that forwards connections hangs".into()) } else { Ok(()) }
+    /// Whether every forwarding thread has beaten since this last said so.
+    pub(super) fn forwarding_has_advanced(&self) -> bool {
+        let mut threads = self.forwarding.lock();
+        threads.iter_mut().for_each(|(pulse, beaten)| *beaten |= pulse.take_beat());
+        let all = threads.iter().all(|(_, beaten)| *beaten);
+        threads.iter_mut().for_each(|(_, beaten)| *beaten &= !all);
+        all
     }
 
     /// For shutdown, in which tasks end on purpose.
@@ -111,9 +111,6 @@ impl Tasks {
 
     fn check(&self) {
         self.background.lock().iter_mut().for_each(Task::check);
-        for (pulse, missed_beats) in self.forwarding.lock().iter_mut() {
-            *missed_beats = if pulse.take_beat() { 0 } else { *missed_beats + 1 };
-        }
     }
 }
 
@@ -158,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn a_task_that_dies_is_reported_and_started_again_and_levee_stays_live() {
+    fn a_task_that_dies_is_reported_and_started_again() {
         let (tasks, (started, starts)) = (Tasks::default(), mpsc::channel());
         tasks.thread("dying", move |_| panic!("{:?}", started.send(()))).unwrap();
         for _ in 0..3 {
@@ -169,7 +166,6 @@ mod tests {
             tasks.check();
             assert_eq!(reason("dying").unwrap(), "levee's dying task died, and was started again.");
         }
-        assert_eq!(tasks.live(), Ok(()));
     }
 
     #[test]
@@ -186,14 +182,15 @@ mod tests {
         let current: Vec<_> = starts.iter().take(MAX_LEFT_BEHIND + 1).filter(Pulse::beat).collect();
         assert_eq!(current.len(), 1);
         (0..RECOVERED_AFTER).for_each(|_| _ = (current[0].beat(), tasks.check()));
-        assert_eq!((reason("hanging"), tasks.live()), (None, Ok(())));
+        assert_eq!(reason("hanging"), None);
     }
 
     #[test]
-    fn a_forwarding_thread_that_hangs_fails_liveness() {
+    fn forwarding_advances_only_once_every_thread_has_beaten() {
         let tasks = Tasks::default();
-        let _never_polled = tasks.forwarding_pulse();
-        (0..HUNG_AFTER).for_each(|_| tasks.check());
-        assert!(tasks.live().is_err());
+        let (quick, slow) = (tasks.forwarding_pulse(), tasks.forwarding_pulse());
+        assert!(tasks.forwarding_has_advanced());
+        assert!((0..100).all(|_| quick.beat() && !tasks.forwarding_has_advanced()));
+        assert!(slow.beat() && tasks.forwarding_has_advanced() && !tasks.forwarding_has_advanced());
     }
 }

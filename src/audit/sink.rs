@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 
 use crate::config;
 
+/// A pipe takes this much whole or not at all, so a worker that is killed leaves no half line in it.
+const PIPE_BUF: usize = 4096;
+
 pub(super) struct Sink {
     path: PathBuf,
     limits: config::audit::AuditSettings,
@@ -38,7 +41,9 @@ impl Sink {
                 return Ok(());
             }
             let end = match room {
-                Room::Unlimited => Some(lines.len() - 1),
+                Room::Unlimited => {
+                    memchr::memrchr(b'\n', &lines[..PIPE_BUF.min(lines.len())]).or_else(|| memchr::memchr(b'\n', lines))
+                }
                 Room::Bytes { left, empty } => memchr::memrchr(b'\n', &lines[..left.min(lines.len())])
                     .or_else(|| memchr::memchr(b'\n', lines).filter(|_| empty)),
             };

@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Audit;
-use crate::telemetry::Pulse;
 use parking_lot::Mutex;
 
-use super::queue::{Batch, Queue};
+use super::queue::{Audit, Batch, Queue};
 use super::sink::Sink;
 use crate::config;
 use crate::model::Record;
-use crate::telemetry::metric;
+use crate::telemetry::{Pulse, metric};
 
 const RETRY: Duration = Duration::from_millis(500);
 const WARN_EVERY: Duration = Duration::from_secs(60);
@@ -26,16 +24,19 @@ pub(crate) struct Error {
 }
 
 /// Opens the log at `path`, where `-` is stdout, and gives the task that writes it.
-/// With `keep_trying`, a path that cannot be opened yet is no error.
+/// With `keep_trying`, a path that cannot be opened yet is no error. `restart` is why the last worker's records end.
 pub(crate) fn open(
     path: &Path,
     limits: &config::audit::AuditSettings,
     keep_trying: bool,
+    restart: Option<String>,
 ) -> Result<(Audit, impl Fn(&Pulse) + Send + Sync + use<>), Error> {
     metrics::gauge!(metric::AUDIT_LOG_UP).set(1);
     crate::telemetry::dropped("audit", 0);
-    let mut writer = Writer { sink: Sink::new(path, limits), shed: 0, unwritten: 0, failing: false, warned: None };
-    if !writer.sink.may_block_on_open() {
+    let restart = restart.map(|reason| Record::gap(SystemTime::now(), 0, reason));
+    let mut writer = Writer { restart, ..Writer::new(Sink::new(path, limits)) };
+    // Clients are waiting for a restarted worker, so it must not wait for the disk.
+    if writer.restart.is_none() && !writer.sink.may_block_on_open() {
         match writer.sink.write(&mut &[][..]) {
             Err(source) if !keep_trying => return Err(Error { path: path.into(), source }),
             result => writer.report(result),
@@ -49,6 +50,8 @@ pub(crate) fn open(
 
 struct Writer {
     sink: Sink,
+    /// The gap that a restart left, until it is written.
+    restart: Option<Record>,
     /// Records that no `gap` has told of yet: shed by the queue, and refused by the sink.
     shed: u64,
     unwritten: u64,
@@ -57,7 +60,14 @@ struct Writer {
 }
 
 impl Writer {
+    fn new(sink: Sink) -> Self {
+        Self { sink, restart: None, shed: 0, unwritten: 0, failing: false, warned: None }
+    }
+
     fn run(&mut self, queue: &Queue, pulse: &Pulse) {
+        if self.restart.is_some() {
+            self.write(&Batch::default());
+        }
         while pulse.beat() {
             let batch = queue.take(if self.failing { RETRY } else { Pulse::INTERVAL });
             if self.failing || !batch.lines.is_empty() {
@@ -81,14 +91,19 @@ impl Writer {
     }
 
     fn write_gaps(&mut self) -> io::Result<()> {
+        let mut write = |gap: &Record| {
+            let mut line = Vec::new();
+            gap.append_to(&mut line);
+            self.sink.write(&mut line.as_slice())
+        };
+        self.restart.iter().try_for_each(&mut write)?;
+        self.restart = None;
         for (count, reason) in [
             (&mut self.unwritten, "the audit log could not be written"),
             (&mut self.shed, "the audit log did not keep up"),
         ] {
             if *count > 0 {
-                let mut line = Vec::new();
-                Record::gap(SystemTime::now(), *count, reason).append_to(&mut line);
-                self.sink.write(&mut line.as_slice())?;
+                write(&Record::gap(SystemTime::now(), *count, reason))?;
                 *count = 0;
             }
         }
@@ -115,10 +130,10 @@ mod tests {
     use super::*;
     use crate::model::{GapRecord, RecordBody, Size};
 
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
 
     fn start(path: &Path, limits: &config::audit::AuditSettings, keep_trying: bool) -> Result<Audit, Error> {
-        let (audit, writer) = open(path, limits, keep_trying)?;
+        let (audit, writer) = open(path, limits, keep_trying, None)?;
         std::thread::spawn(move || writer(&Pulse::default()));
         Ok(audit)
     }
@@ -142,7 +157,7 @@ mod tests {
             if text.matches('\n').count() >= count {
                 return text;
             }
-            assert!(start.elapsed() < PATIENCE, "only {text:?}");
+            assert!(start.elapsed() < TIMEOUT, "only {text:?}");
             std::thread::sleep(Duration::from_millis(10));
         }
     }
@@ -153,7 +168,7 @@ mod tests {
         let limits = config::audit::AuditSettings { max_size: Size(4096), max_backups: 2 };
         let audit = start(&dir.path().join("audit.log"), &limits, false).unwrap();
         (0..1000).for_each(|number| audit.record(numbered(number)));
-        audit.close(PATIENCE);
+        audit.close(TIMEOUT);
 
         assert_eq!(fs::read_dir(&dir).unwrap().count(), 3);
         let files =
@@ -197,9 +212,8 @@ mod tests {
         let queue = Arc::new(Queue::default());
         let audit = Audit::new(queue.clone());
         (0..3).for_each(|number| audit.record(numbered(number)));
-        let sink = Sink::new(&path, &Default::default());
-        let mut writer = Writer { sink, shed: 0, unwritten: 0, failing: false, warned: None };
-        writer.write(&queue.take(PATIENCE));
+        let mut writer = Writer::new(Sink::new(&path, &Default::default()));
+        writer.write(&queue.take(TIMEOUT));
         assert!(writer.failing);
 
         fs::remove_file(&path).unwrap();
@@ -217,7 +231,7 @@ mod tests {
         (0..100_000).for_each(|number| audit.record(numbered(number)));
 
         let reader = std::thread::spawn(|| fs::read_to_string(path).unwrap());
-        audit.close(PATIENCE);
+        audit.close(TIMEOUT);
         let (written, lost): (Vec<_>, Vec<_>) =
             gaps(&reader.join().unwrap()).into_iter().partition(|gap| gap.reason == "test");
         let lost: u64 = lost.iter().map(|gap| gap.count).sum();

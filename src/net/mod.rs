@@ -5,10 +5,12 @@ pub(crate) mod buffer_pool;
 mod chunk_queue;
 mod coalescing;
 mod delayed_ack;
+pub(crate) mod handover;
+pub(crate) mod listen;
 mod read_ahead;
 mod rewriting;
 mod socket;
-pub(crate) mod socket_file;
+mod socket_file;
 pub(crate) mod tls;
 
 pub(crate) use self::chunk_queue::ChunkQueue;

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::{Instant, SystemTime};
 
@@ -26,15 +27,21 @@ pub(super) struct InspectLayer {
     budget: RequestBudget,
     traffic: TrafficCounters,
     observations: ObservationQueue,
+    bypass: Arc<AtomicBool>,
     /// By method.
     durations: [Histogram; Method::COUNT],
 }
 
 impl InspectLayer {
-    pub(super) fn new(budget: RequestBudget, traffic: TrafficCounters, observations: ObservationQueue) -> Self {
+    pub(super) fn new(
+        budget: RequestBudget,
+        traffic: TrafficCounters,
+        observations: ObservationQueue,
+        bypass: Arc<AtomicBool>,
+    ) -> Self {
         let duration =
             |index| histogram!(metric::REQUEST_DURATION_SECONDS, "method" => <&str>::from(Method::VARIANTS[index]));
-        Self { budget, traffic, observations, durations: std::array::from_fn(duration) }
+        Self { budget, traffic, observations, bypass, durations: std::array::from_fn(duration) }
     }
 }
 
@@ -62,7 +69,7 @@ impl<S: CallService> Service<Box<Exchange>> for Inspect<S> {
     }
 
     fn call(&mut self, exchange: Box<Exchange>) -> CallFuture {
-        match Method::from_path(exchange.head.uri.path()) {
+        match Method::from_path(exchange.head.uri.path()).filter(|_| !self.state.bypass.load(Ordering::Relaxed)) {
             Some(method) => Box::pin(self.clone().inspect(exchange, method)),
             None => self.inner.call(exchange),
         }

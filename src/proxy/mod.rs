@@ -17,11 +17,11 @@ mod state;
 mod swaps;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod upstream;
 mod web;
 mod windows;
-mod workers;
 
 pub(crate) use self::listener::Listener;
 pub(crate) use self::state::{Parts, Proxy};
-pub(crate) use self::workers::Workers;
+pub(crate) use self::threads::ProxyThreads;

@@ -1,7 +1,7 @@
 //! What all connections share, and how they are drained at shutdown.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use metrics::{Gauge, gauge};
@@ -34,6 +34,8 @@ pub(crate) struct Parts {
     pub(crate) gate: Arc<Gate>,
     pub(crate) traffic: TrafficCounters,
     pub(crate) observations: ObservationQueue,
+    /// While set, calls are forwarded unread, so no rule or analysis sees them.
+    pub(crate) bypass: Arc<AtomicBool>,
 }
 
 pub(crate) struct Proxy {
@@ -55,7 +57,7 @@ impl Proxy {
         let stalls = Arc::<Stalls>::default();
         let budget = RequestBudget::new(stalls.clone());
         Arc::new(Self {
-            inspect: InspectLayer::new(budget, parts.traffic.clone(), parts.observations.clone()),
+            inspect: InspectLayer::new(budget, parts.traffic.clone(), parts.observations.clone(), parts.bypass.clone()),
             parts,
             stalls,
             swaps: Arc::default(),

@@ -56,8 +56,12 @@ fn stub() -> impl CallService {
 async fn inspect_reports_a_write_by_its_reply_and_as_unknown_if_it_is_cut_short() {
     let (queue, mut batch) = (crate::queue::ObservationQueue::default(), Vec::new());
     let budget = super::request::RequestBudget::new(Default::default());
-    let layer =
-        InspectLayer::new(budget, crate::telemetry::TrafficCounters::new(Config::default().key_map()), queue.clone());
+    let layer = InspectLayer::new(
+        budget,
+        crate::telemetry::TrafficCounters::new(Config::default().key_map()),
+        queue.clone(),
+        Default::default(),
+    );
     layer.layer(stub()).oneshot(swap(7, false).await.0).await.unwrap();
     let hung = layer.layer(tower::service_fn(|_| -> CallFuture { Box::pin(std::future::pending()) }));
     tokio::time::timeout(Duration::from_millis(50), hung.oneshot(swap(8, false).await.0)).await.unwrap_err();

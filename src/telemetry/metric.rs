@@ -28,6 +28,7 @@ declare! {
     counter UNPARSED_TOTAL = "levee_unparsed_total"
         "Requests and values that were forwarded without being understood."
     counter CONFIG_RELOADS_TOTAL = "levee_config_reloads_total" "Attempts to reload the configuration file."
+    counter RESTARTS_TOTAL = "levee_restarts_total" "Times that the supervisor has replaced the worker."
     counter CONNECTIONS_TOTAL = "levee_connections_total" "Client connections accepted."
     counter RANGE_ALLOCATIONS_TOTAL = "levee_range_allocations_total" "Allocations from a range, by any apiserver."
     counter RANGE_RELEASES_TOTAL = "levee_range_releases_total" "Releases to a range, by any apiserver."

@@ -20,6 +20,13 @@ impl Pulse {
         !self.replaced.load(Ordering::Relaxed)
     }
 
+    /// Beats for as long as the runtime that polls it gets round to its timers.
+    pub(crate) async fn keep_beating(self) {
+        while self.beat() {
+            tokio::time::sleep(Self::INTERVAL / 2).await;
+        }
+    }
+
     /// Whether it has beaten since the last call.
     pub(crate) fn take_beat(&self) -> bool {
         self.beaten.swap(false, Ordering::Relaxed)

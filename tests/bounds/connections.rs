@@ -37,7 +37,7 @@ async fn out_of_file_descriptors_levee_serves_those_it_has_and_recovers() {
     let levee = serve(&etcd.url()).start().await;
     let first = Connection::open(&levee.url()).await;
     let mut watch = first.watch("a").await;
-    let pid = rustix::process::Pid::from_raw(levee.process.pid() as i32);
+    let pid = levee.worker();
     let limit = rustix::process::Rlimit { current: Some(100), maximum: Some(100) };
     rustix::process::prlimit(pid, rustix::process::Resource::Nofile, limit).unwrap();
 
@@ -64,7 +64,7 @@ async fn connections_spread_over_threads() {
     let etcd = Etcd::start().await;
     let levee = serve(&etcd.url()).flags(["--threads=4"]).start().await;
     let turns_of_each = || {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", levee.process.pid())).unwrap();
+        let threads = std::fs::read_dir(format!("/proc/{}/task", levee.worker().unwrap())).unwrap();
         let read =
             |thread: &std::fs::DirEntry, file| std::fs::read_to_string(thread.path().join(file)).unwrap_or_default();
         let proxies = threads.map(Result::unwrap).filter(|thread| read(thread, "comm").starts_with("proxy-"));

@@ -37,10 +37,10 @@ async fn recovers(start: fn(&'static str, &str) -> LeveeBuilder) {
     shows(&levee, 1).await;
 
     // Stopped, levee misses what happens next, as it would if it were cut off.
-    levee.process.signal(Signal::STOP);
+    levee.signal_all(Signal::STOP);
     etcd.restart().await;
     allocate(&mut etcd.client().await, 1, 3).await;
-    levee.process.signal(Signal::CONT);
+    levee.signal_all(Signal::CONT);
     shows(&levee, 3).await;
     wait_until("four allocations", async || changes(&levee).len() >= 4).await;
     let mut audited = changes(&levee);
@@ -48,13 +48,13 @@ async fn recovers(start: fn(&'static str, &str) -> LeveeBuilder) {
     assert_eq!(audited, ["+10.0.0.2", "+10.0.0.3", "+30001", "+30002"]);
     assert_eq!(gaps(&levee, ""), 0);
 
-    levee.process.signal(Signal::STOP);
+    levee.signal_all(Signal::STOP);
     etcd.restart().await;
     let mut client = etcd.client().await;
     allocate(&mut client, 3, 6).await;
     client.put("later", "", None).await.unwrap();
     client.compact(etcd.revision().await, None).await.unwrap();
-    levee.process.signal(Signal::CONT);
+    levee.signal_all(Signal::CONT);
     shows(&levee, 6).await;
     wait_until("a gap for each", async || gaps(&levee, PORTS) > 0 && gaps(&levee, "/registry/ipaddresses/") > 0).await;
     assert_eq!(changes(&levee).len(), 4);
@@ -67,13 +67,13 @@ async fn recovers(start: fn(&'static str, &str) -> LeveeBuilder) {
     wait_until("allocations after the restore", async || changes(&levee).len() == 6).await;
 
     // By the time levee looks again, the revision is higher than it ever was.
-    levee.process.signal(Signal::STOP);
+    levee.signal_all(Signal::STOP);
     etcd.restore(&snapshot, "etcd-cluster").await;
     let mut client = etcd.client().await;
     for _ in 0..20 {
         client.put("other", "", None).await.unwrap();
     }
-    levee.process.signal(Signal::CONT);
+    levee.signal_all(Signal::CONT);
     shows(&levee, 1).await;
     levee.assert_no_error_logged();
 }

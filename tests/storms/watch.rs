@@ -33,9 +33,9 @@ async fn audited_up_to(levee: &Levee, last: i64) -> Vec<i64> {
 
 /// levee sleeps through `absence`, and finds its connection gone when it wakes.
 async fn away(levee: &Levee, absence: impl Future<Output = i64>) -> i64 {
-    levee.process.signal(Signal::STOP);
+    levee.signal_all(Signal::STOP);
     let revision = absence.await;
-    levee.process.signal(Signal::CONT);
+    levee.signal_all(Signal::CONT);
     revision
 }
 

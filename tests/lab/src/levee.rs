@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
+use rustix::process::{Pid, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -198,6 +199,23 @@ impl Levee {
 
     pub async fn logged(&self, text: &str) {
         crate::wait_until(&format!("levee to log {text:?}"), async || self.log().contains(text)).await;
+    }
+
+    /// The process that does the work, unless levee is between two. [`Self::process`] is its supervisor.
+    pub fn worker(&self) -> Option<Pid> {
+        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.process.pid())).ok()?;
+        Pid::from_raw(children.split_whitespace().last()?.parse().ok()?)
+    }
+
+    pub fn signal_worker(&self, signal: Signal) {
+        kill_process(self.worker().expect("a worker"), signal).expect("a signal to our own levee");
+    }
+
+    /// Signals both processes, as a terminal or systemd does.
+    pub fn signal_all(&self, signal: Signal) {
+        self.process.assert_running();
+        let group = Pid::from_raw(self.process.pid() as i32).expect("a child's id is positive");
+        kill_process_group(group, signal).expect("a signal to our own levee");
     }
 
     /// Sends SIGTERM and waits. The audit log is complete afterwards.

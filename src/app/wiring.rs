@@ -1,0 +1,204 @@
+//! Starts a worker's parts, and connects them.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::error::Error;
+use super::preflight::{self, Preflight};
+use super::reload::Reloader;
+use super::supervisor::{Restarts, STARTED};
+use super::tasks::Tasks;
+use super::{ports, shutdown};
+use crate::admin;
+use crate::analysis::{self, Analysis};
+use crate::audit::apiserver::{self, Callers};
+use crate::audit::{self, Audit};
+use crate::config::{AuditLevel, Config, Live};
+use crate::etcd::members::Members;
+use crate::etcd::{self, Etcd};
+use crate::limit::Gate;
+use crate::model::{Record, Source};
+use crate::net::handover;
+use crate::proxy::{self, Listener, Proxy, ProxyThreads};
+use crate::queue::ObservationQueue;
+use crate::telemetry::{self, Metrics, TrafficCounters, metric};
+
+/// Runs until SIGTERM or SIGINT.
+pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, history: bool) -> Result<(), Error> {
+    let (stop, hangup) = (shutdown::requested()?, signal(SignalKind::hangup())?);
+    let (role, live) = (reloader.role(), reloader.live());
+    let config = live.borrow().clone();
+    let metrics = Metrics::install(role).map_err(Error::start)?;
+    for (cause, count) in [("crash", restarts.crashes), ("hang", restarts.hangs)] {
+        metrics::counter!(metric::RESTARTS_TOTAL, "cause" => cause).increment(count);
+    }
+    // The last worker would have forwarded through whatever has broken since levee started, so this one must too.
+    let keep_trying = config.fail_open || restarts.cause.is_some();
+    let Preflight { etcd_tls, client_tls, members, etcd, listener } = preflight::check(&config, role, keep_trying)?;
+    let bypass = Arc::new(AtomicBool::new(!restarts.bypass.is_zero()));
+    let bypass_notice = announce_bypass(restarts.bypass);
+    let gap = restarts.cause.map(|cause| format!("{cause}, and its last records may be lost{bypass_notice}"));
+    let audit =
+        if reloader.has_audit_log() { start_audit(tasks, &config, keep_trying, gap)? } else { Audit::discard() };
+
+    let observations = ObservationQueue::default();
+    let feeds = Feeds {
+        etcd: etcd.clone(),
+        config: live.clone(),
+        analysis: Analysis::new(observations.clone(), role),
+        observations: observations.clone(),
+        traffic: TrafficCounters::new(config.key_map()),
+        gate: Arc::new(Gate::new(config.key_map(), &config.limits)),
+        callers: if config.apiserver_audit_log.is_empty() { Callers::default() } else { Callers::following() },
+    };
+    let analysis = &feeds.analysis;
+    let worker = analysis::Worker {
+        analysis: analysis.clone(),
+        audit: audit.clone(),
+        config: live.clone(),
+        source: role,
+        etcd: etcd.cluster(),
+        callers: feeds.callers.clone(),
+        has_run: false.into(),
+    };
+    tasks.thread("analysis", move |pulse| worker.run(pulse))?;
+    let state = admin_state(analysis, &live, &metrics, &members, listener.as_ref());
+    let _ports = ports::serve(tasks, role, state, metrics, keep_trying)?;
+
+    let tls = client_tls.clone();
+    reloader.start(tasks, analysis.clone(), hangup, move || {
+        etcd_tls.iter().for_each(|tls| tls.refresh());
+        client_tls.iter().for_each(|tls| tls.refresh());
+    })?;
+    let inputs = (etcd.clone(), live.clone());
+    tasks.future("members", move || etcd::health::run(inputs.0.clone(), inputs.1.clone()))?;
+    let mut forwarding = None;
+    if listener.is_some() {
+        let (gate, traffic, bypass) = (feeds.gate.clone(), feeds.traffic.clone(), bypass.clone());
+        let (config, cluster) = (live.clone(), etcd.cluster());
+        let threads = ProxyThreads::start(config.borrow().threads, || tasks.forwarding_pulse())?;
+        let proxy = Proxy::new(proxy::Parts { config, members, tls, cluster, gate, traffic, observations, bypass });
+        forwarding = Some((proxy, threads));
+    }
+    if restarts.bypass.is_zero() {
+        feeds.start(tasks, role, history)?;
+    }
+    tokio::spawn(tasks.forwarding_pulse().keep_beating());
+    handover::keep(STARTED, "", None);
+
+    let forward = async {
+        match listener.zip(forwarding.as_mut()) {
+            Some((listener, (proxy, threads))) => listener.run(proxy, threads).await,
+            None => std::future::pending().await,
+        }
+    };
+    let analyse = async {
+        if !restarts.bypass.is_zero() {
+            tokio::time::sleep(restarts.bypass).await;
+            feeds.start(tasks, role, history)?;
+            bypass.store(false, Ordering::Relaxed);
+            announce_bypass(Duration::ZERO);
+            tracing::warn!("trying analysis and rules again");
+            analysis.record(Record::gap(SystemTime::now(), 0, "levee ran without analysis or rules until now"));
+        }
+        follow_limits(live, &feeds.gate).await
+    };
+    tokio::select! {
+        _ = forward => {}
+        failed = analyse => failed?,
+        () = stop => {}
+    }
+    shutdown::run(tasks, forwarding, analysis, &audit).await;
+    Ok(())
+}
+
+/// The tasks that read etcd and the apiserver's log for the analysis and the rules. A bypass puts them off.
+#[derive(Clone)]
+struct Feeds {
+    etcd: Etcd,
+    config: Live,
+    analysis: Analysis,
+    observations: ObservationQueue,
+    traffic: TrafficCounters,
+    gate: Arc<Gate>,
+    callers: Callers,
+}
+
+impl Feeds {
+    fn start(&self, tasks: &Tasks, role: Source, history: bool) -> io::Result<()> {
+        let (paths, callers) = (self.config.borrow().apiserver_audit_log.clone(), self.callers.clone());
+        if !paths.is_empty() {
+            tasks.thread("apiserver_log", move |pulse| apiserver::follow(&paths, &callers, pulse))?;
+        }
+        let feeds = self.clone();
+        tasks.future("etcd_client", move || feeds.clone().read_etcd(role, history))
+    }
+
+    async fn read_etcd(self, role: Source, history: bool) {
+        let Self { etcd, config, analysis, observations, traffic, gate, .. } = self;
+        tokio::spawn(etcd::ranges::run(etcd.clone(), config, analysis.clone()));
+        if role == Source::Proxy {
+            tokio::spawn(etcd::others::run(etcd.clone(), gate));
+            etcd::follow::run(etcd, analysis, observations).await;
+        } else {
+            etcd::watch::run(etcd, analysis, observations, traffic, history).await;
+        }
+    }
+}
+
+/// Reports a bypass of this length, or none, and gives the words for the audit log.
+fn announce_bypass(length: Duration) -> String {
+    let minutes = length.as_secs_f64() / 60.;
+    let notice = (!length.is_zero())
+        .then(|| format!("levee keeps crashing, so it runs without analysis or rules for {} min", minutes.ceil()));
+    notice.iter().for_each(|notice| tracing::error!("{notice}; please report this"));
+    telemetry::degraded("crash_loop", notice.as_ref().map(|notice| format!("{notice}.")));
+    notice.map(|notice| format!("; {notice}")).unwrap_or_default()
+}
+
+fn admin_state(
+    analysis: &Analysis,
+    config: &Live,
+    metrics: &Metrics,
+    members: &Members,
+    listener: Option<&Listener>,
+) -> admin::State {
+    let (any_up, open, watcher) = (members.any_up(), listener.map(Listener::is_open), analysis.clone());
+    let ready = move || match &open {
+        _ if !*any_up.borrow() => Err("no etcd member answers".into()),
+        Some(open) if !open.load(Ordering::Relaxed) => Err("levee is not taking connections".into()),
+        None if !watcher.is_watching() => Err("levee has not been able to watch etcd".into()),
+        _ => Ok(()),
+    };
+    let render = {
+        let (metrics, analysis, config) = (metrics.clone(), analysis.clone(), config.clone());
+        move || metrics.render(&analysis.snapshot(), config.borrow().key_labels)
+    };
+    admin::State {
+        analysis: analysis.clone(),
+        config: config.clone(),
+        metrics: Arc::new(render),
+        ready: Arc::new(ready),
+    }
+}
+
+/// Never returns.
+async fn follow_limits(mut live: Live, gate: &Gate) -> io::Result<()> {
+    loop {
+        gate.set_limits(&live.borrow_and_update().limits);
+        if live.changed().await.is_err() {
+            return std::future::pending().await;
+        }
+    }
+}
+
+fn start_audit(tasks: &Tasks, config: &Config, keep_trying: bool, gap: Option<String>) -> Result<Audit, Error> {
+    let gap = gap.filter(|_| config.audit_level != AuditLevel::None);
+    let (audit, writer) = audit::open(&config.audit_log, &config.audit, keep_trying, gap).map_err(Error::start)?;
+    tasks.thread("audit", writer)?;
+    Ok(audit)
+}

@@ -1,0 +1,8 @@
+//! levee's worker dies or hangs, or its surroundings give way, and clients hardly notice.
+
+mod environment;
+mod frozen_etcd;
+mod handover;
+mod restarts;
+mod signals;
+mod support;
