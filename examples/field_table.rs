@@ -122,7 +122,8 @@ fn short_name(full: &str) -> String {
 
 /// The kinds that can be stored and all that they hold, which leaves out lists and options.
 fn reachable(table: &Table) -> BTreeSet<&str> {
-    let held = |name: &str| table[name].values().filter_map(|field| Some(field.split_once(':')?.1)).filter(|it| *it != "time");
+    let held =
+        |name: &str| table[name].values().filter_map(|field| Some(field.split_once(':')?.1)).filter(|it| *it != "time");
     let kinds = table.keys().filter(|name| held(name).any(|holds| holds == "meta.v1.ObjectMeta"));
     let (mut pending, mut found): (Vec<_>, _) = (kinds.map(String::as_str).collect(), BTreeSet::new());
     while let Some(name) = pending.pop() {
