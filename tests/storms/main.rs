@@ -2,9 +2,11 @@
 //!
 //! How soon each finding opens is tested on simulated time, in `src/analysis/tests`.
 
+mod calls;
 mod floods;
 mod healthy;
 mod loops;
 mod raw;
+mod slow;
 mod support;
 mod watch;
