@@ -115,6 +115,8 @@ pub(super) struct CallResult {
     pub(super) delivery: Delivery,
     /// etcd's own status.
     pub(super) status: Option<StatusClass>,
+    /// The message that came with it.
+    pub(super) error: Option<http::HeaderValue>,
     pub(super) answer: Option<Answer>,
     pub(super) reply_bytes: u64,
     pub(super) limited: Vec<Limited>,

@@ -72,8 +72,16 @@ impl Forward {
         let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd));
         let request_bytes = call.as_ref().map_or(0, |(_, call)| call.message_bytes());
         let reader = ReplyReader::new(call.map(|(method, _)| method));
-        let mut reply =
-            ReplyPipe { response, body: None, reader, status: None, state: &self.0, stall: None, request_bytes };
+        let mut reply = ReplyPipe {
+            response,
+            body: None,
+            reader,
+            status: None,
+            error: None,
+            state: &self.0,
+            stall: None,
+            request_bytes,
+        };
         let mut ending = pin!(long_lived.then(|| ending.cancelled()));
         // A watch is the stream most likely to stall, so it must have been read for a while, and gets less.
         let (step, window) =
@@ -126,7 +134,14 @@ impl Forward {
             },
         }
         let (answer, reply_bytes) = reply.reader.finish();
-        Ok(CallResult { delivery, status: reply.status, answer, reply_bytes, ..CallResult::default() })
+        Ok(CallResult {
+            delivery,
+            status: reply.status,
+            error: reply.error,
+            answer,
+            reply_bytes,
+            ..CallResult::default()
+        })
     }
 }
 
@@ -143,6 +158,7 @@ struct ReplyPipe<'a> {
     body: Option<Pipe>,
     reader: ReplyReader,
     status: Option<StatusClass>,
+    error: Option<http::HeaderValue>,
     state: &'a ForwardState,
     /// Set while the client is not taking the reply.
     stall: Option<Stall>,
@@ -169,7 +185,7 @@ impl ReplyPipe<'_> {
                     };
                 };
                 let (head, from) = response.into_parts();
-                self.status = grpc::status_class(&head.headers);
+                (self.status, self.error) = (grpc::status_class(&head.headers), grpc::error(&head.headers));
                 let complete = from.is_end_stream();
                 let to = client.respond.send_response(http::Response::from_parts(head, ()), complete);
                 if complete {
@@ -206,6 +222,7 @@ impl ReplyPipe<'_> {
         }
         let trailers = ready!(body.from.poll_trailers(cx)).map_err(Interruption::Sender)?;
         self.status = trailers.as_ref().and_then(grpc::status_class);
+        self.error = trailers.as_ref().and_then(grpc::error);
         Poll::Ready(body.finish(trailers))
     }
 

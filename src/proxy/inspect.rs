@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use foldhash::HashSet;
@@ -15,12 +15,20 @@ use tower::{Layer, Service, ServiceExt};
 
 use super::exchange::{CallFuture, CallResult, CallService, Delivery, Exchange};
 use super::request::{self, RequestBudget};
-use crate::model::{Event, Observation, Outcome, Read, Source, Write};
+use crate::kube::key::printable_cut;
+use crate::model::{Event, Mode, Observation, Outcome, Read, Source, Write};
 use crate::queue::ObservationQueue;
 use crate::telemetry::{self, TrafficCounters, metric};
 use crate::wire::Method;
 use crate::wire::call::{self, Call, OpResult, ReadOp, WriteOp};
 use crate::wire::grpc::StatusClass;
+use crate::wire::protobuf::{self, Value};
+
+const MAX_ERROR_BYTES: usize = 256;
+/// Under the 2 s after which the apiserver's probes give up.
+const SLOW_CALL: Duration = Duration::from_millis(1500);
+/// A larger reply may be slow because its client is.
+const SMALL_REPLY_BYTES: u64 = 32 << 10;
 
 #[derive(Clone)]
 pub(super) struct InspectLayer {
@@ -71,12 +79,33 @@ impl<S: CallService> Service<Box<Exchange>> for Inspect<S> {
     fn call(&mut self, exchange: Box<Exchange>) -> CallFuture {
         match Method::from_path(exchange.head.uri.path()).filter(|_| !self.state.bypass.load(Ordering::Relaxed)) {
             Some(method) => Box::pin(self.clone().inspect(exchange, method)),
-            None => self.inner.call(exchange),
+            None => match exchange.head.uri.path() {
+                "/etcdserverpb.Lease/LeaseGrant" => Box::pin(self.clone().lease(exchange, true)),
+                "/etcdserverpb.Lease/LeaseRevoke" => Box::pin(self.clone().lease(exchange, false)),
+                _ => self.inner.call(exchange),
+            },
         }
     }
 }
 
 impl<S: CallService> Inspect<S> {
+    async fn lease(self, mut exchange: Box<Exchange>, is_grant: bool) -> Result<CallResult, Infallible> {
+        let ttl = match request::read(&mut exchange, &self.state.budget).await {
+            Ok(message) => protobuf::fields(&message).map_while(Result::ok).fold(0, |ttl, field| match field {
+                (1, Value::Varint(seconds)) => seconds.cast_signed().max(0).cast_unsigned(),
+                _ => ttl,
+            }),
+            Err(request::Error::Oversized | request::Error::Malformed) => 0,
+            Err(error) => return Ok(give_up(&mut exchange, error)),
+        };
+        let result = self.inner.oneshot(exchange).await?;
+        if result.status == Some(StatusClass::Ok) {
+            let ttl = is_grant.then(|| Duration::from_secs(ttl));
+            self.state.observations.push(Observation::now(Event::Lease { ttl }));
+        }
+        Ok(result)
+    }
+
     async fn inspect(self, mut exchange: Box<Exchange>, method: Method) -> Result<CallResult, Infallible> {
         let started = exchange.started;
         let parsed = request::read(&mut exchange, &self.state.budget).await.and_then(|message| {
@@ -89,23 +118,32 @@ impl<S: CallService> Inspect<S> {
             Ok(call) => {
                 let call = Arc::new(call);
                 exchange.call = Some((method, call.clone()));
-                let mut report = Report { sinks: &self.state, method, call, started, result: CallResult::default() };
+                let mut report = Report {
+                    sinks: &self.state,
+                    method,
+                    call,
+                    started,
+                    received: Instant::now(),
+                    result: CallResult::default(),
+                };
                 report.result = self.inner.oneshot(exchange).await?;
                 // Nothing outside this layer needs to know more.
                 return Ok(CallResult::default());
             }
-            Err(request::Error::ClientLeft) => return Ok(CallResult::undelivered(Delivery::Unsent)),
-            Err(request::Error::Evicted) => {
-                exchange
-                    .client
-                    .answer(Status::unavailable("levee: the request stopped arriving, and was not forwarded"));
-                return Ok(CallResult::undelivered(Delivery::Unsent));
-            }
             Err(request::Error::Oversized) => telemetry::unparsed("oversized_request"),
             Err(request::Error::Malformed) => telemetry::unparsed("request"),
+            Err(error) => return Ok(give_up(&mut exchange, error)),
         }
         self.inner.oneshot(exchange).await
     }
+}
+
+/// Ends a call whose request never arrived whole.
+fn give_up(exchange: &mut Exchange, error: request::Error) -> CallResult {
+    if !matches!(error, request::Error::ClientLeft) {
+        exchange.client.answer(Status::unavailable("levee: the request stopped arriving, and was not forwarded"));
+    }
+    CallResult::undelivered(Delivery::Unsent)
 }
 
 /// Reports when dropped, so that a write cut short by a shutdown is still recorded, as unknown.
@@ -114,6 +152,8 @@ struct Report<'a> {
     method: Method,
     call: Arc<Call>,
     started: Instant,
+    /// When the whole request had arrived.
+    received: Instant,
     result: CallResult,
 }
 
@@ -124,6 +164,14 @@ impl Drop for Report<'_> {
         sinks.durations[*method as usize].record(at - self.started);
         if result.status == Some(StatusClass::Ok) && result.answer.is_none() && *method != Method::RangeStream {
             telemetry::unparsed("reply");
+        }
+        let held = result.limited.iter().filter(|it| it.mode == Mode::Enforce).map(|it| it.delay).max();
+        let waited = (at - self.received).saturating_sub(held.unwrap_or_default());
+        let is_small =
+            || result.reply_bytes <= SMALL_REPLY_BYTES && call.reads.iter().all(|op| op.range_end.is_empty());
+        if waited >= SLOW_CALL && result.delivery == Delivery::Sent && is_small() {
+            let answered = matches!(result.status, Some(StatusClass::Ok | StatusClass::Rejected));
+            sinks.observations.push(Observation { at, time, event: Event::Slow { waited, answered } });
         }
         let (mut keys, mut is_later) = (HashSet::default(), false);
         for op in &call.writes {
@@ -164,7 +212,7 @@ impl Report<'_> {
             limited: self.result.limited.iter().take(if is_later_in_txn { 1 } else { usize::MAX }).cloned().collect(),
             is_later_in_txn,
             shielded: self.result.shielded,
-            error: None,
+            error: self.result.error.as_ref().map(|text| printable_cut(text.as_bytes(), MAX_ERROR_BYTES).into()),
         })
     }
 

@@ -101,6 +101,10 @@ pub(crate) fn status_class(headers: &HeaderMap) -> Option<StatusClass> {
     })
 }
 
+pub(crate) fn error(headers: &HeaderMap) -> Option<http::HeaderValue> {
+    headers.get("grpc-message").filter(|text| !text.is_empty()).cloned()
+}
+
 /// How long the caller said that it would wait.
 pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     let (unit, digits) = headers.get(&TIMEOUT)?.as_bytes().split_last()?;
