@@ -86,6 +86,38 @@ tests:
     promql_expr_test:
       - {expr: ALERTS, eval_time: 10m, exp_samples: []}
 
+  - name: information pages nobody, and neither does planned work
+    interval: 1m
+    input_series:
+      - {series: 'levee_finding{kind="fight", severity="info", resource="nodes"}', values: 1x10}
+      - {series: 'levee_finding{kind="timestamp_only", severity="info", resource="configmaps"}', values: 1x10}
+      - {series: 'levee_finding{kind="pile_up", severity="info", resource="jobs"}', values: 1x10}
+      - {series: 'levee_finding{kind="large_value", severity="info", resource="configmaps"}', values: 1x10}
+      - {series: 'levee_finding{kind="single_pass", severity="info", resource="secrets"}', values: 1x10}
+      - {series: 'levee_writes_total{instance="a", resource="secrets"}', values: 0+12000x10}
+      - {series: 'levee_build_info{instance="a", mode="serve"}', values: 1x10}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 9m, exp_samples: []}
+
+  - name: etcd refuses writes, and stalls
+    interval: 1m
+    input_series:
+      - {series: 'levee_finding{kind="rejected_writes", severity="warning", resource="events"}', values: 1x10 stale}
+      - {series: 'levee_finding{kind="etcd_slow", severity="warning", resource="etcd"}', values: 1x10 stale}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: LeveeWritesRejected
+        exp_alerts:
+          - exp_labels: {severity: warning, resource: events}
+            exp_annotations: {summary: etcd keeps refusing writes to events, runbook_url: docs/metrics.md#leveewritesrejected}
+      - {eval_time: 12m, alertname: LeveeWritesRejected, exp_alerts: []}
+      - eval_time: 9m
+        alertname: LeveeEtcdSlow
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: etcd keeps stalling for seconds, runbook_url: docs/metrics.md#leveeetcdslow}
+      - {eval_time: 12m, alertname: LeveeEtcdSlow, exp_alerts: []}
+
   - name: a finding that several see is one alert, which ends with it
     interval: 1m
     input_series:

@@ -143,7 +143,7 @@ impl AuditEvent<'_> {
 
     /// The 34 of 1.34, from a request that the apiserver made to itself.
     pub(super) fn apiserver_minor(&self) -> Option<u32> {
-        let version = self.user_agent.strip_prefix("kube-apiserver/v1.")?;
+        let version = self.user_agent.split_once("/v1.")?.1;
         version.split('.').next()?.parse().ok().filter(|_| self.user.username == "system:apiserver")
     }
 }

@@ -67,8 +67,8 @@ impl Detector for EtcdSlow {
         let Self { stalled_seconds, longest_call_seconds, slow_calls, unanswered_calls, .. } = self;
         let verdict = if self.traffic_may_be_the_cause { "may be the cause" } else { "is not the cause" };
         format!(
-            "etcd stalled for {stalled_seconds} s of the last two minutes, with {slow_calls} calls waiting up to \
-             {longest_call_seconds} s and {unanswered_calls} of them timing out; traffic, at {:.0} writes and {} a second, {verdict}",
+            "etcd stalled for {stalled_seconds} s of the last two minutes, with calls waiting up to \
+             {longest_call_seconds} s and {unanswered_calls} of {slow_calls} timing out; traffic, at {:.0} writes and {} a second, {verdict}",
             self.writes.amount(),
             Size(self.bytes.amount() as u64)
         )

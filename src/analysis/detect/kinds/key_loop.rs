@@ -30,6 +30,8 @@ pub(super) struct KeyLoop {
     #[serde(skip)]
     pattern: Pattern,
     #[serde(skip)]
+    is_heartbeat: bool,
+    #[serde(skip)]
     unreadable: Option<Unreadable>,
 }
 
@@ -56,6 +58,11 @@ impl Detector for KeyLoop {
     }
 
     fn advice(&self, about: &Detection) -> String {
+        if self.is_heartbeat && self.pattern != Pattern::Fight {
+            return "This is a heartbeat or a leader's lock, which needs renewing only every few seconds. Check its holder's \
+                retry period, and that no two clients share one identity."
+                .into();
+        }
         loops::cure(self.pattern, &about.resource).map(String::from).unwrap_or_else(|| {
             let key = about.key.as_deref().unwrap_or_default();
             let (dashes, key) = (if key.starts_with('-') { "-- " } else { "" }, shell_word(key));
@@ -87,6 +94,7 @@ fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(De
         conflicts: None,
         keys: Vec::new(),
         pattern,
+        is_heartbeat: key.is_heartbeat(),
         unreadable: key.changes.unreadable,
     };
     let subject = if group.len() == 1 {

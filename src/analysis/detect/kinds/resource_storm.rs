@@ -82,6 +82,12 @@ impl Detector for ResourceStorm {
                 "This looks like planned work, such as a key rotation or a storage migration, which ends by itself. \
                  If the same objects are written a second time, levee reports a resource_storm."
             }
+            _ if about.resource == "events" => {
+                "Something keeps reporting the same thing. `kubectl get events` shows what: fix that."
+            }
+            _ if about.resource == "leases" => {
+                "These Leases are renewed far more often than they need. Check their holders' retry period."
+            }
             Some(cure) => cure,
             None if Resource::OTHER.is(&about.resource) => {
                 "Find the client that owns these keys, and have it put them less often."
