@@ -170,8 +170,10 @@ async fn two_loops_list_fifty_megabytes(api: &Apiserver, levee: &Levee) {
             tokio::time::sleep(Duration::from_nanos(100 * chunk.len() as u64)).await;
         }
     });
-    let found = during(fast, during(slow, finding(levee, "list_storm", "/registry/podtemplates/"))).await;
-    assert!(number(&found["evidence"]["bytes_per_second"]) >= 1e6 && names(&found, "bob (dashboard)"), "{found}");
+    // The apiserver logs a list only once it has sent all of it.
+    let named = finding_where(levee, "list_storm", "/registry/podtemplates/", |found| names(found, "bob (dashboard)"));
+    let found = during(fast, during(slow, named)).await;
+    assert!(number(&found["evidence"]["bytes_per_second"]) >= 1e6, "{found}");
     let growth = levee.process.peak_rss_mib() - before;
     assert!(growth < 16.0, "levee grew by {growth} MiB");
 }

@@ -188,3 +188,18 @@ fn requests_are_found_by_the_names_that_keys_have_and_only_if_they_store_somethi
         assert_eq!(sim.snapshot.key(&key).unwrap().writers, [named], "{key}");
     }
 }
+
+#[test]
+fn a_list_that_is_logged_long_after_etcd_answered_is_still_named() {
+    let mut sim = Sim::logged();
+    sim.run(30, 0.2, |sim, n| {
+        let began = jiff::Timestamp::from_millisecond(sim.ms as i64 - 5004).unwrap();
+        if n > 0 {
+            sim.request("slow", "list", json!({ "resource": "pods" }), json!({ "requestReceivedTimestamp": began }));
+        }
+        sim.ms += 10;
+        sim.read("/registry/pods/", "/registry/pods0", 100 << 20);
+        sim.ms -= 10;
+    });
+    assert_eq!(sim.only("list_storm", 30).writers, ["slow"]);
+}

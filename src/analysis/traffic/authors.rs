@@ -14,6 +14,9 @@ use crate::model::Change;
 /// The log is read four times a second, and a request ends a little after its commit.
 pub(crate) const JOIN_DELAY: Duration = Duration::from_millis(1200);
 pub(crate) const MAX_WAITING: usize = 8192;
+/// A large list is still being encoded and sent long after etcd has answered.
+pub(super) const LIST_DELAY: Duration = Duration::from_secs(25);
+pub(super) const MAX_OPEN_LISTS: usize = 256;
 const MAX_DEEDS: usize = 48;
 
 /// A call to etcd whose request has not been looked for yet.

@@ -20,8 +20,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(super) use self::activity::{Activity, Rejections};
-use self::authors::WaitingCall;
 pub(super) use self::authors::{Deed, Deeds, JOIN_DELAY, MAX_WAITING, field_bits};
+use self::authors::{LIST_DELAY, MAX_OPEN_LISTS, WaitingCall};
 use self::budget::{DiffBudget, KEPT_BYTES};
 use self::calls::{LeaseTraffic, Stalls};
 use self::families::Families;
@@ -69,6 +69,8 @@ pub(super) struct Traffic {
     /// The users found at the last tick, by revision.
     pub(super) authors: hashbrown::HashMap<i64, Author>,
     waiting: VecDeque<WaitingCall>,
+    /// Lists whose request is not in the log yet.
+    open_lists: Vec<WaitingCall>,
     /// An apiserver's log is followed.
     joins: bool,
     seen: SeenKeys,
@@ -91,6 +93,7 @@ impl Traffic {
             stalls: Stalls::default(),
             authors: Default::default(),
             waiting: VecDeque::new(),
+            open_lists: Vec::new(),
             joins: false,
             seen: SeenKeys::default(),
             budget: DiffBudget::default(),
@@ -231,11 +234,18 @@ impl Traffic {
     pub(super) fn join(&mut self, at: Moment, callers: &Callers) {
         self.joins = callers.is_following();
         self.authors.clear();
-        while let Some(call) = self.waiting.pop_front_if(|call| call.at.elapsed + JOIN_DELAY <= at.elapsed) {
+        let mut again = std::mem::take(&mut self.open_lists).into_iter();
+        let is_due = |call: &mut WaitingCall| call.at.elapsed + JOIN_DELAY <= at.elapsed;
+        while let Some(call) = again.next().or_else(|| self.waiting.pop_front_if(is_due)) {
             let (action, manager) = (call.action, call.manager.as_deref());
             let author = call.object.zip(call.at.time.try_into().ok()).and_then(|((object, collection), time)| {
                 callers.author(&EtcdCall { action, object, collection, time, manager })
             });
+            let may_wait = call.at.elapsed + LIST_DELAY > at.elapsed && self.open_lists.len() < MAX_OPEN_LISTS;
+            if author.is_none() && action == Action::List && may_wait {
+                self.open_lists.push(call);
+                continue;
+            }
             let caller = author.as_ref().map(|author| author.caller.clone());
             self.count_writer(&call, caller.as_ref().map(ToString::to_string));
             let deed =
