@@ -5,6 +5,7 @@
 
 mod apiserver;
 mod bitmap;
+mod cluster;
 mod footprint;
 mod limits;
 mod load;
@@ -14,7 +15,7 @@ mod values;
 
 use lab::{Etcd, Levee, LeveeBuilder};
 
-const SECTIONS: [&str; 7] = ["proxies", "tls", "bitmap", "footprint", "apiserver", "scale", "limits"];
+const SECTIONS: [&str; 8] = ["proxies", "tls", "bitmap", "footprint", "apiserver", "cluster", "scale", "limits"];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
@@ -37,6 +38,7 @@ fn main() {
                 "bitmap" => bitmap::compare(),
                 "footprint" => footprint::memory_and_idling().await,
                 "apiserver" => apiserver::throughput().await,
+                "cluster" => cluster::etcd_bytes().await,
                 "scale" => footprint::scale().await,
                 _ => limits::measure().await,
             }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::stage::{FIRST_RANGE, Stage, chapter, say};
+use crate::stage::{FIRST_RANGE, SECOND_RANGE, Stage, chapter, say};
 use crate::storms::FOUGHT_OVER;
 
 const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
@@ -103,7 +103,6 @@ pub async fn large_bitmap(stage: &Stage) {
 }
 
 pub async fn changed_range(stage: &mut Stage) {
-    const SECOND_RANGE: &str = "192.152.183.0/24";
     chapter(
         "Incident 3 of 6: a new --service-cluster-ip-range has no effect (MicroK8s forum)",
         &format!("Restarting kube-apiserver with {SECOND_RANGE} in place of {FIRST_RANGE}..."),
@@ -126,7 +125,7 @@ pub async fn churn(stage: &Stage) {
 pub async fn fight(stage: &Stage) -> Value {
     chapter(
         "Incident 5 of 6: two controllers fight for ever (VMware AKO operator)",
-        "One adds a label, and the other removes it.",
+        "One adds a label through the first apiserver, and the other removes it through the second.",
     );
     let finding = stage.finding("fight", |finding| finding["key"] == FOUGHT_OVER).await;
     stage.show(&["top", "--limit", "4"]).await;

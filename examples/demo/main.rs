@@ -38,14 +38,15 @@ async fn story(stay: bool) {
     incidents::large_bitmap(&stage).await;
     incidents::changed_range(&mut stage).await;
 
+    let (second_apiserver, second_levee) = stage.second_node().await;
     let churn = Storm::refused_services(&stage.apiserver).await;
-    let _fight = Storm::fight(&stage.apiserver).await;
+    let _fight = Storm::fight(&stage.apiserver, &second_apiserver).await;
     incidents::churn(&stage).await;
     let fight = incidents::fight(&stage).await;
     incidents::missing_node(&stage).await;
     drop(churn);
 
-    let rule = remedies::rule(&stage, &fight).await;
+    let rule = remedies::rule(&stage, &second_levee, &fight).await;
     remedies::shield(&stage, &rule).await;
 
     if !stay {

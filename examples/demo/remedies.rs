@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use lab::Levee;
 use serde_json::{Value, json};
 
 use crate::stage::{Stage, chapter, say};
@@ -14,18 +15,23 @@ const PATCHES_EACH: usize = 4;
 const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 /// Puts the finding's own rule in force, and gives the configuration.
-pub async fn rule(stage: &Stage, fight: &Value) -> String {
+pub async fn rule(stage: &Stage, second: &Levee, fight: &Value) -> String {
     chapter(
         "A rule takes hold",
-        "The rule that the finding suggests goes into levee's configuration. Nothing restarts.",
+        "The rule that the finding suggests goes into both levees' configuration. Nothing restarts.",
     );
     say(format!("  before: {:.1} writes a second to the fought-over key", commits_per_second(stage).await));
     let config = format!("[limits]\nmode = \"enforce\"\n\n{}\n", fight["rule"].as_str().expect("a suggested rule"));
+    second.write_config(&config);
     stage.configure(&config, |limits| limits["rules"][0]["effect"].is_object()).await;
     say(format!("  after:  {:.1} writes a second", commits_per_second(stage).await));
     let metrics = stage.levee.metrics().await;
     let decided = |decision| metrics.sum("levee_limit_decisions_total", &[("decision", decision), ("mode", "enforce")]);
-    say(format!("  levee held {} writes for a moment and refused {}.", decided("delayed"), decided("refused")));
+    say(format!(
+        "  The first levee held {} writes for a moment and refused {}.",
+        decided("delayed"),
+        decided("refused")
+    ));
     config
 }
 

@@ -11,6 +11,8 @@ use tempfile::TempDir;
 
 pub const FIRST_RANGE: &str = "10.152.183.0/24";
 
+pub const SECOND_RANGE: &str = "192.152.183.0/24";
+
 const AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -59,6 +61,19 @@ impl Stage {
         let apiserver = Apiserver::builder(&levee.url()).service_range(FIRST_RANGE).flags(auditing).start().await;
         say(format!("  kube-apiserver  {}  (pid {})", apiserver.url, apiserver.process.pid()));
         Self { apiserver, levee, etcd, binary, _files: files }
+    }
+
+    /// Starts another apiserver on the same etcd, behind a levee of its own.
+    pub async fn second_node(&self) -> (Apiserver, Levee) {
+        chapter(
+            "A second control-plane node joins",
+            "Each levee learns of the other's commits from its own apiserver's watches.",
+        );
+        let levee = Levee::serve(&self.binary, &self.etcd.url()).config("").start().await;
+        say(format!("  levee           {}  (pid {})", levee.url(), levee.process.pid()));
+        let apiserver = Apiserver::builder(&levee.url()).service_range(SECOND_RANGE).start().await;
+        say(format!("  kube-apiserver  {}  (pid {})", apiserver.url, apiserver.process.pid()));
+        (apiserver, levee)
     }
 
     /// Runs a levee command and shows what it prints.

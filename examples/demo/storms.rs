@@ -57,8 +57,8 @@ impl Storm {
         })
     }
 
-    /// Two operators, each undoing what the other has just done.
-    pub async fn fight(apiserver: &Apiserver) -> Self {
+    /// Two operators on two apiservers, each undoing what the other has just done.
+    pub async fn fight(apiserver: &Apiserver, second: &Apiserver) -> Self {
         let clusters = apiserver.create_crd("cluster.example.io", "clusters", "Cluster").await;
         let cluster = json!({
             "apiVersion": "cluster.example.io/v1", "kind": "Cluster",
@@ -67,7 +67,7 @@ impl Storm {
         apiserver.admin.post(&clusters, &cluster).await.ok();
         let sides = [
             (apiserver.user("alice", "network-operator"), json!("true")),
-            (apiserver.user("bob", "cluster-operator"), Value::Null),
+            (second.user("bob", "cluster-operator"), Value::Null),
         ];
         Self::of(async move {
             for (operator, label) in sides.iter().cycle() {

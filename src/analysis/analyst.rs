@@ -3,17 +3,18 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hashbrown::HashSet;
 use jiff::Timestamp;
 
 use super::auditing::{Analysed, Auditor};
+use super::commits::CommitStream;
 use super::coverage::Coverage;
 use super::detect::context::DetectContext;
 use super::detect::detection::{Candidate, Cause};
 use super::detect::kinds::KINDS;
 use super::effects::Effects;
 use super::meter::Moment;
+use super::notice::Notice;
 use super::ranges::Ranges;
 use super::space::Space;
 use super::table::Id;
@@ -22,36 +23,15 @@ use super::traffic::Traffic;
 use super::{detect, publish};
 use crate::audit::apiserver::Callers;
 use crate::config::{AuditLevel, Config};
-use crate::kube::key::KeyMap;
+use crate::kube::key::{KeyMap, shown};
 use crate::model::{
-    BlindSpot, EtcdStatus, Event, Finding, Observation, Record, ReplayProgress, Snapshot, Source, Status, Unavailable,
-    Write,
+    BlindSpot, EtcdStatus, Event, Finding, KeyStats, Observation, Outcome, Record, ReplayProgress, Snapshot, Source,
+    Status, Unavailable, Write,
 };
 use crate::telemetry;
 
 /// A replay has few ticks, so the tables make room for new keys after this many writes instead.
 const UNTIMED_A_TURN: u64 = 64;
-
-/// What a watch on etcd has to say besides its events.
-#[derive(Clone, Debug)]
-pub(crate) enum Notice {
-    /// Revisions were missed: this many, or zero if that is not known.
-    Gap {
-        revisions: u64,
-        reason: String,
-    },
-    /// The next writes happened while the watch was away.
-    CatchingUp {
-        last_revision: i64,
-    },
-    ReplayBegins {
-        first_revision: i64,
-        last_revision: i64,
-    },
-    ReplayEnds,
-    /// The watches on [`Analysis::keys_to_follow`] have ended.
-    FollowingStopped,
-}
 
 /// What a tick needs from outside the analysis.
 pub(super) struct Surroundings<'a> {
@@ -68,7 +48,11 @@ pub(super) struct Analyst {
     traffic: Traffic,
     pub(super) ranges: Ranges,
     space: Space,
-    coverage: Coverage,
+    pub(super) commits: CommitStream,
+    /// Of all commits in the stream, and of this proxy's own.
+    coverage: [Coverage; 2],
+    /// Commits that did not pass through this levee, until they are taken for the budgets or the counters.
+    pub(super) others: Vec<Write>,
     effects: Effects,
     tracker: FindingTracker,
     auditor: Auditor,
@@ -77,6 +61,8 @@ pub(super) struct Analyst {
     replay: Option<ReplayProgress>,
     /// Writes up to this revision happened while the watch was away, or before it began.
     untimed_until: i64,
+    /// The revision of etcd when the stream began.
+    ranges_from: i64,
     skipped: u64,
     /// Not yet in a gap record: observations that the queue shed, and those that met a panic.
     lost: u64,
@@ -95,13 +81,16 @@ impl Analyst {
             traffic: Traffic::new(),
             ranges: Ranges::default(),
             space: Space::default(),
-            coverage: Coverage::default(),
+            commits: CommitStream::new(source),
+            coverage: Default::default(),
+            others: Vec::new(),
             effects: Effects::default(),
             tracker: FindingTracker::default(),
             auditor: Auditor::default(),
             looping: HashSet::new(),
             replay: None,
             untimed_until: 0,
+            ranges_from: 0,
             skipped: 0,
             lost: 0,
             panicked: 0,
@@ -134,46 +123,108 @@ impl Analyst {
         self.auditor.release(None, &self.traffic.authors);
     }
 
-    /// A panic costs this observation and what was known of its key.
     pub(super) fn observe(&mut self, observation: &Observation) {
         let at = Moment::new(self.started.instant, observation.at, observation.time);
-        let analysis = AssertUnwindSafe(|| match &observation.event {
-            Event::Write(write) => self.write(at, write),
-            Event::Read(read) => self.traffic.read(at, read, &self.key_map),
+        match &observation.event {
+            Event::Tapped(event) => self.commits.tapped(at, event.clone()),
+            Event::Write(event) if event.source == Source::Watch => self.commits.event(at, event.clone()),
+            Event::Write(write) if write.outcome == Outcome::Committed => self.own_commit(at, write),
+            Event::Write(write) => self.guarded(&write.key, |analyst| analyst.write(at, write)),
+            Event::Read(read) => self.guarded(&read.key, |it| it.traffic.read(at, read, &it.key_map)),
             Event::Lease { ttl } => self.traffic.leases.add(at, *ttl),
             Event::Slow { waited, answered } => self.traffic.stalls.add(at, *waited, *answered),
-        });
-        if catch_unwind(analysis).is_err() {
-            let key: &[u8] = match &observation.event {
-                Event::Write(write) => &write.key,
-                Event::Read(read) => &read.key,
-                _ => &[],
-            };
+        }
+        self.take_commits(at, false);
+    }
+
+    /// A panic costs one observation, and what was known of its key.
+    fn guarded(&mut self, key: &[u8], analyse: impl FnOnce(&mut Self)) {
+        if catch_unwind(AssertUnwindSafe(|| analyse(self))).is_err() {
             self.traffic.keys.remove(self.traffic.id(key));
             self.panicked += 1;
             telemetry::dropped("analysis", 1);
         }
     }
 
+    fn own_commit(&mut self, at: Moment, reply: &Write) {
+        self.coverage[1].commit(reply.revision.unwrap_or_default());
+        let needs_a_record = if reply.range_end.is_empty() {
+            // A reply this late finds its commit analysed, and at level `all` recorded, as another writer's.
+            let is_late = self.commits.reply(at, reply.clone()).is_some();
+            is_late && (self.config.audit_level != AuditLevel::All || !reply.limited.is_empty())
+        } else if self.commits.range_deleted(at, reply) {
+            true
+        } else {
+            return self.guarded(&reply.key, |it| it.write(at, reply));
+        };
+        if needs_a_record {
+            let resource = self.key_map.parse(&reply.key).resource;
+            let analysed = Analysed { at, replayed: false, looping: false, write: reply, resource, change: None };
+            self.auditor.write(analysed, None, &self.config);
+        }
+    }
+
+    /// Analyses the commits that are ready. They count in the second in which they leave the stream.
+    pub(super) fn take_commits(&mut self, now: Moment, flush: bool) {
+        while let Some((seen, commit)) = self.commits.take(now, flush) {
+            let revision = commit.revision.unwrap_or_default();
+            let replayed = self.replay.is_some_and(|replay| !replay.done && revision <= replay.last_revision);
+            self.coverage[0].commit(revision);
+            self.guarded(&commit.key, |analyst| analyst.write(Moment { time: seen.time, ..now }, &commit));
+            if commit.source == Source::Watch && !replayed {
+                self.others.push(commit);
+            }
+        }
+    }
+
+    /// etcd sent these on a client's watch, whose range starts at `key`.
+    pub(super) fn watched(&mut self, at: Moment, key: &[u8], events: u64, bytes: u64) {
+        if events > 0 {
+            self.traffic.watched(at, key, events, bytes, &self.key_map);
+        }
+    }
+
+    /// To be called several times a second.
+    pub(super) fn advance(&mut self, at: Moment) {
+        self.take_commits(at, false);
+        let lost = self.commits.replan(at);
+        if lost > 0 {
+            self.gap(at, lost, "some commits did not reach levee in time".into(), None);
+        }
+        // History says nothing of the ranges' present state, so they are read where it ends.
+        if let Some(through) = self.commits.through() {
+            self.ranges.progress(through.max(self.ranges_from), |key| self.commits.sees(key));
+        }
+    }
+
+    /// `revisions` is zero if their number is not known.
+    fn gap(&mut self, at: Moment, revisions: u64, reason: String, reload_at: Option<i64>) {
+        tracing::warn!("{reason}");
+        self.traffic.lose_track();
+        self.ranges.reload(reload_at);
+        self.untimed_until = self.replay.filter(|replay| !replay.done).map_or(0, |replay| replay.last_revision);
+        // Among other tenants' revisions, levee cannot count its own.
+        self.record(Record::gap(at.time, if self.commits.sees_all() { revisions } else { 0 }, reason));
+    }
+
+    /// Takes a commit, or a write of this proxy's that did not commit.
     fn write(&mut self, mut at: Moment, write: &Write) {
         debug_assert!(self.panic_on_key.as_deref() != Some(&write.key), "a test asked for this panic");
         let subject = self.traffic.subject(&write.key, &self.key_map);
-        if write.source != self.source {
-            return self.traffic.followed_write(at, &subject, write);
-        }
         let revision = write.revision.unwrap_or(i64::MAX);
         at.untimed = revision <= self.untimed_until;
         let replay = self.replay.as_mut().filter(|replay| !replay.done && revision <= replay.last_revision);
         let replayed = replay.map(|replay| replay.revision = revision).is_some();
 
-        let change = self.traffic.write(at, &subject, write, &self.config.findings);
+        let change = self.traffic.write(at, &subject, write, write.source == self.source, &self.config.findings);
         self.effects.write(at, write);
-        write.revision.into_iter().for_each(|revision| self.coverage.commit(revision));
+
         let audited = match replayed {
             true => self.ranges.on_replayed(write, &subject.parts),
-            false => self.ranges.on_write(at, write, &subject.parts),
+            false => self.ranges.on_commit(at, write, &subject.parts, self.commits.sees(&write.key)),
         };
-        if !audited {
+        // Another sidecar has the record of another's commit, so only the fullest level repeats it.
+        if !audited && (write.source == self.source || self.config.audit_level == AuditLevel::All) {
             let looping = self.looping.contains(&subject.id);
             let analysed =
                 Analysed { at, replayed, looping, write, resource: subject.parts.resource, change: change.as_deref() };
@@ -184,19 +235,46 @@ impl Analyst {
         }
     }
 
-    pub(super) fn lost(&mut self, observations: u64) {
+    pub(super) fn lost(&mut self, at: Moment, observations: u64) {
         if observations > 0 {
             self.lost += observations;
+            self.commits.overloaded(at);
+            self.ranges.reload(None);
             self.traffic.lose_track();
         }
     }
 
     pub(super) fn notice(&mut self, notice: Notice, at: Moment) {
         match notice {
-            Notice::Gap { revisions, reason } => {
-                self.traffic.lose_track();
-                self.untimed_until = self.replay.filter(|replay| !replay.done).map_or(0, |replay| replay.last_revision);
-                self.record(Record::gap(at.time, revisions, reason));
+            Notice::Polled { scope, start, revision } => {
+                if self.commits.through().is_none() {
+                    self.ranges_from = revision;
+                }
+                self.commits.polled(scope, start, revision);
+            }
+            Notice::Disconnected => self.commits.disconnected(),
+            Notice::Compacted { through, is_loss } => {
+                let first = self.commits.through().unwrap_or_default() + 1;
+                let missed = self.commits.skip_to(through);
+                if missed > 0 && is_loss {
+                    let reason = format!("etcd compacted revisions {first} to {through} before levee had seen them");
+                    self.gap(at, missed, reason, Some(through + 1));
+                }
+            }
+            Notice::Restored { reason } => {
+                self.take_commits(at, true);
+                self.commits.restored();
+                self.ranges.restored(at);
+                self.gap(at, 0, reason, None);
+            }
+            Notice::TooHeavy(range) => {
+                let keys = shown(&range.start);
+                if self.commits.too_heavy(at, range) {
+                    let reason = format!("levee stopped watching {keys} for a minute, so as not to add to its traffic");
+                    tracing::warn!("{reason}");
+                    self.traffic.lose_track();
+                    self.record(Record::gap_in(keys, at.time, 0, reason));
+                }
             }
             Notice::CatchingUp { last_revision } => self.untimed_until = self.untimed_until.max(last_revision),
             Notice::ReplayBegins { first_revision, last_revision } => {
@@ -211,7 +289,6 @@ impl Analyst {
                 let found = self.detect(at, &Callers::default(), true);
                 self.tracker.add_replayed(at, found, &self.config.findings);
             }
-            Notice::FollowingStopped => self.traffic.watches_lost(),
         }
     }
 
@@ -235,6 +312,7 @@ impl Analyst {
 
     /// To be called about once a second, once everything before `at` has been observed.
     pub(super) fn tick(&mut self, at: Moment, around: &Surroundings<'_>) -> Snapshot {
+        self.advance(at);
         self.auditor.summarise(at);
         self.record_gaps(at);
         self.traffic.join(at, around.callers);
@@ -271,14 +349,14 @@ impl Analyst {
         }
     }
 
-    pub(super) fn keys_to_follow(&mut self, at: Moment) -> Vec<Bytes> {
-        self.traffic.keys_to_follow(at.second())
-    }
-
     fn snapshot(&mut self, at: Moment, around: &Surroundings<'_>, unavailable: Vec<Unavailable>) -> Snapshot {
+        let [known, carried] = self.coverage.each_mut().map(|coverage| coverage.tick(around.etcd.revision));
         let (now, traffic) = (at.second(), &self.traffic);
-        let (silenced, findings) =
-            self.tracker.open().map(|open| open.finding.clone()).partition(|it: &Finding| it.silenced);
+        let (silenced, findings) = self
+            .tracker
+            .open()
+            .map(|open| Finding { local: KINDS[open.rank].needs.is_local(), ..open.finding.clone() })
+            .partition(|it: &Finding| it.silenced);
         let ranges = self.ranges.views(self.config.ranges.leak_grace.0, at.instant);
         debug_assert!(ranges.iter().all(|range| self.panic_on_key.as_deref() != Some(range.key.as_bytes())));
         Snapshot {
@@ -290,11 +368,19 @@ impl Analyst {
                 replay: self.replay,
                 skipped: self.skipped,
                 database: publish::database(around.etcd),
-                share_of_commits: self.coverage.tick(around.etcd.revision).filter(|_| self.source == Source::Proxy),
+                share_of_commits: if self.commits.sees_all() { Some(1.0) } else { known },
+                share_carried: carried.filter(|_| self.source == Source::Proxy),
                 blind: around.blind.to_vec(),
             },
             total: publish::resource(&traffic.total, now),
-            keys: traffic.keys.values().map(|key| publish::key(key, at)).collect(),
+            keys: traffic
+                .keys
+                .values()
+                .map(|key| KeyStats {
+                    followed: key.exact.as_ref().is_some_and(|key| self.commits.sees(key)),
+                    ..publish::key(key, at)
+                })
+                .collect(),
             namespaces: publish::namespaces(traffic, now),
             resources: traffic.resources.values().map(|resource| publish::resource(resource, now)).collect(),
             writers: publish::writers(traffic, now),

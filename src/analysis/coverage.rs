@@ -1,4 +1,4 @@
-//! The share of etcd's commits that pass through this proxy. Each commit raises etcd's revision by one.
+//! The share of etcd's commits that some count covers. Each commit raises etcd's revision by one.
 
 use std::collections::VecDeque;
 

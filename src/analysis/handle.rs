@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use bytes::Bytes;
+
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{oneshot, watch};
 
-use super::analyst::{Analyst, Notice};
+use super::analyst::Analyst;
+use super::commits::WatchPlan;
 use super::meter::Moment;
-use super::ranges::Ranges;
-use crate::model::{Record, Snapshot, Source};
+use super::notice::Notice;
+use super::ranges::LoadedRanges;
+use crate::model::{Record, Snapshot, Source, Write};
 use crate::queue::ObservationQueue;
 use crate::telemetry;
 
@@ -26,23 +28,17 @@ pub(super) struct Mailbox {
     pub(super) observations: ObservationQueue,
     pub(super) jobs: Mutex<Vec<Job>>,
     pub(super) snapshot: ArcSwap<Snapshot>,
-    pub(super) followed: watch::Sender<Vec<Bytes>>,
+    pub(super) plan: watch::Sender<WatchPlan>,
+    pub(super) range_load: watch::Sender<Option<i64>>,
     pub(super) finished: (Mutex<bool>, Condvar),
     watching: AtomicBool,
-}
-
-/// The ranges of one run of the analysis. A restart forgets them, and then this handle gives nothing more.
-#[derive(Clone)]
-pub(crate) struct RangesHandle {
-    analysis: Analysis,
-    started: Option<Instant>,
 }
 
 impl Analysis {
     pub(crate) fn new(observations: ObservationQueue, source: Source) -> Self {
         let snapshot = ArcSwap::from_pointee(Snapshot::empty(source, jiff::Timestamp::now()));
-        let (jobs, followed, finished, watching) = Default::default();
-        Self(Arc::new(Mailbox { observations, jobs, snapshot, followed, finished, watching }))
+        let (jobs, plan, range_load, finished, watching) = Default::default();
+        Self(Arc::new(Mailbox { observations, jobs, snapshot, plan, range_load, finished, watching }))
     }
 
     /// Its blind spots are those of this moment, so that it owns up to an analysis that has stopped.
@@ -74,20 +70,30 @@ impl Analysis {
         drop(self.ask(|analyst, _| analyst.record(record)));
     }
 
-    pub(crate) async fn ranges(&self) -> RangesHandle {
-        RangesHandle { analysis: self.clone(), started: self.ask(|analyst, _| analyst.started.instant).await.ok() }
+    /// What levee's own watch is to bring.
+    pub(crate) fn plans(&self) -> watch::Receiver<WatchPlan> {
+        self.0.plan.subscribe()
     }
 
-    /// Keys that another apiserver seems to write too, in order.
-    pub(crate) fn keys_to_follow(&self) -> watch::Receiver<Vec<Bytes>> {
-        self.0.followed.subscribe()
+    /// The highest revision that the stream has heard of, and its last put.
+    pub(crate) async fn position(&self) -> (i64, Option<Write>) {
+        self.ask(|analyst, _| analyst.commits.position()).await.unwrap_or_default()
+    }
+
+    /// The revision at which the ranges are to be read from etcd, while they are.
+    pub(crate) fn range_loads(&self) -> watch::Receiver<Option<i64>> {
+        self.0.range_load.subscribe()
+    }
+
+    pub(crate) async fn ranges_loaded(&self, asked: i64, loaded: Vec<LoadedRanges>) {
+        _ = self.ask(move |analyst, moment| analyst.ranges.loaded(asked, loaded, moment)).await;
     }
 
     pub(crate) fn set_watching(&self) {
         self.0.watching.store(true, Ordering::Relaxed);
     }
 
-    /// Whether `levee watch` has fixed the revision from which it sees every write.
+    /// Whether the stream of commits has its start.
     pub(crate) fn is_watching(&self) -> bool {
         self.0.watching.load(Ordering::Relaxed)
     }
@@ -97,19 +103,5 @@ impl Analysis {
         self.0.observations.close();
         let (finished, changed) = &self.0.finished;
         changed.wait_while_for(&mut finished.lock(), |finished| !*finished, timeout);
-    }
-}
-
-impl RangesHandle {
-    /// Queues `job` at once, whether or not the answer is awaited.
-    pub(crate) fn ask<T: Send + 'static, F: FnOnce(&mut Ranges, Moment) -> T + Send + 'static>(
-        &self,
-        job: F,
-    ) -> impl Future<Output = Option<T>> + use<T, F> {
-        let started = self.started;
-        let replied = self.analysis.ask(move |analyst, moment| {
-            (started == Some(analyst.started.instant)).then(|| job(&mut analyst.ranges, moment))
-        });
-        async { replied.await.ok().flatten() }
     }
 }

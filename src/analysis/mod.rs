@@ -5,11 +5,13 @@
 
 mod analyst;
 mod auditing;
+mod commits;
 mod coverage;
 mod detect;
 mod effects;
 mod handle;
 mod meter;
+mod notice;
 mod publish;
 pub(crate) mod ranges;
 mod space;
@@ -20,7 +22,8 @@ mod tracker;
 mod traffic;
 mod worker;
 
-pub(crate) use self::analyst::Notice;
+pub(crate) use self::commits::WatchPlan;
 pub(crate) use self::detect::kinds::kind_names;
-pub(crate) use self::handle::{Analysis, RangesHandle};
+pub(crate) use self::handle::Analysis;
+pub(crate) use self::notice::Notice;
 pub(crate) use self::worker::Worker;

@@ -22,7 +22,7 @@ pub(super) fn key(key: &Key, at: Moment) -> KeyStats {
         writes: key.activity.writes.total,
         revision: key.revision,
         encoding: key.changes.encoding.map(str::to_owned),
-        followed: key.following.is_live(),
+        followed: false,
         history: key.history.rates(at.second()),
         fields: fields_of(changes()),
         writers: if written { named(changes().map(|change| change.writer.as_deref()), deeds) } else { Vec::new() },

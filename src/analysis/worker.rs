@@ -7,16 +7,22 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::watch;
 
 use super::analyst::{Analyst, Surroundings};
+use super::commits::ClientWatch;
 use super::handle::Analysis;
 use super::meter::Moment;
 use crate::audit::Audit;
 use crate::audit::apiserver::Callers;
 use crate::config::Live;
+use crate::kube::key::shown;
+use crate::limit::Gate;
 use crate::model::{EtcdStatus, Record, Snapshot, Source};
-use crate::telemetry::{self, Pulse};
+use crate::queue::{Watcher, WatcherState};
+use crate::telemetry::{self, Pulse, TrafficCounters};
 
 /// Short enough that a record reaches the audit log within a second, long enough to cost nothing when idle.
 const MAX_SLEEP: Duration = Duration::from_millis(250);
+/// A client that has taken no bytes for this long has stopped reading.
+const STALLED: Duration = Duration::from_secs(1);
 /// Room for more than this is given back after a backlog.
 const USUAL_BATCH: usize = 4096;
 
@@ -27,6 +33,9 @@ pub(crate) struct Worker {
     pub(crate) source: Source,
     pub(crate) etcd: watch::Receiver<EtcdStatus>,
     pub(crate) callers: Callers,
+    /// Other writers' commits are charged to a proxy's budgets, and counted by a watch.
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) counters: TrafficCounters,
     pub(crate) has_run: AtomicBool,
 }
 
@@ -43,8 +52,7 @@ impl Worker {
             analyst.record(Record::gap(now().time, 0, "the analysis failed, and forgot all keys and open findings"));
             telemetry::dropped("analysis", 1);
         }
-        let write_records = |analyst: &mut Analyst| analyst.take_records().for_each(|record| self.audit.record(record));
-        let (mut batch, mut next_tick) = (Vec::new(), 0);
+        let (mut batch, mut next_tick, mut next_advance) = (Vec::new(), 0, Duration::ZERO);
         while pulse.beat() {
             let until_tick = Duration::from_secs(next_tick).saturating_sub(now().elapsed);
             mailbox.observations.wait(until_tick.min(MAX_SLEEP));
@@ -52,25 +60,42 @@ impl Worker {
             let jobs = std::mem::take(&mut *mailbox.jobs.lock());
             let (taken, at) = (mailbox.observations.take(&mut batch), now());
             analyst.configure(&self.config.borrow());
+            let watchers = mailbox.observations.watchers.open();
+            analyst.commits.set_client_watches(watchers.iter().filter_map(|watcher| covering(watcher, at)).collect());
             for observation in batch.drain(..).take_while(|_| pulse.beat()) {
                 analyst.observe(&observation);
-                write_records(&mut analyst);
+                self.hand_on(&mut analyst);
             }
             batch.shrink_to(USUAL_BATCH);
-            analyst.lost(taken.lost);
+            analyst.lost(at, taken.lost);
+            let is_due = !jobs.is_empty() || at.elapsed >= next_advance;
             jobs.into_iter().for_each(|job| job(&mut analyst, at));
+            analyst.take_commits(at, taken.closed);
+            if is_due {
+                next_advance = at.elapsed + MAX_SLEEP / 2;
+                analyst.advance(at);
+                if *mailbox.plan.borrow() != *analyst.commits.plan() {
+                    mailbox.plan.send_replace(analyst.commits.plan().clone());
+                }
+                mailbox.range_load.send_if_modified(|at| std::mem::replace(at, analyst.ranges.wanted_load()) != *at);
+            }
             if at.elapsed.as_secs() >= next_tick || taken.closed {
                 next_tick = at.elapsed.as_secs() + 1;
+                for watcher in &watchers {
+                    let [events, bytes] =
+                        [&watcher.events, &watcher.bytes].map(|count| count.swap(0, Ordering::Relaxed));
+                    analyst.watched(at, &watcher.range.start, events, bytes);
+                }
                 self.publish(&mut analyst, at, pulse);
             }
             if taken.closed {
                 analyst.flush(at);
-                write_records(&mut analyst);
+                self.hand_on(&mut analyst);
                 *mailbox.finished.0.lock() = true;
                 mailbox.finished.1.notify_all();
                 return;
             }
-            write_records(&mut analyst);
+            self.hand_on(&mut analyst);
         }
     }
 
@@ -81,11 +106,35 @@ impl Worker {
         if pulse.beat() {
             mailbox.snapshot.store(Arc::new(Snapshot { rules: telemetry::rule_effects(), ..snapshot }));
         }
-        if self.source == Source::Proxy {
-            let keys = analyst.keys_to_follow(at);
-            if *mailbox.followed.borrow() != keys {
-                mailbox.followed.send_replace(keys);
+        let resting: Vec<_> = analyst.commits.resting().map(|range| shown(&range.start)).collect();
+        let reason = || {
+            format!(
+                "levee has stopped watching {}, so as not to add to a storm there. Other writers' commits to those keys are unknown.",
+                resting.join(", ")
+            )
+        };
+        telemetry::blind("own_watch", (!resting.is_empty()).then(reason));
+    }
+
+    fn hand_on(&self, analyst: &mut Analyst) {
+        analyst.take_records().for_each(|record| self.audit.record(record));
+        for commit in analyst.others.drain(..) {
+            if self.source == Source::Watch {
+                self.counters.write(&commit);
+            } else if self.gate.has_rules() {
+                let quota_share = self.etcd.borrow().quota_share();
+                self.gate.charge_other(commit, quota_share);
             }
         }
     }
+}
+
+/// Absent if the watcher cannot be relied on to bring every commit in its range.
+fn covering(watcher: &Watcher, at: Moment) -> Option<ClientWatch> {
+    let complete = match *watcher.flow.lock() {
+        WatcherState::Complete => true,
+        WatcherState::Blocked(since) => at.instant < since + STALLED,
+        WatcherState::Partial => false,
+    };
+    complete.then(|| ClientWatch { range: watcher.range.clone(), since: watcher.since })
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -18,6 +18,7 @@ use crate::analysis::{self, Analysis};
 use crate::audit::apiserver::{self, Callers};
 use crate::audit::{self, Audit};
 use crate::config::{AuditLevel, Config, Live};
+use crate::etcd::commits::CommitReader;
 use crate::etcd::members::Members;
 use crate::etcd::{self, Etcd};
 use crate::limit::Gate;
@@ -26,6 +27,9 @@ use crate::net::handover;
 use crate::proxy::{self, Listener, Proxy, ProxyThreads};
 use crate::queue::ObservationQueue;
 use crate::telemetry::{self, Metrics, TrafficCounters, metric};
+
+/// A proxy is ready once its stream of commits has begun, or after this long: etcd may refuse levee's own reads.
+const WAIT_FOR_STREAM: Duration = Duration::from_secs(2);
 
 /// Runs until SIGTERM or SIGINT.
 pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, history: bool) -> Result<(), Error> {
@@ -63,6 +67,8 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
         source: role,
         etcd: etcd.cluster(),
         callers: feeds.callers.clone(),
+        gate: feeds.gate.clone(),
+        counters: feeds.traffic.clone(),
         has_run: false.into(),
     };
     tasks.thread("analysis", move |pulse| worker.run(pulse))?;
@@ -134,19 +140,9 @@ impl Feeds {
         if !paths.is_empty() {
             tasks.thread("apiserver_log", move |pulse| apiserver::follow(&paths, &callers, pulse))?;
         }
-        let feeds = self.clone();
-        tasks.future("etcd_client", move || feeds.clone().read_etcd(role, history))
-    }
-
-    async fn read_etcd(self, role: Source, history: bool) {
-        let Self { etcd, config, analysis, observations, traffic, gate, .. } = self;
-        tokio::spawn(etcd::ranges::run(etcd.clone(), config, analysis.clone()));
-        if role == Source::Proxy {
-            tokio::spawn(etcd::others::run(etcd.clone(), gate));
-            etcd::follow::run(etcd, analysis, observations).await;
-        } else {
-            etcd::watch::run(etcd, analysis, observations, traffic, history).await;
-        }
+        let Self { etcd, config, analysis, observations, .. } = self.clone();
+        let reader = CommitReader { etcd, config, analysis, observations, role, history };
+        tasks.future("etcd_client", move || reader.clone().run())
     }
 }
 
@@ -168,9 +164,11 @@ fn admin_state(
     listener: Option<&Listener>,
 ) -> admin::State {
     let (any_up, open, watcher) = (members.any_up(), listener.map(Listener::is_open), analysis.clone());
+    let started = Instant::now();
     let ready = move || match &open {
         _ if !*any_up.borrow() => Err("no etcd member answers".into()),
         Some(open) if !open.load(Ordering::Relaxed) => Err("levee is not taking connections".into()),
+        Some(_) if !watcher.is_watching() && started.elapsed() < WAIT_FOR_STREAM => Err("levee is starting".into()),
         None if !watcher.is_watching() => Err("levee has not been able to watch etcd".into()),
         _ => Ok(()),
     };

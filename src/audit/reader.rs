@@ -32,6 +32,8 @@ pub(crate) struct AuditEntry<'a> {
     pub(crate) operation: Cow<'a, str>,
     #[serde(borrow, default)]
     pub(crate) outcome: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub(crate) source: Cow<'a, str>,
     #[serde(default)]
     pub(crate) value_bytes: u64,
     pub(crate) rule: Option<String>,

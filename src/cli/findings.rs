@@ -106,6 +106,9 @@ pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
     in_brief(page, finding, now);
     page.items("id", Some(&finding.id).filter(|id| !id.is_empty()));
     page.items("cost", finding.cost.map(cost));
+    if finding.local {
+        page.items("seen by", ["this levee only: it rests on calls that passed through it"]);
+    }
     page.items("fields", &finding.fields);
     let reads = matches!(finding.kind.as_str(), "miss_storm" | "list_storm");
     page.items(if reads { "readers" } else { "writers" }, &finding.writers);

@@ -24,6 +24,7 @@ impl MemberStatus {
         let figures = EtcdStatus {
             id: status.header().map_or(0, |header| header.cluster_id()),
             revision: status.header().map_or(0, |header| header.revision()),
+            idle_entries: status.header().map(|header| status.raft_applied_index() as i64 - header.revision()),
             db_bytes: status.db_size().try_into().unwrap_or(0),
             db_bytes_in_use: status.raft_used_db_size().try_into().unwrap_or(0),
             troubled: !status.errors().is_empty(),

@@ -10,7 +10,7 @@ use strum::VariantArray;
 
 use crate::admin::api::query::Query;
 use crate::analysis::kind_names;
-use crate::analysis::ranges::{Collection, CollectionList, StoredObject};
+use crate::analysis::ranges::{LoadedRanges, StoredObject, paths};
 use crate::audit::apiserver::{Action, Callers, EtcdCall, ObjectHash};
 use crate::audit::reader::Reader;
 use crate::cli::kubeadm_patch::manifest::Manifest;
@@ -103,13 +103,8 @@ pub fn value(data: &[u8]) {
     assert!(protobuf::fields(data).count() <= data.len());
     _ = kube::value::open(data);
     _ = kube::fields::meta(data);
-    for collection in [Collection::Services, Collection::IpAddresses] {
-        CollectionList::new(collection).add(&StoredObject {
-            key: b"/a/10.0.0.1",
-            value: data,
-            created: 1,
-            revision: 1,
-        });
+    for key in paths().map(|path| format!("/registry/{path}10.0.0.1")).chain(["/registry/services/specs/a/b".into()]) {
+        LoadedRanges::new("/registry").add(&StoredObject { key: key.as_bytes(), value: data, created: 1, revision: 1 });
     }
 }
 

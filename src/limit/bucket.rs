@@ -6,6 +6,8 @@ use crate::model::Rule;
 
 /// The share of a rule's rate that each instance is guaranteed, whatever other writers do.
 const OWN_SHARE: f64 = 0.1;
+/// How late another instance's commit may be charged.
+const NEWS_SECONDS: f64 = 1.0;
 /// Keeps rounding from making a waiter miss the token that it woke for.
 const SLACK: f64 = 1e-6;
 
@@ -31,6 +33,16 @@ pub(super) struct Bucket {
     refilled: Instant,
     /// Other writers' commits are charged to it, so the own share applies.
     shared: bool,
+}
+
+impl Tokens {
+    /// Debt is capped, so that writes are soon free again after a storm.
+    fn pay(&mut self, cost: f64, shared: bool) {
+        // Two other instances may each spend a burst, and their share of the rate, before this one hears of it.
+        let most_debt =
+            if shared { 2.0 * (self.burst.max(cost) + self.rate * NEWS_SECONDS) } else { self.burst.max(cost) };
+        self.level = (self.level - cost).max(self.level.min(-most_debt));
+    }
 }
 
 impl Bucket {
@@ -69,10 +81,11 @@ impl Bucket {
         self.longest(cost, |meter, cost| cost / meter.rate)
     }
 
-    /// Pays, now or by going into debt. A write that passes regardless leaves at most one burst of debt.
+    /// Pays, now or by going into debt.
     pub(super) fn take(&mut self, cost: Cost) {
+        let shared = self.shared;
         self.each(cost, |meter, cost| {
-            meter.level = (meter.level - cost).max(meter.level.min(-meter.burst.max(cost)));
+            meter.pay(cost, shared);
             meter.own_debt = cost;
         });
     }
@@ -88,12 +101,7 @@ impl Bucket {
 
     pub(super) fn charge_for_others(&mut self, cost: Cost) {
         self.shared = true;
-        self.each(cost, |meter, cost| meter.level = (meter.level - cost).max(meter.level.min(-meter.burst)));
-    }
-
-    /// Whether the last write is too recent for the own share alone to allow another.
-    pub(super) fn is_past_own_share(&self) -> bool {
-        self.meters.iter().flatten().any(|meter| meter.own_debt > 0.0)
+        self.each(cost, |meter, cost| meter.pay(cost, true));
     }
 
     /// The level of its emptier half as a share of the burst: 1 when full, and negative in debt.

@@ -8,15 +8,14 @@ use metrics::{Gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::explain;
 use super::limiter::{Decided, LimitVerdict, Limiter, RuleDecision, Ticket, WaiterId};
-use super::others::KeyVersion;
-use super::rules::{BucketId, LimitRequest, Rules};
-use super::{explain, table};
+use super::rules::{LimitRequest, Rules};
 use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
-use crate::model::{Limited, Outcome};
+use crate::model::{Limited, Outcome, Write};
 use crate::telemetry::{self, metric};
-use crate::wire::call::Call;
+use crate::wire::call::{Call, WriteOp};
 
 pub(crate) struct Gate {
     keys: KeyMap,
@@ -40,19 +39,7 @@ pub(crate) struct PendingAdmission<'a> {
     state: Result<Decided, WaiterId>,
 }
 
-/// A busy key whose other writers the limiter wants counted.
-pub(crate) struct BusyKey(BucketId);
-
-impl BusyKey {
-    pub(crate) fn key(&self) -> &[u8] {
-        &self.0.scope
-    }
-}
-
 impl Gate {
-    /// How often to call [`Gate::busy_keys`].
-    pub(crate) const POLL: Duration = table::SHORTEST_POLL;
-
     pub(crate) fn new(keys: KeyMap, limits: &LimitSettings) -> Self {
         let rules = Arc::new(Rules::new(&LimitSettings::default(), None, &keys));
         let limiter = Mutex::new(Limiter::new(rules.clone()));
@@ -123,12 +110,16 @@ impl Gate {
         self.with(|limiter, now| limiter.settle(ticket, outcomes, reached_raft, commit, now));
     }
 
-    pub(crate) fn busy_keys(&self) -> Vec<BusyKey> {
-        self.with(Limiter::busy_keys).into_iter().map(BusyKey).collect()
-    }
-
-    pub(crate) fn learn_version(&self, key: &BusyKey, version: KeyVersion) {
-        self.with(|limiter, now| limiter.learn(&key.0, version, now));
+    /// Charges a commit that did not pass through this gate, so that each budget holds for the whole cluster.
+    pub(crate) fn charge_other(&self, commit: Write, quota_share: Option<f64>) {
+        let Write { key, range_end, operation, value, .. } = commit;
+        let mut call = Call::default();
+        call.writes.push(WriteOp { key, range_end, operation, value, expected_revision: None, position: None });
+        let (claims, _) =
+            self.rules.load().claims(&self.keys, &LimitRequest { call: &call, quota_share, only_allocates: &|_| true });
+        if !claims.is_empty() {
+            self.with(|limiter, now| limiter.charge_other(&claims, now));
+        }
     }
 
     async fn wait(&self, id: WaiterId) -> Decided {

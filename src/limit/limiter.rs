@@ -11,7 +11,6 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::bucket::Cost;
-use super::others::KeyVersion;
 use super::rules::{BucketId, BudgetClaim, Rules};
 use super::table::BudgetTable;
 use crate::model::{Decision, Limited, Outcome};
@@ -104,7 +103,6 @@ impl Limiter {
         if !Arc::ptr_eq(rules, &self.rules) {
             claims.retain(|claim| self.rules.has(&claim.bucket.rule));
         }
-        claims.iter().for_each(|claim| self.table.arrived(claim, now));
         self.dispatch(now);
         self.last_id += 1;
         let swap = match call.writes.as_slice() {
@@ -160,15 +158,10 @@ impl Limiter {
         for claim in ticket.0 {
             let own = || claim.writes.iter().filter_map(|position| *outcomes.get(*position)?);
             let entry = self.table.entry(&claim.bucket, now);
-            if own().any(|outcome| outcome == Outcome::Committed) {
-                entry.commits.committed();
-            } else if own().all(|outcome| outcome != Outcome::Unknown) {
-                entry.commits.not_committed();
-            }
             // Only a conflict gets its token back. A loop of writes that fail must be slowed too.
             let spent = own().filter(|outcome| *outcome != Outcome::Conflict).count() as f64;
             let bytes = if reached_raft { 0.0 } else { claim.cost.bytes };
-            entry.bucket.give_back(Cost { writes: claim.cost.writes - spent, bytes });
+            entry.give_back(Cost { writes: claim.cost.writes - spent, bytes });
         }
         // Let the swaps that this commit has made stale go on without a token. If they stayed in line, each would
         // get its conflict only when its turn came, and a client could lose every round to fresher rivals.
@@ -179,12 +172,8 @@ impl Limiter {
         self.dispatch(now);
     }
 
-    pub(super) fn busy_keys(&mut self, now: Instant) -> Vec<BucketId> {
-        self.table.due(now)
-    }
-
-    pub(super) fn learn(&mut self, id: &BucketId, version: KeyVersion, now: Instant) {
-        self.table.answered(id, version, now);
+    pub(super) fn charge_other(&mut self, claims: &[BudgetClaim], now: Instant) {
+        claims.iter().for_each(|claim| self.table.entry(&claim.bucket, now).charge_for_others(claim.cost));
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -226,7 +215,7 @@ impl Limiter {
     fn consider(&mut self, waiter: &mut Waiter, now: Instant) -> Option<Decided> {
         let (mut due, mut holding, mut refusing) = (None::<Instant>, Vec::new(), Vec::new());
         for claim in waiter.claims.iter().filter(|claim| claim.is_enforced()) {
-            let bucket = &self.table.entry(&claim.bucket, now).bucket;
+            let bucket = &self.table.entry(&claim.bucket, now);
             let wait = bucket.wait(claim.cost);
             // It may not overtake a request that is still waiting for this budget.
             let mut line = self.lines.get(&claim.bucket).into_iter().flatten();
@@ -265,14 +254,13 @@ impl Limiter {
         let refusing: HashSet<_> = trials.iter().filter(|it| it.is_refusal()).map(|it| &it.limited.rule).collect();
         for claim in &mut waiter.claims {
             let budget = self.table.entry(&claim.bucket, now);
-            budget.commits.forwarded();
-            let wait = budget.bucket.wait(claim.cost);
+            let wait = budget.wait(claim.cost);
             if refusing.contains(&claim.bucket.rule.name) {
                 claim.cost = Cost::default();
             } else if claim.is_enforced() || wait.is_zero() || wait > claim.max_delay.min(waiter.timeout) {
-                budget.bucket.take(claim.cost);
+                budget.take(claim.cost);
             } else {
-                budget.bucket.reserve(claim.cost);
+                budget.reserve(claim.cost);
             }
         }
         let decisions = waiter.decisions(trials, now);
@@ -282,7 +270,7 @@ impl Limiter {
     /// What the rules in observe mode would do. A bucket's debt stands for the writes that would be waiting.
     fn trials(&mut self, waiter: &Waiter, now: Instant) -> Vec<RuleDecision> {
         let judge = |claim: &BudgetClaim| {
-            let bucket = &self.table.entry(&claim.bucket, now).bucket;
+            let bucket = &self.table.entry(&claim.bucket, now);
             let wait = bucket.wait(claim.cost);
             let no_room = wait > bucket.interval(claim.cost).saturating_mul(self.rules.max_waiters_per_bucket as u32);
             let longest = if no_room && claim.refusable { Duration::ZERO } else { claim.max_delay.min(waiter.timeout) };

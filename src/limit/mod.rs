@@ -5,11 +5,10 @@ pub(crate) mod explain;
 mod gate;
 mod limiter;
 mod marks;
-mod others;
+
 mod rules;
 pub(crate) mod shield;
 mod table;
 
 pub(crate) use self::gate::{Admission, Gate};
-pub(crate) use self::others::KeyVersion;
 pub(crate) use self::rules::LimitRequest;

@@ -95,6 +95,8 @@ pub(crate) struct Finding {
     /// When it was last known to be true, once it has closed.
     #[cfg_attr(test, ts(type = "string | null"))]
     pub(crate) until: Option<Timestamp>,
+    /// It rests on calls that passed through this levee, which no other levee sees.
+    pub(crate) local: bool,
     /// A silence closed it, or hides it. It need not have ended.
     pub(crate) silenced: bool,
     /// When it was last known to be true, if levee has been blind to it since.

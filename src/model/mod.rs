@@ -2,6 +2,7 @@
 
 mod api;
 mod finding;
+mod key_range;
 mod limits;
 mod observation;
 mod range;
@@ -12,6 +13,7 @@ mod units;
 
 pub(crate) use self::api::*;
 pub(crate) use self::finding::*;
+pub(crate) use self::key_range::*;
 pub(crate) use self::limits::*;
 pub(crate) use self::observation::*;
 pub(crate) use self::range::*;

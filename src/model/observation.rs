@@ -97,6 +97,8 @@ pub(crate) struct Write {
     pub(crate) revision: Option<i64>,
     /// The revision that the writer expected the key to have (0: absent), and so, if committed, the one it replaced.
     pub(crate) previous_revision: Option<i64>,
+    /// The value that it replaced, if a client's watch asked for that.
+    pub(crate) previous_value: Option<Bytes>,
     /// What each rule did to it. The gravest decision that was carried out comes first.
     pub(crate) limited: Vec<Limited>,
     /// A request's decisions are counted once, with its first write. Later writes only repeat the gravest.
@@ -108,6 +110,25 @@ pub(crate) struct Write {
 }
 
 impl Write {
+    /// A watch event, which has no `value` for a delete. It shows no condition, so a put is a create or an update.
+    pub(crate) fn watched(key: Bytes, value: Option<Bytes>, version: i64, revision: i64) -> Self {
+        let operation = match version {
+            _ if value.is_none() => Operation::Delete,
+            1 => Operation::Create,
+            _ => Operation::Update,
+        };
+        Self {
+            previous_revision: (operation == Operation::Create).then_some(0),
+            ..Self::committed(key, operation, value, revision)
+        }
+    }
+
+    /// The bytes that it keeps alive.
+    pub(crate) fn memory(&self) -> usize {
+        let values = self.value.iter().chain(&self.previous_value).map(Bytes::len).sum::<usize>();
+        size_of::<Self>() + self.key.len() + self.range_end.len() + values + size_of_val(self.limited.as_slice())
+    }
+
     /// The decisions that are counted with this write.
     pub(crate) fn decisions(&self) -> &[Limited] {
         if self.is_later_in_txn { &[] } else { &self.limited }
@@ -125,6 +146,7 @@ impl Write {
             value,
             revision: Some(revision),
             previous_revision: None,
+            previous_value: None,
             limited: Vec::new(),
             is_later_in_txn: false,
             shielded: None,
@@ -146,7 +168,10 @@ pub(crate) struct Read {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
+    /// From the proxy or from levee's own watch, as its `source` says.
     Write(Write),
+    /// From a client's watch.
+    Tapped(Write),
     Read(Read),
     /// etcd granted a lease or, with no `ttl`, revoked one.
     Lease {
@@ -178,6 +203,8 @@ pub(crate) struct EtcdStatus {
     /// Zero until etcd has answered, like the figures below.
     pub(crate) id: u64,
     pub(crate) revision: i64,
+    /// The entries applied from Raft's log, less the revision. No entry makes two revisions, so only a restore lowers it.
+    pub(crate) idle_entries: Option<i64>,
     /// The size of the file, which is what the quota limits.
     pub(crate) db_bytes: u64,
     /// The part of the file that is not free pages: live data and history.
@@ -187,4 +214,11 @@ pub(crate) struct EtcdStatus {
     pub(crate) troubled: bool,
     /// Checked only while the shield is enabled.
     pub(crate) auth_enabled: Option<bool>,
+}
+
+impl EtcdStatus {
+    /// How full etcd is, from 0 to 1.
+    pub(crate) fn quota_share(&self) -> Option<f64> {
+        self.quota_bytes.map(|quota| self.db_bytes as f64 / quota as f64)
+    }
 }

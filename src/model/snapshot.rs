@@ -58,8 +58,10 @@ pub(crate) struct Status {
     pub(crate) skipped: u64,
     /// Absent until etcd has answered.
     pub(crate) database: Option<Database>,
-    /// The share of etcd's recent commits that passed through this proxy, from 0 to 1. Absent if unknown, and in a watch.
+    /// The share of etcd's recent commits that the figures cover, from 0 to 1. Absent if unknown.
     pub(crate) share_of_commits: Option<f64>,
+    /// The share that passed through this proxy. Reads, conflicts and limited writes are those of that traffic alone.
+    pub(crate) share_carried: Option<f64>,
     /// While this is not empty, the absence of a finding proves nothing.
     #[serde(default)]
     pub(crate) blind: Vec<BlindSpot>,
@@ -147,7 +149,7 @@ pub(crate) struct KeyStats {
     pub(crate) revision: Option<i64>,
     /// `protobuf`, `json`, `cbor`, `encrypted` or `unknown`; absent until a value has been seen.
     pub(crate) encoding: Option<String>,
-    /// Writes through other apiservers are included, from a watch.
+    /// Commits that did not pass through this levee are included.
     pub(crate) followed: bool,
     /// Writes a second, oldest first, ending now. Shorter than [`HISTORY_STEPS`] if the key was not counted earlier.
     pub(crate) history: Vec<f32>,
@@ -265,6 +267,7 @@ impl Snapshot {
                 skipped: 0,
                 database: None,
                 share_of_commits: None,
+                share_carried: None,
                 blind: Vec::new(),
             },
             total: GroupStats::default(),

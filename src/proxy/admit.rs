@@ -62,10 +62,7 @@ impl<S: CallService> Service<Box<Exchange>> for Admit<S> {
 impl<S: CallService> Admit<S> {
     async fn admit(self, mut exchange: Box<Exchange>, call: Arc<Call>) -> Result<CallResult, Infallible> {
         let AdmitLayer { gate, cluster } = &*self.state;
-        let quota_share = {
-            let cluster = cluster.borrow();
-            cluster.quota_bytes.map(|quota| cluster.db_bytes as f64 / quota as f64)
-        };
+        let quota_share = cluster.borrow().quota_share();
         let max_wait = || {
             let timeout = grpc::timeout(&exchange.head.headers);
             let usable = timeout.map_or(Duration::MAX, |timeout| timeout - DEADLINE_MARGIN.min(timeout / 2));

@@ -14,6 +14,7 @@ use tonic::Status;
 use tower::Service;
 
 use super::stalls::Stall;
+use super::tap::Tap;
 use crate::model::{Limited, Mode, Operation, Outcome};
 use crate::wire::call::{Call, OpResult, WriteOp};
 use crate::wire::grpc::StatusClass;
@@ -43,6 +44,8 @@ pub(super) struct Exchange {
     pub(super) client: ClientStream,
     pub(super) started: Instant,
     pub(super) long_lived: bool,
+    /// Set by inspect on a watch.
+    pub(super) tap: Option<Box<Tap>>,
     /// Set by inspect if it understood the request.
     pub(super) call: Option<(Method, Arc<Call>)>,
 }
@@ -53,7 +56,7 @@ impl Exchange {
         let client = ClientStream { respond, answered: false };
         let (buffered, reservation, started) = (Bytes::new(), Reservation::default(), Instant::now());
         let long_lived = wire::is_long_lived(head.uri.path());
-        Box::new(Self { head, buffered, reservation, upload, client, started, long_lived, call: None })
+        Box::new(Self { head, buffered, reservation, upload, client, started, long_lived, tap: None, call: None })
     }
 
     pub(super) fn writing_call(&self) -> Option<Arc<Call>> {

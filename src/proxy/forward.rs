@@ -17,6 +17,7 @@ use tower::Service;
 
 use super::exchange::{CallFuture, CallResult, ClientStream, Delivery, Exchange};
 use super::stalls::{MAX_STALLED_BYTES, Stall, Stalls};
+use super::tap::Tap;
 use super::upstream::Upstream;
 use super::windows::{BUSY_REPLY_WINDOW, MAX_REPLY_WINDOW, REPLY_WINDOW, SEND_BUFFER_BYTES};
 use crate::net::{ChunkQueue, WriterHandle};
@@ -54,7 +55,7 @@ impl Service<Box<Exchange>> for Forward {
 impl Forward {
     async fn forward(self, exchange: Box<Exchange>) -> Result<CallResult, Infallible> {
         let ForwardState { etcd, ending, .. } = &*self.0;
-        let Exchange { mut head, buffered, mut reservation, upload, mut client, long_lived, call, .. } = *exchange;
+        let Exchange { mut head, buffered, mut reservation, upload, mut client, long_lived, tap, call, .. } = *exchange;
         let complete = upload.is_end_stream();
         grpc::leave_timeout_unindexed(&mut head.headers);
         let mut zero_copy = etcd.socket.zero_copy(&buffered);
@@ -78,6 +79,7 @@ impl Forward {
             reader,
             status: None,
             error: None,
+            tap,
             state: &self.0,
             stall: None,
             request_bytes,
@@ -89,7 +91,7 @@ impl Forward {
         let mut asked_at = 0;
         let end = poll_fn(|cx| {
             // etcd may answer before it has read everything, so only the reply decides how the call ends.
-            if upload.as_mut().is_some_and(|upload| upload.poll_upload(cx).is_ready()) {
+            if upload.as_mut().is_some_and(|upload| upload.poll_upload(cx, &mut reply.tap).is_ready()) {
                 upload = None;
             }
             let ending = ending.as_mut().as_pin_mut().is_some_and(|ending| ending.poll(cx).is_ready());
@@ -164,6 +166,7 @@ struct ReplyPipe<'a> {
     stall: Option<Stall>,
     /// The request stays in memory until the call ends.
     request_bytes: usize,
+    tap: Option<Box<Tap>>,
 }
 
 impl ReplyPipe<'_> {
@@ -203,7 +206,9 @@ impl ReplyPipe<'_> {
             } else {
                 body.to.poll_reset(cx).map(|_| Err(Interruption::Receiver))
             };
-            if sent?.is_pending() {
+            let blocked = sent?.is_pending();
+            self.tap.iter_mut().for_each(|tap| tap.set_blocked(blocked));
+            if blocked {
                 // etcd gets no window back for these, so it stops by itself.
                 while let Poll::Ready(Some(Ok(chunk))) = body.from.poll_data(cx) {
                     body.waiting.push(chunk, may_wait_long);
@@ -218,6 +223,7 @@ impl ReplyPipe<'_> {
             }
             let Some(mut chunk) = ready!(body.poll_chunk(cx))? else { break };
             chunk.truncate(self.reader.feed(&chunk, ending));
+            self.tap.iter_mut().for_each(|tap| tap.response(&chunk));
             body.unsent = chunk;
         }
         let trailers = ready!(body.from.poll_trailers(cx)).map_err(Interruption::Sender)?;
@@ -249,10 +255,11 @@ impl Pipe {
         Self { from, to, unsent: Bytes::new(), waiting: ChunkQueue::default() }
     }
 
-    fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Interruption>> {
+    fn poll_upload(&mut self, cx: &mut Context<'_>, tap: &mut Option<Box<Tap>>) -> Poll<Result<(), Interruption>> {
         loop {
             ready!(self.poll_send(cx))?;
             let Some(chunk) = ready!(self.poll_chunk(cx))? else { break };
+            tap.iter_mut().for_each(|tap| tap.request(&chunk));
             self.unsent = chunk;
         }
         let trailers = ready!(self.from.poll_trailers(cx)).map_err(Interruption::Sender)?;

@@ -15,14 +15,15 @@ use tower::{Layer, Service, ServiceExt};
 
 use super::exchange::{CallFuture, CallResult, CallService, Delivery, Exchange};
 use super::request::{self, RequestBudget};
+use super::tap::{Tap, Taps};
 use crate::kube::key::printable_cut;
 use crate::model::{Event, Mode, Observation, Outcome, Read, Source, Write};
 use crate::queue::ObservationQueue;
 use crate::telemetry::{self, TrafficCounters, metric};
-use crate::wire::Method;
 use crate::wire::call::{self, Call, OpResult, ReadOp, WriteOp};
 use crate::wire::grpc::StatusClass;
 use crate::wire::protobuf::{self, Value};
+use crate::wire::{Method, WATCH_PATH};
 
 const MAX_ERROR_BYTES: usize = 256;
 /// Under the 2 s after which the apiserver's probes give up.
@@ -33,6 +34,7 @@ const SMALL_REPLY_BYTES: u64 = 32 << 10;
 #[derive(Clone)]
 pub(super) struct InspectLayer {
     budget: RequestBudget,
+    taps: Arc<Taps>,
     traffic: TrafficCounters,
     observations: ObservationQueue,
     bypass: Arc<AtomicBool>,
@@ -49,7 +51,8 @@ impl InspectLayer {
     ) -> Self {
         let duration =
             |index| histogram!(metric::REQUEST_DURATION_SECONDS, "method" => <&str>::from(Method::VARIANTS[index]));
-        Self { budget, traffic, observations, bypass, durations: std::array::from_fn(duration) }
+        let taps = Arc::new(Taps::new(observations.clone(), traffic.clone()));
+        Self { budget, taps, traffic, observations, bypass, durations: std::array::from_fn(duration) }
     }
 }
 
@@ -76,8 +79,12 @@ impl<S: CallService> Service<Box<Exchange>> for Inspect<S> {
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, exchange: Box<Exchange>) -> CallFuture {
-        match Method::from_path(exchange.head.uri.path()).filter(|_| !self.state.bypass.load(Ordering::Relaxed)) {
+    fn call(&mut self, mut exchange: Box<Exchange>) -> CallFuture {
+        let inspects = !self.state.bypass.load(Ordering::Relaxed);
+        if inspects && exchange.head.uri.path() == WATCH_PATH {
+            exchange.tap = Some(Tap::new(self.state.taps.clone()));
+        }
+        match Method::from_path(exchange.head.uri.path()).filter(|_| inspects) {
             Some(method) => Box::pin(self.clone().inspect(exchange, method)),
             None => match exchange.head.uri.path() {
                 "/etcdserverpb.Lease/LeaseGrant" => Box::pin(self.clone().lease(exchange, true)),
@@ -209,6 +216,7 @@ impl Report<'_> {
             value_bytes: op.value_bytes(),
             revision: self.result.answer.as_ref().filter(|_| committed).map(|answer| answer.revision),
             previous_revision: op.expected_revision,
+            previous_value: None,
             limited: self.result.limited.iter().take(if is_later_in_txn { 1 } else { usize::MAX }).cloned().collect(),
             is_later_in_txn,
             shielded: self.result.shielded,

@@ -15,6 +15,7 @@ mod stack;
 mod stalls;
 mod state;
 mod swaps;
+mod tap;
 #[cfg(test)]
 mod tests;
 mod threads;

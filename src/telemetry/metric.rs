@@ -18,6 +18,7 @@ declare! {
     counter WRITE_BYTES_TOTAL = "levee_write_bytes_total" "Bytes of committed values."
     counter READS_TOTAL = "levee_reads_total" "Gets and lists that etcd answered."
     counter READ_BYTES_TOTAL = "levee_read_bytes_total" "Bytes of replies to gets and lists."
+    counter WATCH_BYTES_TOTAL = "levee_watch_bytes_total" "Bytes that etcd sent on clients' watches."
     counter LIMIT_DECISIONS_TOTAL = "levee_limit_decisions_total"
         "Writes that a rule delayed or refused, or in observe mode would have."
     counter SHIELD_WRITES_TOTAL = "levee_shield_writes_total"

@@ -37,7 +37,7 @@ impl Metrics {
         gauge!(metric::BUILD_INFO, "version" => env!("CARGO_PKG_VERSION"), "mode" => mode).set(1);
         // `increase` misses the first step of a counter that was not there at zero.
         ["value", "event", "analysis", "audit", "limit"].into_iter().for_each(|stage| dropped(stage, 0));
-        for what in ["request", "oversized_request", "reply", "value"] {
+        for what in ["request", "oversized_request", "reply", "value", "watch"] {
             counter!(metric::UNPARSED_TOTAL, "what" => what).increment(0);
         }
         for result in ["ok", "failed"] {

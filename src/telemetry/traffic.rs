@@ -40,6 +40,7 @@ struct Series {
     values: OnceLock<(Counter, Histogram)>,
     /// Gets, then lists.
     reads: [OnceLock<(Counter, Counter)>; 2],
+    watch_bytes: OnceLock<Counter>,
     /// By mode.
     shield: [OnceLock<(Counter, Counter)>; 2],
 }
@@ -64,6 +65,14 @@ impl TrafficCounters {
 
     pub(crate) fn read(&self, read: &Read) {
         self.with(self.0.keys.parse(&read.key).resource, |series| series.count_read(read));
+    }
+
+    /// `key` is the first that the watch covers.
+    pub(crate) fn watched(&self, key: &[u8], bytes: u64) {
+        self.with(self.0.keys.parse(key).resource, |series| {
+            let new = || counter!(metric::WATCH_BYTES_TOTAL, "resource" => series.resource.clone());
+            series.watch_bytes.get_or_init(new).increment(bytes);
+        });
     }
 
     fn with(&self, resource: Resource<'_>, count: impl FnOnce(&Series)) {

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
 
+pub(crate) const WATCH_PATH: &str = "/etcdserverpb.Watch/Watch";
+
 /// Of nested Txns. Deeper than etcd's default of 128 operations a Txn allows.
 pub(super) const MAX_DEPTH: usize = 128;
 /// Compares and operations in one request. Decoding millions of empty ones would take gigabytes.
@@ -28,7 +30,7 @@ impl Method {
 pub(crate) fn is_long_lived(path: &str) -> bool {
     matches!(
         path,
-        "/etcdserverpb.Watch/Watch"
+        WATCH_PATH
             | "/etcdserverpb.Lease/LeaseKeepAlive"
             | "/v3electionpb.Election/Observe"
             | "/grpc.health.v1.Health/Watch"

@@ -8,5 +8,6 @@ mod method;
 mod proto;
 pub(crate) mod protobuf;
 pub(crate) mod reply;
+pub(crate) mod watch;
 
-pub(crate) use self::method::{Method, Operation, is_long_lived};
+pub(crate) use self::method::{Method, Operation, WATCH_PATH, is_long_lived};

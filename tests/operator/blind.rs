@@ -125,7 +125,7 @@ async fn a_list_says_which_share_of_the_traffic_it_covers() {
     let etcd = Etcd::start().await;
     let levee = Levee::serve(LEVEE, &etcd.url()).start().await;
     let (mut through, mut direct) = (levee.client().await, etcd.client().await);
-    // A quarter of the commits pass through levee, and half of those go to one key.
+    // A quarter of the commits pass through levee, and the rest go to one key.
     wait_until("both shares", async || {
         for key in [KEY, "/registry/pods/shop/other"] {
             through.put(key, "v", None).await.unwrap();
@@ -135,11 +135,11 @@ async fn a_list_says_which_share_of_the_traffic_it_covers() {
         }
         let keys = levee.api("/api/v1/keys?limit=1").await;
         let near = |share: &Value, truth: f64| share.as_f64().is_some_and(|share| (share - truth).abs() < 0.03);
-        near(&keys["share"], 0.5) && near(&keys["status"]["share_of_commits"], 0.25)
+        near(&keys["share"], 0.75) && near(&keys["status"]["share_carried"], 0.25)
     })
     .await;
     let text = printed(&levee, &["top", "--limit=1"]).await;
-    assert!(text.contains("These rows cover") && text.contains("of etcd's recent commits passed through"), "{text}");
+    assert!(text.contains("These rows cover") && text.contains("It carried about 2"), "{text}");
 }
 
 /// Only a debug build can be made to panic.

@@ -62,7 +62,8 @@ function card(finding, now, expanded) {
         kind === "miss_storm" || kind === "list_storm" ? "Readers" : "Writers",
         finding.writers.map((writer) => code(writer)),
       ],
-      ["Ranges", finding.ranges?.map(({ name, range }) => code(`${name} ${range}`))],
+      ["Seen by", finding.local && "this levee only: it rests on calls that passed through it"],
+["Ranges", finding.ranges?.map(({ name, range }) => code(`${name} ${range}`))],
     ]),
     html(
       "details",

@@ -121,7 +121,7 @@ function vitals({ source, database }, total) {
 }
 
 /** @param {Status} status */
-function caveats({ replay, database, skipped, blind, time, share_of_commits: share }) {
+function caveats({ replay, database, skipped, blind, time, share_of_commits: share, share_carried: carried }) {
   const texts = [
     replay &&
       !replay.done &&
@@ -130,7 +130,8 @@ function caveats({ replay, database, skipped, blind, time, share_of_commits: sha
     skipped > 0 && `The analysis has had to skip ${count(skipped)} requests, so figures may be low.`,
     share !== null &&
       share < 0.9 &&
-      `About ${Math.round(100 * share)}% of etcd's recent commits passed through this levee, and its figures cover only those.`,
+      `The figures cover only about ${Math.round(100 * share)}% of etcd's recent commits.`,
+carried !== null && carried < 0.9 && `Reads, conflicts, limited writes and users are this levee's own. It carried about ${Math.round(100 * carried)}% of the commits.`,
   ];
   return html(
     "div",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use super::objects::ServiceCidr;
+use super::objects::{ServiceCidr, StoredObject, is_for_a_service};
 use super::pool::Pool;
 use super::services::Services;
 use crate::analysis::meter::Moment;
@@ -12,13 +12,20 @@ use crate::kube::bitmap::{Changes, Item, Range};
 use crate::model::RangeSource;
 
 pub(crate) const MAX_ADDRESSES: usize = 100_000;
-const MAX_CIDRS: usize = 256;
+pub(super) const MAX_CIDRS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct IpAddress {
     pub(crate) created: i64,
     /// False if its parent is something else, for which no Service need exist.
     pub(crate) for_service: bool,
+}
+
+impl IpAddress {
+    /// Absent for a delete.
+    pub(super) fn read(object: &StoredObject<'_>) -> Option<Self> {
+        (object.created > 0).then(|| Self { created: object.created, for_service: is_for_a_service(object.value) })
+    }
 }
 
 /// One family of a ServiceCIDR.
@@ -57,6 +64,10 @@ impl Addresses {
         self.all.iter().filter(|(_, address)| address.for_service).map(|(ip, _)| Item::Ip(*ip))
     }
 
+    pub(super) fn has(&self, ip: IpAddr) -> bool {
+        self.all.contains_key(&ip)
+    }
+
     pub(crate) fn range_of(&self, ip: IpAddr) -> Option<Range> {
         let mut outermost = self.cidrs.iter().filter(|cidr| cidr.within.is_none()).map(|cidr| cidr.pool.range);
         outermost.find(|range| range.offset(Item::Ip(ip)).is_some())
@@ -84,27 +95,25 @@ impl Addresses {
 
     /// True if this differs from what was known.
     pub(crate) fn replace(&mut self, listed: BTreeMap<IpAddr, IpAddress>, revision: i64) -> bool {
-        let differs = self.through > 0 && listed != self.all;
+        let differs = self.through > 0 && !listed.keys().eq(self.all.keys());
         (self.overflowed, self.through, self.all) = (false, revision, listed);
         self.check_room();
         self.recount();
         differs
     }
 
-    /// `address` is absent for a delete. True if this took or gave back the address.
-    pub(crate) fn set(&mut self, ip: IpAddr, address: Option<IpAddress>, revision: i64, moment: Moment) -> bool {
-        let changes = address.is_none_or(|address| address.created == revision);
+    /// `address` is absent for a delete. With a `moment`, this counts as an allocation or a release.
+    pub(crate) fn set(&mut self, ip: IpAddr, address: Option<IpAddress>, revision: i64, moment: Option<Moment>) {
         match address {
             Some(address) if self.check_room() => _ = self.all.insert(ip, address),
             _ => _ = self.all.remove(&ip),
         }
-        if changes {
+        if let Some(moment) = moment {
             let changes = Changes::one(Item::Ip(ip), address.is_some());
             let pools = self.cidrs.iter_mut().map(|cidr| &mut cidr.pool);
             let holding = pools.filter(|pool| pool.range.offset(Item::Ip(ip)).is_some());
             holding.for_each(|pool| pool.note(&changes, revision, moment));
         }
-        changes
     }
 
     pub(crate) fn tick(&mut self, services: &Services, now: Instant) {
@@ -124,7 +133,7 @@ impl Addresses {
         !self.overflowed
     }
 
-    fn recount(&mut self) {
+    pub(super) fn recount(&mut self) {
         for Cidr { pool, .. } in &mut self.cidrs {
             let range = pool.range;
             pool.recount(inside(&self.all, range).filter_map(|(item, _)| range.offset(item)));

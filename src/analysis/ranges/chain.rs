@@ -1,6 +1,6 @@
-//! Puts one key's writes in order, so that only consecutive revisions are compared and none is taken twice.
+//! Puts one key's writes in order, so that only consecutive revisions are compared .
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -9,9 +9,8 @@ use crate::analysis::meter::Moment;
 use crate::model::WriteRecord;
 
 const MAX_WAITING: usize = 4096;
-/// Past this, a write waits without its value, which etcd can give again.
+/// Past this, a write waits without its value.
 const MAX_WAITING_BYTES: usize = 3 << 20;
-const MAX_REMEMBERED: usize = 4096;
 
 /// What is known to come before a write.
 #[derive(Clone, Copy, Debug)]
@@ -50,21 +49,13 @@ pub(crate) struct Chain {
     pub(crate) through: i64,
     waiting: BTreeMap<i64, ChainedWrite>,
     waiting_bytes: usize,
-    taken: VecDeque<i64>,
 }
 
 impl Chain {
-    /// Queues `step`, or gives it back if it is new but older than what is known, and so cannot be compared.
+    /// Queues `step`, or gives it back if it is older than what is known, and so cannot be compared.
     pub(crate) fn offer(&mut self, mut step: ChainedWrite) -> Option<ChainedWrite> {
         if step.revision <= self.through.max(self.revision) {
-            return (!self.taken.contains(&step.revision)).then(|| self.took(step));
-        }
-        // The first to bring a write knows more of it: the rule that held it, say.
-        if let Some(first) = self.remove(step.revision) {
-            step = match step.content {
-                Content::Shed => first,
-                _ => ChainedWrite { record: first.record, moment: first.moment, ..step },
-            };
+            return Some(step);
         }
         if self.waiting_bytes + step.content.bytes() > MAX_WAITING_BYTES && !self.is_next(&step) {
             step.content = Content::Shed;
@@ -88,17 +79,17 @@ impl Chain {
             Content::Deleted => (0, revision),
             Content::Shed => (revision, 0),
         };
-        Some((self.took(step), consecutive))
+        Some((step, consecutive))
     }
 
     /// Starts again from what a read found, giving back the writes that this passes over.
     pub(crate) fn restart(&mut self, revision: i64, through: i64) -> Vec<ChainedWrite> {
         (self.revision, self.through) = (revision, through);
         let passed: Vec<i64> = self.waiting.range(..=through).map(|(revision, _)| *revision).collect();
-        passed.into_iter().filter_map(|revision| self.remove(revision).map(|step| self.took(step))).collect()
+        passed.into_iter().filter_map(|revision| self.remove(revision)).collect()
     }
 
-    /// A poll at revision `through` found the key as it is known here.
+    /// Every write up to revision `through` has been offered.
     pub(crate) fn confirm(&mut self, through: i64) {
         let before_waiting = self.first_waiting().map_or(through, |revision| through.min(revision - 1));
         self.through = self.through.max(before_waiting);
@@ -118,10 +109,5 @@ impl Chain {
 
     fn remove(&mut self, revision: i64) -> Option<ChainedWrite> {
         self.waiting.remove(&revision).inspect(|step| self.waiting_bytes -= step.content.bytes())
-    }
-
-    fn took(&mut self, step: ChainedWrite) -> ChainedWrite {
-        super::capped::push_capped(&mut self.taken, step.revision, MAX_REMEMBERED);
-        step
     }
 }

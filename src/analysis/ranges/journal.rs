@@ -1,7 +1,7 @@
-//! Makes the audit records of one cluster's allocations, each once.
+//! Makes the audit records of one cluster's allocations.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::net::IpAddr;
+use std::collections::VecDeque;
+
 use std::time::{Duration, Instant};
 
 use super::capped::push_capped;
@@ -9,22 +9,9 @@ use crate::analysis::meter::Moment;
 use crate::kube::bitmap::{Changes, Item, Named, Range};
 use crate::model::{RangeSource, Record, WriteRecord};
 
-const MAX_REMEMBERED: usize = 8192;
 const MAX_HELD: usize = 1024;
-/// How long a write that a watch brought waits for the proxy's fuller account of it.
-const HOLD: Duration = Duration::from_millis(700);
 /// How far apart the two halves of a dual write may be seen.
 const TWIN_WINDOW: Duration = Duration::from_secs(30);
-
-/// A create or delete of an IPAddress.
-pub(crate) struct AddressWrite {
-    pub(crate) ip: IpAddr,
-    pub(crate) revision: i64,
-    pub(crate) allocated: bool,
-    pub(crate) range: Option<Range>,
-    pub(crate) record: WriteRecord,
-    pub(crate) moment: Moment,
-}
 
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -33,8 +20,6 @@ pub(crate) struct Journal {
     /// Kubernetes 1.33 writes each address to both a bitmap and an IPAddress. These are the recent changes to the
     /// one and to the other that have had no counterpart yet.
     halves: [VecDeque<(Item, bool, Instant)>; 2],
-    audited: BTreeSet<(i64, IpAddr)>,
-    held: VecDeque<AddressWrite>,
 }
 
 impl Journal {
@@ -59,37 +44,6 @@ impl Journal {
 
     pub(crate) fn gap(&mut self, key: String, moment: Moment, reason: String) {
         self.records.push(Record::gap_in(key, moment.time, 0, reason));
-    }
-
-    pub(crate) fn address(&mut self, write: AddressWrite) {
-        // An address is not released in the log before it is allocated.
-        while let Some(index) = self.held.iter().position(|held| held.ip == write.ip && held.revision < write.revision)
-        {
-            self.held.remove(index).into_iter().for_each(|held| self.once(held));
-        }
-        self.once(write);
-    }
-
-    pub(crate) fn address_unless_proxied(&mut self, write: AddressWrite) {
-        push_capped(&mut self.held, write, MAX_HELD).into_iter().for_each(|oldest| self.once(oldest));
-    }
-
-    /// Writes what has been held long enough by `now`; without a time, all of it.
-    pub(crate) fn release(&mut self, now: Option<Instant>) {
-        while let Some(write) = self.held.pop_front_if(|held| now.is_none_or(|now| held.moment.instant + HOLD <= now)) {
-            self.once(write);
-        }
-    }
-
-    fn once(&mut self, write: AddressWrite) {
-        if !self.audited.insert((write.revision, write.ip)) {
-            return;
-        }
-        if self.audited.len() > MAX_REMEMBERED {
-            self.audited.pop_first();
-        }
-        let changes = Changes::one(Item::Ip(write.ip), write.allocated);
-        self.changed(write.record, write.moment, write.range, changes, RangeSource::IpAddresses);
     }
 
     fn is_second_half(&mut self, changes: &Changes, source: RangeSource, at: Instant) -> bool {

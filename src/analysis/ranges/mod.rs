@@ -1,15 +1,15 @@
 //! What is allocated in each range of Service IPs, node ports and UIDs.
 //!
-//! Writes that levee saw come through [`Ranges::on_write`], and what its own reads find through [`Feed`].
-//! Whichever brings a revision first accounts for it.
+//! They are read from etcd at the start and after each gap, and otherwise follow the stream of commits.
 
 mod addresses;
 mod allocator;
 mod capped;
 mod chain;
 mod churn;
-mod feed;
+
 mod journal;
+mod load;
 mod objects;
 mod pool;
 mod replay;
@@ -25,28 +25,35 @@ use std::time::{Duration, Instant};
 pub(super) use self::allocator::Allocator;
 use self::chain::Follows;
 pub(super) use self::churn::WINDOW as CHURN_WINDOW;
-pub(crate) use self::feed::{BitmapPosition, Collection, CollectionList, Feed};
+pub(crate) use self::load::LoadedRanges;
 pub(crate) use self::objects::StoredObject;
 pub(super) use self::pool::{MAX_SUSPECTS, Pool};
 use self::replay::ReplayedBitmaps;
 pub(super) use self::set::RangeSet;
 use self::tracked::Tracked;
+pub(crate) use self::tracked::{BITMAP_PATHS, paths};
 use super::meter::Moment;
 use crate::kube::key::KeyParts;
-use crate::model::{Outcome, RangeView, Record, Write};
+use crate::model::Operation;
+use crate::model::{RangeView, Record, Write};
 
-/// Where bitmaps are stored below a prefix: by Kubernetes, by OpenShift, and by OpenShift as custom resources.
-pub(crate) const BITMAP_PATHS: [&str; 3] =
-    ["ranges/", "rangeallocations/", "security.internal.openshift.io/rangeallocations/"];
-/// How long a write waits for the revision before it while levee's own reads work, and while they do not.
-const WAIT_WHILE_POLLED: Duration = Duration::from_secs(20);
-const WAIT_WITHOUT_POLLS: Duration = Duration::from_secs(3);
+/// How long a write waits for the revision before it while a read of etcd is under way, and otherwise.
+const WAIT_FOR_LOAD: Duration = Duration::from_secs(20);
+const WAIT_ALONE: Duration = Duration::from_secs(3);
+/// Of the commits that come during a read. Past this, it begins again.
+const MAX_PENDING_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct Ranges {
     /// By etcd prefix, and so no more than are configured.
     sets: BTreeMap<String, RangeSet>,
-    last_poll: Option<Instant>,
+    /// False until they have been read, and again after a gap.
+    is_loaded: bool,
+    /// The revision to read them at, once it is known.
+    load_at: Option<i64>,
+    /// The commits that have come meanwhile, to apply again on top of what is read.
+    pending: Vec<(String, Tracked, Write)>,
+    pending_bytes: usize,
     /// Every revision from the first to the second has come by, in order.
     unbroken: (i64, i64),
     replayed: ReplayedBitmaps,
@@ -54,29 +61,47 @@ pub(crate) struct Ranges {
 }
 
 impl Ranges {
-    pub(crate) fn feed<'a>(&'a mut self, prefix: &'a str, moment: Moment) -> Feed<'a> {
-        Feed { set: self.sets.entry(prefix.to_owned()).or_default(), prefix, moment }
-    }
-
     pub(super) fn sets(&self) -> impl Iterator<Item = &RangeSet> {
         self.sets.values()
     }
 
-    /// The highest revision that anything here is known at.
-    pub(crate) fn revision(&self) -> i64 {
-        let bitmaps = self.sets().flat_map(|set| set.allocators.values()).map(|allocator| allocator.chain.through);
-        bitmaps.chain(self.sets().map(|set| set.addresses.through.max(set.services.through))).max().unwrap_or(0)
+    pub(super) fn wanted_load(&self) -> Option<i64> {
+        self.load_at
     }
 
-    /// A poll of these prefixes was answered. Any others are no longer configured.
-    pub(crate) fn polled(&mut self, prefixes: &[String], moment: Moment) {
-        self.last_poll = Some(moment.instant);
-        self.sets.retain(|prefix, _| prefixes.contains(prefix));
+    /// Commits were missed. Without a revision to read at, the stream's own will do.
+    pub(super) fn reload(&mut self, at: Option<i64>) {
+        (self.is_loaded, self.load_at, self.pending, self.pending_bytes) = (false, at, Vec::new(), 0);
+        self.sets.values_mut().for_each(|set| set.services.followed = false);
+    }
+
+    /// Takes the read that was wanted at revision `asked`, unless another is wanted by now.
+    pub(super) fn loaded(&mut self, asked: i64, all: Vec<LoadedRanges>, moment: Moment) {
+        if self.load_at.take_if(|at| *at == asked).is_none() {
+            return;
+        }
+        all.into_iter().for_each(|loaded| self.sets.entry(loaded.prefix.clone()).or_default().load(loaded, moment));
+        for (prefix, tracked, commit) in std::mem::take(&mut self.pending) {
+            self.sets.entry(prefix).or_default().apply(tracked, &commit);
+        }
+        self.sets.values_mut().for_each(|set| set.addresses.recount());
+        (self.is_loaded, self.pending_bytes) = (true, 0);
+    }
+
+    /// The stream has brought every commit up to `through` of the keys that it `sees`.
+    pub(super) fn progress(&mut self, through: i64, sees: impl Fn(&[u8]) -> bool) {
+        if self.is_loaded {
+            return self.sets.iter_mut().for_each(|(prefix, set)| set.progress(prefix, through, &sees));
+        }
+        // From before the commits that wait, so that those can be explained.
+        let before_pending = self.pending.iter().filter_map(|(.., commit)| Some(commit.revision? - 1));
+        self.load_at.get_or_insert_with(|| before_pending.fold(through, i64::min));
     }
 
     /// etcd holds another history now.
     pub(crate) fn restored(&mut self, moment: Moment) {
         self.flush(moment.instant);
+        self.reload(None);
         self.records = self.take_records().collect();
         if std::mem::take(&mut self.sets).values().any(|set| !set.allocators.is_empty()) {
             self.records.push(Record::gap(
@@ -87,44 +112,54 @@ impl Ranges {
         }
     }
 
-    /// Takes every write. True if its audit record is made here, now or once the revision before it is known.
-    pub(super) fn on_write(&mut self, moment: Moment, write: &Write, parts: &KeyParts<'_>) -> bool {
-        let Some(revision) = write.revision.filter(|_| write.outcome == Outcome::Committed) else { return false };
+    /// True if the commit's audit record is made here, now or once the revision before it is known. `is_followed`
+    /// says that the stream has every commit to its key.
+    pub(super) fn on_commit(
+        &mut self,
+        moment: Moment,
+        commit: &Write,
+        parts: &KeyParts<'_>,
+        is_followed: bool,
+    ) -> bool {
+        let Some(revision) = commit.revision else { return false };
         let (first, last) = self.unbroken;
-        if !write.range_end.is_empty() {
+        if !commit.range_end.is_empty() {
             self.unbroken = (revision + 1, revision);
             return false;
         }
         self.unbroken = (if revision == last || revision == last + 1 { first } else { revision }, revision);
-
-        let unbroken_since = self.unbroken.0 - 1;
-        let Some(tracked) = Tracked::of(write, parts) else { return false };
-
-        let set = self.feed(parts.prefix, moment).set;
+        let Some(tracked) = Tracked::of(parts) else { return false };
+        if commit.value.is_none() && commit.operation != Operation::Delete || self.pending_bytes > MAX_PENDING_BYTES {
+            self.reload(None);
+        } else if !self.is_loaded {
+            // A bitmap's value waits in its chain.
+            let value = commit.value.clone().filter(|_| !matches!(tracked, Tracked::Bitmap));
+            let kept = Write::committed(commit.key.to_vec().into(), commit.operation, value, revision);
+            self.pending_bytes += kept.memory();
+            self.pending.push((parts.prefix.into(), tracked, kept));
+        }
+        let set = self.sets.entry(parts.prefix.into()).or_default();
         match tracked {
             Tracked::Bitmap => {
-                let follows = write.previous_revision.map_or(Follows::Quiet(unbroken_since), Follows::Revision);
-                set.on_bitmap(write, parts.resource, follows, moment)
+                let quiet_since = if is_followed && self.is_loaded { 0 } else { self.unbroken.0 - 1 };
+                let follows = commit.previous_revision.map_or(Follows::Quiet(quiet_since), Follows::Revision);
+                set.on_bitmap(commit, parts.resource, follows, moment)
             }
-            Tracked::Address(ip) => {
-                set.audit_address(ip, write, moment, false);
-                true
-            }
-            Tracked::Service => {
-                set.services.passed_by(revision);
+            Tracked::Address(ip) => set.on_address(ip, commit, moment),
+            _ => {
+                set.apply(tracked, commit);
                 false
             }
         }
     }
 
-    /// As [`Self::on_write`], for history, which has no times.
+    /// As [`Self::on_commit`], for history, which has no times.
     pub(super) fn on_replayed(&mut self, write: &Write, parts: &KeyParts<'_>) -> bool {
         self.replayed.take(write, parts).map(|record| self.records.push(Record::write(None, record))).is_some()
     }
 
     pub(super) fn tick(&mut self, now: Instant) {
-        let polled = self.last_poll.is_some_and(|at| now.saturating_duration_since(at) < WAIT_WHILE_POLLED);
-        let timeout = if polled { WAIT_WHILE_POLLED } else { WAIT_WITHOUT_POLLS };
+        let timeout = if self.load_at.is_some() { WAIT_FOR_LOAD } else { WAIT_ALONE };
         self.sets.values_mut().for_each(|set| set.tick(now, timeout));
     }
 

@@ -1,9 +1,7 @@
 //! The few fields of Services, IPAddresses, ServiceCIDRs and Events that bear on ranges, from protobuf or JSON.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde_json::Value as Json;
 
 use super::services::Holdings;
@@ -13,7 +11,7 @@ use crate::kube::value::{self, Envelope};
 use crate::model::{Operation, Write};
 use crate::wire::protobuf::{self, Value};
 
-/// A key as etcd holds it, or for a delete, as it held it.
+/// A key as etcd holds it.
 pub(crate) struct StoredObject<'a> {
     pub(crate) key: &'a [u8],
     pub(crate) value: &'a [u8],
@@ -22,25 +20,22 @@ pub(crate) struct StoredObject<'a> {
     pub(crate) revision: i64,
 }
 
-impl StoredObject<'_> {
+impl<'a> StoredObject<'a> {
+    /// A commit does not say when an object that it updates was created, so that is taken to be long ago.
+    pub(super) fn of(commit: &'a Write) -> Self {
+        let revision = commit.revision.unwrap_or_default();
+        let created = match commit.operation {
+            Operation::Delete => 0,
+            Operation::Update => 1,
+            Operation::Create | Operation::Put => revision,
+        };
+        Self { key: &commit.key, value: commit.value.as_deref().unwrap_or_default(), created, revision }
+    }
+
     pub(super) fn service(&self) -> Arc<str> {
         let slashes = memchr::memrchr_iter(b'/', self.key);
         let start = slashes.take(2).last().map_or(0, |slash| slash + 1);
         printable_cut(self.key.get(start..).unwrap_or_default(), 128).into()
-    }
-
-    pub(super) fn ip(&self) -> Option<IpAddr> {
-        str::from_utf8(self.key).ok()?.rsplit('/').next()?.parse().ok()
-    }
-
-    pub(super) fn write(&self) -> Write {
-        let operation = match self.created {
-            0 => Operation::Delete,
-            created if created == self.revision => Operation::Create,
-            _ => Operation::Update,
-        };
-        let value = (self.created > 0).then(|| Bytes::copy_from_slice(self.value));
-        Write::committed(Bytes::copy_from_slice(self.key), operation, value, self.revision)
     }
 }
 

@@ -22,10 +22,12 @@ impl ReplayedBitmaps {
         if revision > std::mem::replace(&mut self.revision, revision) + 1 {
             self.latest.clear();
         }
-        let (range, changes) = match Tracked::of(write, parts)? {
+        let (range, changes) = match Tracked::of(parts)? {
             Tracked::Bitmap => self.bitmap(write).map(|(bitmap, changes)| (Some(bitmap.range), changes))?,
-            Tracked::Address(ip) => (None, Changes::one(Item::Ip(ip), write.operation != Operation::Delete)),
-            Tracked::Service => return None,
+            Tracked::Address(ip) if write.operation != Operation::Update => {
+                (None, Changes::one(Item::Ip(ip), write.operation != Operation::Delete))
+            }
+            _ => return None,
         };
         Some(super::journal::with_changes(WriteRecord::new(write, parts.resource), range, changes))
     }

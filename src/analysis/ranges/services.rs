@@ -25,7 +25,7 @@ struct Tenure {
 pub(crate) struct Services {
     /// They are known up to this revision; zero until they have been listed.
     pub(crate) through: i64,
-    /// A watch keeps them current.
+    /// They have been listed, and the stream of commits keeps them current.
     pub(crate) followed: bool,
     all: HashMap<Arc<str>, Holdings>,
     unreadable: usize,
@@ -34,9 +34,9 @@ pub(crate) struct Services {
     /// By item and the revision at which the claim ended.
     ended: BTreeMap<(Item, i64), Tenure>,
     ended_in_order: VecDeque<(Item, i64)>,
-    /// Revisions that wrote a Service which could not be read, and that wrote any Service through this levee.
+    /// Revisions that wrote a Service which could not be read.
     opaque_writes: VecDeque<i64>,
-    passing_writes: VecDeque<i64>,
+
     version: u64,
 }
 
@@ -59,7 +59,7 @@ impl Services {
         for (name, created, holdings) in listed {
             self.set(name, holdings, created, revision);
         }
-        (self.through, self.followed) = (revision, true);
+        self.through = revision;
     }
 
     pub(crate) fn put(&mut self, name: Arc<str>, holdings: Holdings, revision: i64) {
@@ -75,10 +75,6 @@ impl Services {
         self.version += 1;
         self.unreadable -= usize::from(holdings.is_none());
         holdings.iter().flatten().for_each(|item| self.end(*item, name, revision));
-    }
-
-    pub(crate) fn passed_by(&mut self, revision: i64) {
-        push_capped(&mut self.passing_writes, revision, MAX_REMEMBERED);
     }
 
     pub(crate) fn holds(&self, item: Item) -> bool {
@@ -98,11 +94,11 @@ impl Services {
 
     pub(crate) fn may_have_held(&self, item: Item, (from, to): (i64, i64)) -> bool {
         let between = |revision: &i64| (from..=to).contains(revision);
-        // Whether the watch broke or they were never listed, any Service may have.
+        // While levee does not know the Services up to then, any of them may have.
         !self.followed
             || self.owner(item, (from, to)).is_some()
             || self.opaque_writes.iter().any(between)
-            || self.passing_writes.iter().rev().take_while(|revision| **revision > self.through).any(between)
+            || to > self.through
     }
 
     fn set(&mut self, name: Arc<str>, holdings: Holdings, since: i64, revision: i64) {

@@ -1,31 +1,33 @@
 //! The ranges under one etcd prefix.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::addresses::Addresses;
+use super::addresses::{Addresses, IpAddress, MAX_CIDRS};
 use super::allocator::Allocator;
 use super::chain::{ChainedWrite, Content, Follows};
-use super::journal::{AddressWrite, Journal};
-use super::objects::Inconsistency;
+use super::journal::Journal;
+use super::load::{LoadedRanges, MAX_BITMAPS};
+use super::objects::{Inconsistency, ServiceCidr, StoredObject, service_holdings};
 use super::pool::Pool;
 use super::services::Services;
+use super::tracked::{ADDRESSES_PATH, SERVICES_PATH, Tracked};
 use crate::analysis::meter::Moment;
-use crate::kube::bitmap::{Bitmap, Item, Range};
-use crate::kube::key::Resource;
-use crate::model::{Operation, RangeView, Write, WriteRecord};
-
-/// Kubernetes has three and OpenShift one.
-const MAX_BITMAPS: usize = 8;
+use crate::kube::bitmap::{Bitmap, Changes, Item, Range};
+use crate::kube::key::{Resource, shown};
+use crate::model::{Operation, RangeSource, RangeView, Write, WriteRecord};
 
 #[derive(Default)]
 pub(crate) struct RangeSet {
     pub(crate) allocators: BTreeMap<Vec<u8>, Allocator>,
     pub(crate) addresses: Addresses,
     pub(crate) services: Services,
-    /// The latest one that etcd still holds.
-    pub(crate) inconsistency: Option<Inconsistency>,
+    cidrs: Vec<ServiceCidr>,
+    /// The latest one that etcd still holds, with its key.
+    pub(crate) inconsistency: Option<(Vec<u8>, Inconsistency)>,
+    /// The revision at which all this was last read from etcd. Zero until then.
+    loaded_at: i64,
     pub(crate) journal: Journal,
 }
 
@@ -37,7 +39,8 @@ impl RangeSet {
                 self.allocators.retain(|_, other| other.chain.revision > 0 || other.chain.first_waiting().is_some());
             }
             (self.allocators.len() < MAX_BITMAPS).then_some(())?;
-            self.allocators.insert(key.to_vec(), Allocator::new(key));
+            // A bitmap that the last read did not find was absent then.
+            self.allocators.entry(key.to_vec()).or_insert(Allocator::new(key)).chain.through = self.loaded_at;
         }
         Some((self.allocators.get_mut(key)?, &mut self.journal))
     }
@@ -60,20 +63,96 @@ impl RangeSet {
         self.allocator(&write.key).map(|(allocator, journal)| allocator.offer(step, journal)).is_some()
     }
 
-    pub(crate) fn audit_address(&mut self, ip: IpAddr, write: &Write, moment: Moment, from_own_watch: bool) {
-        let write = AddressWrite {
-            ip,
-            revision: write.revision.unwrap_or_default(),
-            allocated: write.operation != Operation::Delete,
-            range: self.addresses.range_of(ip),
-            record: WriteRecord::new(write, Resource::named("ipaddresses")),
-            moment,
-        };
-        if from_own_watch { self.journal.address_unless_proxied(write) } else { self.journal.address(write) }
+    /// Takes the create or delete of an IPAddress. False for an update, which allocates nothing.
+    pub(super) fn on_address(&mut self, ip: IpAddr, commit: &Write, moment: Moment) -> bool {
+        let object = StoredObject::of(commit);
+        if commit.operation == Operation::Update || commit.operation == Operation::Put && self.addresses.has(ip) {
+            return false;
+        }
+        if object.revision > self.loaded_at {
+            self.addresses.set(ip, IpAddress::read(&object), object.revision, Some(moment));
+        }
+        let (record, changes) =
+            (WriteRecord::new(commit, Resource::named("ipaddresses")), Changes::one(Item::Ip(ip), object.created > 0));
+        self.journal.changed(record, moment, self.addresses.range_of(ip), changes, RangeSource::IpAddresses);
+        true
+    }
+
+    /// Brings what is known of an object up to date, unless it was read from etcd after this commit.
+    pub(super) fn apply(&mut self, tracked: Tracked, commit: &Write) {
+        let object = StoredObject::of(commit);
+        match tracked {
+            _ if object.revision <= self.loaded_at => {}
+            Tracked::Bitmap => {}
+            Tracked::Address(_) if commit.operation == Operation::Update => {}
+            Tracked::Address(ip) => self.addresses.set(ip, IpAddress::read(&object), object.revision, None),
+            Tracked::Service if object.created == 0 => self.services.remove(&object.service(), object.revision),
+            Tracked::Service => self.services.put(object.service(), service_holdings(object.value), object.revision),
+            Tracked::Cidr => {
+                let mut cidr = ServiceCidr::read(&object);
+                let former = self.cidrs.extract_if(.., |known| known.key == cidr.key).last();
+                cidr.created = former.map_or(cidr.created, |former| former.created);
+                self.cidrs.extend(Some(cidr).filter(|_| object.created > 0 && self.cidrs.len() < MAX_CIDRS));
+                self.cidrs.sort_by(|a, b| a.key.cmp(&b.key));
+                self.addresses.set_cidrs(&self.cidrs);
+            }
+            Tracked::Event => {
+                self.inconsistency.take_if(|(key, _)| key == object.key);
+                self.inconsistency =
+                    Inconsistency::read(object.value).map(|it| (object.key.into(), it)).or(self.inconsistency.take());
+            }
+        }
+    }
+
+    /// Starts again from what a read found. Where that differs from what was known, changes were missed.
+    pub(super) fn load(&mut self, mut loaded: LoadedRanges, moment: Moment) {
+        let LoadedRanges { revision, ref prefix, .. } = loaded;
+        let missed =
+            |key: &str, since: i64| format!("changes to {key} from revision {since} to {revision} are not known");
+        let may_read =
+            |key: &[u8]| loaded.refused.iter().all(|path| !key.starts_with(format!("{prefix}/{path}").as_bytes()));
+        let keys: BTreeSet<_> =
+            self.allocators.keys().chain(loaded.bitmaps.keys()).filter(|key| may_read(key)).cloned().collect();
+        for key in keys {
+            let found = loaded.bitmaps.remove(&key);
+            let Some((allocator, journal)) = self.allocator(&key).filter(|(it, _)| it.chain.through <= revision) else {
+                continue;
+            };
+            if allocator.chain.through > 0 && allocator.chain.revision != found.as_ref().map_or(0, |found| found.0) {
+                journal.gap(shown(&key), moment, missed(&shown(&key), allocator.chain.through));
+            }
+            allocator.seed(found, revision, moment, journal);
+        }
+        let (since, key) = (self.addresses.through, format!("{prefix}/{ADDRESSES_PATH}"));
+        if !loaded.refused.contains(&ADDRESSES_PATH) && self.addresses.replace(loaded.addresses, revision) {
+            self.journal.gap(key.clone(), moment, missed(&key, since));
+        }
+        if !loaded.refused.contains(&SERVICES_PATH) {
+            self.services.replace(loaded.services, revision);
+        }
+        let latest = loaded.inconsistencies.into_iter().max_by_key(|(_, revision, _)| *revision);
+        self.inconsistency = latest.map(|(key, _, report)| (key, report));
+        (self.cidrs, self.loaded_at) = (loaded.cidrs, revision);
+        self.addresses.set_cidrs(&self.cidrs);
+    }
+
+    /// The stream has brought every commit up to `through` of the keys that it `sees`.
+    pub(super) fn progress(&mut self, prefix: &str, through: i64, sees: &impl Fn(&[u8]) -> bool) {
+        self.services.followed = self.services.through > 0 && sees(format!("{prefix}/{SERVICES_PATH}").as_bytes());
+        if self.services.followed {
+            self.services.through = self.services.through.max(through);
+        }
+        for (_, allocator) in self.allocators.iter_mut().filter(|(key, it)| it.chain.through > 0 && sees(key)) {
+            // Each write that is taken lets the next one be confirmed.
+            let mut before = 0;
+            while std::mem::replace(&mut before, allocator.chain.through) != allocator.chain.through && before > 0 {
+                allocator.chain.confirm(through);
+                allocator.advance(None, &mut self.journal);
+            }
+        }
     }
 
     pub(crate) fn tick(&mut self, now: Instant, timeout: Duration) {
-        self.journal.release(Some(now));
         self.addresses.tick(&self.services, now);
         for allocator in self.allocators.values_mut() {
             allocator.advance(now.checked_sub(timeout), &mut self.journal);
@@ -89,8 +168,6 @@ impl RangeSet {
 
     /// Audits all that is waiting.
     pub(crate) fn flush(&mut self, now: Instant) {
-        self.journal.release(None);
-
         self.allocators.values_mut().for_each(|allocator| allocator.advance(Some(now), &mut self.journal));
     }
 

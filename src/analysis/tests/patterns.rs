@@ -167,24 +167,19 @@ fn lost_swaps_are_a_conflict_storm_only_when_they_outnumber_the_won() {
 }
 
 #[test]
-fn the_other_apiservers_side_of_a_fight_comes_from_following_the_key() {
+fn the_other_apiservers_side_of_a_fight_comes_from_the_stream_and_is_not_audited_here() {
     let mut sim = Sim::new();
-    let fight = |sim: &mut Sim, n: u64, shared: bool| {
+    sim.run(15, 5.0, |sim, n| {
         let write = sim.commit(KEY, Some(flipped(n).into()));
-        if !shared || n.is_multiple_of(2) {
-            sim.observe(Event::Write(write.clone()));
+        sim.observe(Event::Tapped(Write { source: Source::Watch, ..write.clone() }));
+        if n.is_multiple_of(2) {
+            sim.observe(Event::Write(write));
         }
-        if sim.analyst.keys_to_follow(sim.now()) == [KEY] {
-            sim.observe(Event::Write(Write { source: Source::Watch, ..write }));
-        }
-    };
-    sim.run(15, 5.0, |sim, n| fight(sim, n, true));
+    });
     assert_eq!(sim.only("fight", 15).evidence["writes_per_second"], 5.0);
-    assert_eq!(sim.snapshot.total.rates.writes_per_second, 2.5);
-    assert!(sim.records(&["write"]).iter().all(|record| record["source"] == "proxy"));
-    sim.run(30, 5.0, |sim, n| fight(sim, n + 1, false));
-    assert!(!sim.snapshot.keys[0].followed);
-    assert_eq!(sim.snapshot.keys[0].rates.writes_per_second, 5.0);
+    assert_eq!(sim.snapshot.total.rates.writes_per_second, 5.0);
+    let records = sim.records(&["write"]);
+    assert!(!records.is_empty() && records.iter().all(|record| record["source"] == "proxy"));
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn a_panic_costs_one_keys_state_and_lost_observations_leave_a_gap() {
     sim.run(1, 5.0, |sim, n| [KEY, "doomed"].into_iter().for_each(|key| sim.put(key, counted(n))));
     sim.analyst.panic_on_key = Some("doomed".into());
     sim.put("doomed", counted(0));
-    sim.analyst.lost(7);
+    sim.analyst.lost(sim.now(), 7);
     sim.rest(1);
     assert!(matches!(&*sim.snapshot.keys, [key] if key.key == KEY && key.writes == 5));
     assert_eq!(sim.records(&["gap"]).iter().map(|record| &record["count"]).collect::<Vec<_>>(), [7, 1]);

@@ -69,7 +69,7 @@ impl KeyChanges {
         before: Before,
         budget: &mut DiffBudget,
     ) -> Option<Arc<Change>> {
-        let old = self.forget_value(budget);
+        let kept = self.forget_value(budget);
         let value = write.value.as_deref().filter(|_| write.operation != Operation::Delete);
         let closed = value.and_then(|value| self.open(value));
         // Bytes in no known format have no fields, but can still be the same as before.
@@ -77,6 +77,7 @@ impl KeyChanges {
         let cost = if comparable { value.map_or(0, <[u8]>::len) } else { 0 };
         // A value is paid for when it is kept, so that none is copied for a diff that cannot be afforded.
         let afforded = budget.spend(at, &mut self.share, cost);
+        let old = write.previous_value.as_deref().filter(|_| afforded || kept.is_some()).or(kept.as_deref());
         if !afforded && old.is_none() {
             return None;
         }

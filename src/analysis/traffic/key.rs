@@ -8,7 +8,6 @@ use super::activity::{Activity, Rejections};
 use super::authors::Deeds;
 use super::budget::DiffBudget;
 use super::changes::{Before, KeyChanges};
-use super::following::Following;
 use super::names::{Names, Subject};
 use crate::analysis::meter::{History, Meter, Moment, Streak};
 use crate::analysis::table::Id;
@@ -44,7 +43,6 @@ pub(crate) struct Key {
     pub(crate) deeds: Deeds,
     /// Until this second it keeps its row however slow it is, to see whether its writes are waste.
     pub(super) trial_until: u32,
-    pub(crate) following: Following,
 }
 
 /// A run of writes in which the value has not shrunk to speak of.
@@ -87,11 +85,10 @@ impl Key {
             rejections: Rejections::default(),
             deeds: Deeds::default(),
             trial_until: 0,
-            following: Following::default(),
         }
     }
 
-    /// Takes a write from the proxy, or from the watch of everything.
+    /// Takes a commit, or a write of this proxy's that did not commit.
     pub(super) fn write(&mut self, at: Moment, write: &Write, budget: &mut DiffBudget) -> Option<Arc<Change>> {
         self.activity.uncommitted(at, write);
         self.rejections.add(at, write);
@@ -101,27 +98,13 @@ impl Key {
         if write.outcome != Outcome::Committed {
             return None;
         }
-        if write.source == Source::Proxy {
-            let after_another = write.previous_revision.zip(self.revision).is_some_and(|(was, seen)| was > seen);
-            self.following.own_commit(at, after_another);
-        }
-        if self.following.is_live() {
-            // The watch brings this commit too, and in order with the others'.
-            let mut changes = self.changes.recent.iter().map(|(_, change)| change);
-            return changes.find(|change| Some(change.revision) == write.revision).cloned();
-        }
         self.commit(at, write, budget)
-    }
-
-    /// Takes a commit from the watch of this key alone.
-    pub(super) fn followed_write(&mut self, at: Moment, write: &Write, budget: &mut DiffBudget) {
-        if self.following.watched_commit(at) && write.revision > self.revision {
-            self.commit(at, write, budget);
-        }
     }
 
     fn commit(&mut self, at: Moment, write: &Write, budget: &mut DiffBudget) -> Option<Arc<Change>> {
         let before = match (self.revision, write.previous_revision) {
+            _ if write.previous_value.is_some() => Before::Seen,
+            (Some(seen), _) if write.revision <= Some(seen) => Before::Unseen,
             (None, _) => Before::Unseen,
             (Some(seen), Some(replaced)) if seen == replaced => Before::Seen,
             (Some(seen), None) if write.source == Source::Watch || write.revision == Some(seen + 1) => Before::Seen,

@@ -6,7 +6,6 @@ mod budget;
 mod calls;
 mod changes;
 mod families;
-mod following;
 mod groups;
 mod key;
 mod names;
@@ -121,6 +120,7 @@ impl Traffic {
         at: Moment,
         subject: &Subject<'_>,
         write: &Write,
+        is_own: bool,
         settings: &FindingSettings,
     ) -> Option<Arc<Change>> {
         let now = at.second();
@@ -195,7 +195,8 @@ impl Traffic {
                 Operation::Update | Operation::Put => Action::Write,
             };
             let mut call = WaitingCall::new(at, action, subject).changing(change.as_deref());
-            call.object.take_if(|_| write.operation == Operation::Put);
+            // Another apiserver's commit is not in this one's log, where it could only match the wrong request.
+            call.object.take_if(|_| write.operation == Operation::Put || !is_own);
             if let Some(origin) = origin {
                 call.manager.clone_from(&origin.creator);
                 // An object that comes back under its old name is followed as a key.
@@ -279,13 +280,6 @@ impl Traffic {
         }
     }
 
-    /// Takes a commit from the watch of one key. Groups count only this levee's own traffic.
-    pub(super) fn followed_write(&mut self, at: Moment, subject: &Subject<'_>, write: &Write) {
-        if let Some(key) = self.keys.get_mut(subject.id) {
-            key.followed_write(at, write, &mut self.budget);
-        }
-    }
-
     fn delete_range(&mut self, write: &Write) {
         let covers = |key: &Bytes| *key >= write.key && (*key < write.range_end || *write.range_end == [0]);
         for key in self.keys.values_mut().filter(|key| key.exact.as_ref().is_some_and(covers)) {
@@ -328,16 +322,6 @@ impl Traffic {
     /// Writes were missed, so no key's next write follows from its last.
     pub(super) fn lose_track(&mut self) {
         self.keys.values_mut().for_each(|key| key.lose_track(&mut self.budget));
-    }
-
-    pub(super) fn watches_lost(&mut self) {
-        self.keys.values_mut().for_each(|key| key.following.watch_lost());
-    }
-
-    pub(super) fn keys_to_follow(&mut self, now: u32) -> Vec<Bytes> {
-        // The ranges have a watch of their own.
-        let keys = self.keys.values_mut().filter(|key| key.names.resource != "ranges");
-        following::choose(keys.map(|key| (&mut key.following, &key.activity, key.exact.as_ref())), now)
     }
 
     /// Keys that may be wasteful keep their rows, up to a number for each resource.
@@ -426,7 +410,7 @@ mod tests {
             let at = Moment::new(started, started + Duration::from_millis(turn * 5), SystemTime::UNIX_EPOCH);
             let key = if turn % 40 == 0 { "busiest".to_owned() } else { format!("k{}", turn % 499) };
             let write = Write::committed(key.into(), Operation::Update, Some(value.clone()), turn as i64);
-            traffic.write(at, &traffic.subject(&write.key, &map), &write, &settings);
+            traffic.write(at, &traffic.subject(&write.key, &map), &write, true, &settings);
             if turn % 200 == 199 {
                 assert!(kept(&traffic) <= KEPT_BYTES);
                 traffic.tick(at);

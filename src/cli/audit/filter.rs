@@ -28,6 +28,9 @@ pub(super) struct Filter {
     /// Writes that ended so
     #[arg(long, value_delimiter = ',', value_parser = Outcome::VARIANTS.iter().map(<&str>::from).collect::<Vec<_>>())]
     outcome: Vec<String>,
+    /// Writes that a levee carried (proxy), or saw on a watch. In several sidecars' logs, proxy gives each write once
+    #[arg(long, value_parser = ["proxy", "watch"])]
+    source: Option<String>,
     /// Records of these types
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
     #[arg(value_parser = ["write", "summary", "finding", "config", "gap"])]
@@ -56,6 +59,7 @@ impl Filter {
     pub(super) fn admits(&self, entry: &AuditEntry<'_>) -> bool {
         self.covers(entry.time)
             && any(&self.types, |wanted| wanted == entry.record_type)
+            && self.source.as_ref().is_none_or(|wanted| *wanted == entry.source)
             && any(&self.outcome, |wanted| wanted == entry.outcome)
             && any(&self.resource, |wanted| names_resource(wanted, &entry.resource))
             && any(&self.address, |wanted| entry.allocated.iter().chain(&entry.released).any(|one| one == wanted))

@@ -38,13 +38,17 @@ pub(crate) fn caveats(page: &mut Document, status: &Status) {
     let skipped = (status.skipped > 0).then(|| {
         format!("The analysis has had to skip {}, so figures may be low.", counted(status.skipped, "request"))
     });
-    let share = status.share_of_commits.filter(|share| *share < 0.9).map(|share| {
+    let share = status
+        .share_of_commits
+        .filter(|share| *share < 0.9)
+        .map(|share| format!("The figures cover only about {:.0}% of etcd's recent commits.", share * 100.0));
+    let carried = status.share_carried.filter(|share| *share < 0.9).map(|share| {
         format!(
-            "About {:.0}% of etcd's recent commits passed through this levee, and its figures cover only those.",
+            "Reads, conflicts, limited writes and users are this levee's own. It carried about {:.0}% of the commits.",
             share * 100.0
         )
     });
-    for text in [replay, silent, skipped, share].into_iter().flatten() {
+    for text in [replay, silent, skipped, share, carried].into_iter().flatten() {
         page.gap();
         page.paragraph(0, warning(text));
     }

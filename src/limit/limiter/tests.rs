@@ -251,12 +251,10 @@ fn a_waiter_that_left_spends_nothing() {
 #[test]
 fn other_writers_leave_a_tenth_and_one_burst_of_debt() {
     let mut bench = Bench::new("writes_per_second = 10");
-    let mut version = 0;
-    let mut others_write = |bench: &mut Bench| {
-        version += 100_000;
-        for id in bench.limiter.busy_keys(bench.now) {
-            bench.limiter.learn(&id, KeyVersion { create_revision: 1, version }, bench.now);
-        }
+    let others_write = |bench: &mut Bench| {
+        let request = LimitRequest { call: &write(KEY), quota_share: None, only_allocates: &|_| true };
+        let claims = bench.limiter.rules.claims(&KeyMap::default(), &request).0;
+        (0..1000).for_each(|_| bench.limiter.charge_other(&claims, bench.now));
     };
     let mut sent = Vec::new();
     for _ in 0..30 {
@@ -264,7 +262,7 @@ fn other_writers_leave_a_tenth_and_one_burst_of_debt() {
         sent.push(bench.send(&write(KEY)));
     }
     assert_eq!(sent[20..], [(true, 1000); 10]);
-    bench.now += Duration::from_millis(2100);
+    bench.now += Duration::from_millis(4200);
     assert_eq!([(); 10].map(|()| bench.send(&write(KEY))), [(true, 0); 10]);
 }
 

@@ -204,12 +204,16 @@ impl Etcd {
 
     /// Restarts a single member from `snapshot`. Another `token` than `etcd-cluster` gives another cluster ID.
     pub async fn restore(&mut self, snapshot: &Path, token: &str) {
+        self.restore_with(snapshot, &[&format!("--initial-cluster-token={token}")]).await;
+    }
+
+    pub async fn restore_with(&mut self, snapshot: &Path, flags: &[&str]) {
         self.kill();
         let data = self.dir.path().join("data");
         std::fs::remove_dir_all(&data).expect("etcd's data");
         let mut args: Vec<_> = strings(["snapshot", "restore", &snapshot.to_string_lossy()]).collect();
-        args.extend([format!("--data-dir={}", data.display()), format!("--initial-cluster-token={token}")]);
-        self.etcdctl(args.iter().chain(&self.membership)).await.success();
+        args.extend(strings(flags).chain([format!("--data-dir={}", data.display())]));
+        crate::run(program("etcdutl"), args.iter().chain(&self.membership)).await.success();
         self.restart().await;
     }
 

@@ -89,6 +89,12 @@ pub(crate) enum Needs {
 }
 
 impl Needs {
+    /// Whether only a proxy sees this, and each only its own part.
+    pub(crate) fn is_local(self) -> bool {
+        let missing = |source| self.missing(source, &EtcdStatus::default(), &[]);
+        missing(Source::Watch) != missing(Source::Proxy)
+    }
+
     /// Why levee cannot see this, if so.
     pub(crate) fn missing(self, source: Source, etcd: &EtcdStatus, blind: &[BlindSpot]) -> Option<&'static str> {
         let no_own_reads = blind.iter().any(|spot| spot.part == "etcd_reads");

@@ -63,7 +63,7 @@ impl Detector for RangeMismatch {
 
 /// An apiserver has said that it ignores its flag, and the ServiceCIDR is still the one that it meant.
 fn with_flag(set: &RangeSet) -> Option<(Detection, RangeMismatch)> {
-    let report = set.inconsistency.as_ref()?;
+    let (_, report) = set.inconsistency.as_ref()?;
     let pools = set.addresses.cidrs().iter().map(|cidr| &cidr.pool);
     let pools: Vec<_> = pools.filter(|pool| pool.name == "kubernetes").collect();
     if pools.is_empty() || ranges(&pools) != report.stored.iter().copied().collect() {

@@ -28,7 +28,7 @@ fn creating_and_deleting_services_however_fast_raises_nothing() {
             for _ in 0..20 {
                 rig.swap([0, 1]);
                 match encrypted {
-                    true => rig.watched(Collection::Services, "default/web", ENCRYPTED),
+                    true => rig.watched(SERVICES_PATH, "default/web", ENCRYPTED),
                     false => rig.service("web", Some("10.0.0.2")),
                 }
                 rig.service("web", None);
@@ -50,7 +50,7 @@ fn a_leak_is_named_after_its_grace_unless_a_service_cannot_be_read() {
     assert!(rig.summary("range_leak").unwrap().starts_with("10.0.0.9 is allocated in serviceips (10.0.0.0/27)"));
     assert_eq!(rig.view("serviceips").leaked, Some(1));
 
-    rig.watched(Collection::Services, "default/web", ENCRYPTED);
+    rig.watched(SERVICES_PATH, "default/web", ENCRYPTED);
     let view = rig.view("serviceips");
     assert_eq!((rig.summary("range_leak"), view.leaked, view.owners_known), (None, None, false));
 
@@ -126,7 +126,7 @@ fn a_mismatch_is_with_the_settings_or_with_an_apiservers_flag() {
     let message = "The default ServiceCIDR [10.0.0.0/27] does not match the controller flag configurations \
         [10.9.0.0/24 fd00::/108]";
     let event = json!({"reason": "KubernetesDefaultServiceCIDRInconsistent", "message": message}).to_string();
-    rig.feed().events([StoredObject { key: b"", value: event.as_bytes(), created: 20, revision: 20 }].into_iter());
+    rig.watched("events/default/", "kubernetes.17a", Some(&event));
     assert!(rig.summary("range_mismatch").unwrap().contains("10.9.0.0/24 and fd00::/108, but"));
     rig.cidrs(&[("kubernetes", "10.9.0.0/24")]);
     assert_eq!(rig.summary("range_mismatch"), None);
@@ -135,7 +135,7 @@ fn a_mismatch_is_with_the_settings_or_with_an_apiservers_flag() {
 #[test]
 fn nothing_is_called_churn_while_services_have_never_been_listed() {
     let mut rig = Rig::new("");
-    rig.feed().seed(IPS.as_bytes(), Some((5, protobuf(SMALL, [0]))), 10);
+    rig.load(10, (5, protobuf(SMALL, [0])), vec![SERVICES_PATH]);
     for _ in 0..10 {
         for offset in 1..6 {
             rig.swap([0, offset]);

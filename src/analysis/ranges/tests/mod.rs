@@ -6,6 +6,7 @@ use base64::Engine;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::tracked::{ADDRESSES_PATH, SERVICES_PATH};
 use super::*;
 use crate::analysis::analyst::Analyst;
 use crate::config::Config;
@@ -52,8 +53,7 @@ impl Rig {
     /// With a bitmap, and the Service `kubernetes` on its first address.
     fn started(settings: &str) -> Self {
         let mut rig = Self::new(settings);
-        rig.feed().seed(IPS.as_bytes(), Some((5, protobuf(SMALL, [0]))), 10);
-        rig.feed().listed(CollectionList::new(Collection::Services), 10);
+        rig.load(10, (5, protobuf(SMALL, [0])), Vec::new());
         rig.service("kubernetes", Some("10.0.0.1"));
         rig
     }
@@ -62,9 +62,18 @@ impl Rig {
         Moment::new(self.analyst.started.instant, self.now, SystemTime::now())
     }
 
-    fn feed(&mut self) -> Feed<'_> {
+    /// Reads the ranges at revision `at`, and finds the bitmap and nothing else.
+    fn load(&mut self, at: i64, (revision, value): (i64, Bytes), refused: Vec<&'static str>) {
+        let (mut loaded, moment) = (LoadedRanges::new(P), self.moment());
+        loaded.add(&StoredObject { key: IPS.as_bytes(), value: &value, created: 2, revision });
+        loaded.finish(at, refused);
+        self.analyst.ranges.reload(Some(at));
+        self.analyst.ranges.loaded(at, vec![loaded], moment);
+    }
+
+    fn commit(&mut self, write: &Write) -> bool {
         let moment = self.moment();
-        self.analyst.ranges.feed(P, moment)
+        self.analyst.ranges.on_commit(moment, write, &KeyMap::default().parse(&write.key), false)
     }
 
     fn views(&self) -> Vec<RangeView> {
@@ -81,9 +90,7 @@ impl Rig {
     }
 
     fn proxied(&mut self, write: Write) -> bool {
-        let write = Write { source: Source::Proxy, ..write };
-        let moment = self.moment();
-        self.analyst.ranges.on_write(moment, &write, &KeyMap::default().parse(&write.key))
+        self.commit(&Write { source: Source::Proxy, ..write })
     }
 
     fn swap_value(&mut self, value: Bytes) {
@@ -97,46 +104,43 @@ impl Rig {
     }
 
     /// Creates an object, or without a value deletes it.
-    fn watched(&mut self, collection: Collection, name: &str, value: Option<&str>) {
-        let (key, revision) = (format!("{P}/{}{name}", collection.path()), self.next());
-        let created = value.map_or(0, |_| revision);
-        let object =
-            StoredObject { key: key.as_bytes(), value: value.unwrap_or_default().as_bytes(), created, revision };
-        self.feed().changed(collection, &object);
+    fn watched(&mut self, path: &str, name: &str, value: Option<&str>) {
+        let write = Write::watched(
+            format!("{P}/{path}{name}").into(),
+            value.map(|value| value.to_owned().into()),
+            1,
+            self.next(),
+        );
+        self.commit(&write);
+        self.analyst.ranges.progress(self.revision, |key| key != IPS.as_bytes());
     }
 
     fn service(&mut self, name: &str, ip: Option<&str>) {
         let value = ip.map(|ip| json!({"spec": {"clusterIP": ip}}).to_string());
-        self.watched(Collection::Services, &format!("default/{name}"), value.as_deref());
+        self.watched(SERVICES_PATH, &format!("default/{name}"), value.as_deref());
     }
 
     fn address(&mut self, ip: &str, parent: &str) {
         let value = json!({"spec": {"parentRef": {"resource": parent}}}).to_string();
-        self.watched(Collection::IpAddresses, ip, Some(&value));
+        self.watched(ADDRESSES_PATH, ip, Some(&value));
     }
 
+    /// Leaves these ServiceCIDRs and no others.
     fn cidrs(&mut self, cidrs: &[(&str, &str)]) {
-        let revision = self.next();
-        let stored = |(name, cidr): &(&str, &str)| {
-            (format!("{P}/servicecidrs/{name}"), json!({"spec": {"cidrs": [cidr]}}).to_string())
-        };
-        let stored: Vec<_> = cidrs.iter().map(stored).collect();
-        let objects = stored.iter();
-        let objects = objects.map(|(key, value)| StoredObject {
-            key: key.as_bytes(),
-            value: value.as_bytes(),
-            created: revision,
-            revision,
+        let others = self
+            .views()
+            .into_iter()
+            .filter(|view| view.value_bytes.is_none() && cidrs.iter().all(|(name, _)| *name != view.name));
+        others.for_each(|view| self.watched("servicecidrs/", &view.name, None));
+        cidrs.iter().for_each(|(name, cidr)| {
+            self.watched("servicecidrs/", name, Some(&json!({"spec": {"cidrs": [cidr]}}).to_string()))
         });
-        self.feed().service_cidrs(objects);
-        if self.feed().through(Collection::IpAddresses).is_none() {
-            self.feed().listed(CollectionList::new(Collection::IpAddresses), revision);
-        }
     }
 
     fn wait(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
+            self.analyst.ranges.progress(self.revision, |key| key != IPS.as_bytes());
             self.analyst.ranges.tick(self.now);
         }
     }
@@ -232,11 +236,10 @@ fn a_bitmap_is_stale_unless_dual_writes_keep_it_in_step_and_they_are_audited_onc
     rig.service("dual", Some("10.0.0.3"));
     rig.wait(5);
     assert!(!rig.view("serviceips").stale);
-    assert_eq!(rig.log(), ["14 proxy +10.0.0.3", "13 watch ?"]);
+    assert_eq!(rig.log(), ["13 watch +10.0.0.3", "14 proxy ?"]);
 
     rig.service("later", Some("10.0.0.4"));
-    let (written, polled) = (rig.bitmap_revision, rig.revision);
-    assert!(rig.feed().behind(IPS.as_bytes(), written, polled).is_none());
+    rig.analyst.ranges.progress(rig.revision, |_| true);
     rig.wait(1);
     assert!(rig.view("serviceips").stale);
     assert!(!metrics(&rig.views()).contains("serviceips"));

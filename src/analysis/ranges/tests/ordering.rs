@@ -1,18 +1,13 @@
-//! Only consecutive revisions are compared, and each is audited once.
-
-use proptest::prelude::*;
+//! Only consecutive revisions are compared.
 
 use super::*;
-
-fn fill(rig: &mut Rig, value: &[u8], after: i64, revision: i64) {
-    rig.feed().fill(&StoredObject { key: IPS.as_bytes(), value, created: 2, revision }, after);
-}
+use crate::model::Outcome;
 
 #[test]
 fn a_lost_race_changes_nothing() {
     let mut rig = Rig::started("");
     for outcome in [Outcome::Conflict, Outcome::Refused, Outcome::Failed, Outcome::Unknown] {
-        assert!(!rig.proxied(Write { outcome, ..swap(protobuf(SMALL, [0, 7]), 5, 20) }));
+        assert!(!rig.proxied(Write { outcome, revision: None, ..swap(protobuf(SMALL, [0, 7]), 5, 20) }));
     }
     rig.swap([0, 1]);
     assert_eq!(rig.log(), ["12 proxy +10.0.0.2"]);
@@ -39,7 +34,7 @@ fn a_plain_put_is_compared_only_if_no_revision_went_unseen() {
     rig.proxied(put(IPS, &[0, 1], 12));
     rig.proxied(put(IPS, &[0, 1, 2, 3], 14));
     assert_eq!(rig.log(), ["12 proxy +10.0.0.2"]);
-    fill(&mut rig, &protobuf(SMALL, [0, 1, 2]), 12, 13);
+    rig.commit(&swap(protobuf(SMALL, [0, 1, 2]), 12, 13));
     assert_eq!(rig.log(), ["13 watch +10.0.0.3", "14 proxy +10.0.0.4"]);
 }
 
@@ -47,7 +42,7 @@ fn a_plain_put_is_compared_only_if_no_revision_went_unseen() {
 fn compacted_writes_leave_a_gap_and_the_right_count() {
     let mut rig = Rig::started("");
     rig.proxied(swap(protobuf(SMALL, [0, 1, 2]), 15, 20));
-    rig.feed().skip(IPS.as_bytes(), Some((22, protobuf(SMALL, 0..5))), 30, "compacted");
+    rig.load(30, (22, protobuf(SMALL, 0..5)), Vec::new());
     rig.proxied(swap(protobuf(SMALL, 0..6), 22, 31));
     assert_eq!(rig.log(), ["gap", "20 proxy ?", "31 proxy +10.0.0.6"]);
     assert_eq!(rig.view("serviceips").used, 6);
@@ -61,51 +56,4 @@ fn an_unreadable_value_hides_the_range_until_a_readable_one_comes() {
     rig.swap([0, 1]);
     rig.swap([0]);
     assert_eq!(rig.log(), ["12 proxy ?", "13 proxy ?", "14 proxy -10.0.0.2"]);
-}
-
-#[test]
-fn an_ipaddress_that_both_the_watch_and_the_proxy_bring_is_audited_once() {
-    let mut rig = Rig::started("");
-    rig.cidrs(&[("kubernetes", SMALL)]);
-    let create = |ip: &str, revision| {
-        let key = format!("/registry/ipaddresses/{ip}").into();
-        Write::committed(key, Operation::Create, Some("{}".into()), revision)
-    };
-    rig.address("10.0.0.2", "services");
-    rig.proxied(create("10.0.0.2", 13));
-    rig.proxied(create("10.0.0.3", 14));
-    rig.address("10.0.0.3", "services");
-    rig.address("10.0.0.4", "services");
-    rig.wait(5);
-    rig.proxied(create("10.0.0.4", 15));
-    assert_eq!(rig.log(), ["13 proxy +10.0.0.2", "14 proxy +10.0.0.3", "15 watch +10.0.0.4"]);
-    assert_eq!(rig.view("kubernetes").allocations, 3);
-}
-
-proptest! {
-    #![proptest_config(crate::testing::seeded())]
-
-    #[test]
-    fn writes_that_come_in_any_order_from_either_side_are_each_audited_once(
-        order in Just((0..40).collect::<Vec<u64>>()).prop_shuffle(),
-        shed: [bool; 20],
-    ) {
-        let mut rig = Rig::started("");
-        let revision = |write: u64| if write == 0 { 5 } else { 10 + 2 * write as i64 };
-        let mut fetched = 0;
-        for turn in order {
-            // A watch keeps the order and brings every write; the proxy brings some, in any order.
-            let write = turn / 2 + 1;
-            if turn % 2 == 0 {
-                fetched += 1;
-                fill(&mut rig, &protobuf(SMALL, 0..=fetched), revision(fetched - 1).max(10), revision(fetched));
-            } else if write % 3 > 0 {
-                let swap = swap(protobuf(SMALL, 0..=write), revision(write - 1), revision(write));
-                rig.proxied(Write { value: swap.value.clone().filter(|_| !shed[turn as usize / 2]), ..swap });
-            }
-        }
-        let log: Vec<_> = rig.log().iter().map(|line| line.replace("watch", "proxy")).collect();
-        let expected: Vec<_> = (1..=20).map(|write| format!("{} proxy +10.0.0.{}", revision(write), write + 1)).collect();
-        prop_assert_eq!(log, expected);
-    }
 }

@@ -1,11 +1,14 @@
 //! The bounded queue that takes observations to the analysis thread.
 
+mod watchers;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
+pub(crate) use self::watchers::{Watcher, WatcherState, Watchers};
 use crate::model::{Event, Observation};
 
 /// Past this, values are shed.
@@ -28,7 +31,11 @@ struct Queued {
 
 /// The queue. Pushing never waits for the analysis.
 #[derive(Clone, Default)]
-pub(crate) struct ObservationQueue(Arc<(Mutex<Queued>, Condvar)>);
+pub(crate) struct ObservationQueue {
+    queued: Arc<(Mutex<Queued>, Condvar)>,
+    /// Where [`Event::Tapped`] comes from.
+    pub(crate) watchers: Watchers,
+}
 
 /// What [`ObservationQueue::take`] found besides observations.
 pub(crate) struct Taken {
@@ -40,7 +47,7 @@ pub(crate) struct Taken {
 
 impl ObservationQueue {
     pub(crate) fn push(&self, mut observation: Observation) {
-        let (waiting, wake) = &*self.0;
+        let (waiting, wake) = &*self.queued;
         let mut waiting = waiting.lock();
         let before = waiting.bytes;
         if before > 0 && before + observation.weight() > VALUES_BYTES && observation.shed_value() {
@@ -60,35 +67,35 @@ impl ObservationQueue {
 
     /// True while a source that can wait (a watch, unlike the proxy) should.
     pub(crate) fn is_backed_up(&self) -> bool {
-        let waiting = self.0.0.lock();
+        let waiting = self.queued.0.lock();
         waiting.bytes > VALUES_BYTES / 2 || waiting.observations.len() > QUEUE_LENGTH / 2
     }
 
     /// Returns once much is queued, or on [`Self::wake`], or after `timeout`.
     pub(crate) fn wait(&self, timeout: Duration) {
-        let mut waiting = self.0.0.lock();
+        let mut waiting = self.queued.0.lock();
         if waiting.bytes < WAKE_BYTES && !waiting.woken {
-            self.0.1.wait_for(&mut waiting, timeout);
+            self.queued.1.wait_for(&mut waiting, timeout);
         }
         waiting.woken = false;
     }
 
     pub(crate) fn wake(&self) {
-        self.0.0.lock().woken = true;
-        self.0.1.notify_one();
+        self.queued.0.lock().woken = true;
+        self.queued.1.notify_one();
     }
 
     /// Replaces the contents of `batch` with all that is queued.
     pub(crate) fn take(&self, batch: &mut Vec<Observation>) -> Taken {
         batch.clear();
-        let mut waiting = self.0.0.lock();
+        let mut waiting = self.queued.0.lock();
         std::mem::swap(batch, &mut waiting.observations);
         waiting.bytes = 0;
         Taken { lost: std::mem::take(&mut waiting.lost), closed: waiting.closed }
     }
 
     pub(crate) fn close(&self) {
-        self.0.0.lock().closed = true;
+        self.queued.0.lock().closed = true;
         self.wake();
     }
 }
@@ -97,10 +104,7 @@ impl Observation {
     fn weight(&self) -> usize {
         size_of::<Self>()
             + match &self.event {
-                Event::Write(write) => {
-                    let limited = size_of_val(write.limited.as_slice());
-                    write.key.len() + write.range_end.len() + write.value.as_ref().map_or(0, Bytes::len) + limited
-                }
+                Event::Write(write) | Event::Tapped(write) => write.memory() - size_of_val(write),
                 Event::Read(read) => read.key.len() + read.range_end.len(),
                 Event::Lease { .. } | Event::Slow { .. } => 0,
             }
@@ -108,7 +112,8 @@ impl Observation {
 
     /// Lets go of the value, and of the request buffer that the keys would pin.
     fn shed_value(&mut self) -> bool {
-        let Event::Write(write) = &mut self.event else { return false };
+        let (Event::Write(write) | Event::Tapped(write)) = &mut self.event else { return false };
+        write.previous_value = None;
         write.key = Bytes::copy_from_slice(&write.key);
         write.range_end = Bytes::copy_from_slice(&write.range_end);
         write.value.take().is_some()

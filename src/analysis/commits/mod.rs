@@ -1,0 +1,217 @@
+//! The one stream of commits: every commit in etcd, once, and in order for its key.
+//!
+//! Commits come from three places: the replies to this proxy's own writes, clients' watches that pass through it,
+//! and a watch of levee's own. [`ledger`] knows which have come, and [`plan`] what that watch must bring.
+
+mod ledger;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use self::ledger::Ledger;
+use self::plan::Planner;
+pub(crate) use self::plan::{ClientWatch, WatchPlan};
+use super::meter::Moment;
+use crate::model::{KeyRange, KeySet, Source, Write};
+
+/// How long an event waits for a reply to show that its commit is this proxy's own.
+const WAIT_FOR_REPLY: Duration = Duration::from_millis(400);
+/// How long a reply waits for its event, or for the commits before it.
+const WAIT_FOR_EVENT: Duration = Duration::from_secs(2);
+/// For each of those two kinds of waiting. Past it, the oldest goes on at once.
+const MAX_WAITING_BYTES: usize = 3 << 20;
+
+pub(crate) struct CommitStream {
+    role: Source,
+    ledger: Ledger,
+    planner: Planner,
+    /// Replies whose commits are not in the ledger yet, by revision and ID.
+    replies: BTreeMap<(i64, u64), (Moment, Write)>,
+    reply_bytes: usize,
+    /// In the ledger, and not yet taken. One that no reply has matched has [`Source::Watch`].
+    admitted: VecDeque<(Moment, Write)>,
+    admitted_bytes: usize,
+    /// To check after a reconnection that etcd still has the same history.
+    last_put: Option<Write>,
+}
+
+impl CommitStream {
+    pub(super) fn new(role: Source) -> Self {
+        let (ledger, replies, reply_bytes, admitted, admitted_bytes, last_put) = Default::default();
+        Self { role, ledger, planner: Planner::new(role), replies, reply_bytes, admitted, admitted_bytes, last_put }
+    }
+
+    /// Takes the reply to a write that committed. Gives it back if its commit has been taken as another's already.
+    pub(super) fn reply(&mut self, at: Moment, reply: Write) -> Option<Write> {
+        let place = self.ledger.place(&reply);
+        if self.ledger.has(place) {
+            let is_it = |event: &&mut Write| event.revision == reply.revision && event.key == reply.key;
+            let Some(event) = self.admitted.iter_mut().rev().map(|(_, event)| event).find(is_it) else {
+                return Some(reply);
+            };
+            merge(event, reply);
+        } else if self.planner.sees(&reply.key) && !self.ledger.is_forgotten(place) {
+            self.ledger.heard_of(place.0);
+            self.reply_bytes += reply.memory();
+            self.replies.insert(place, (at, reply));
+            self.admit_replies(at);
+        } else {
+            self.admit(at, reply);
+        }
+        None
+    }
+
+    /// Only a watch can say which keys a delete of a range removed. False if none will.
+    pub(super) fn range_deleted(&mut self, at: Moment, reply: &Write) -> bool {
+        self.planner.saw_other_writer(at);
+        self.ledger.heard_of(reply.revision.unwrap_or_default());
+        self.planner.sees(&reply.key)
+    }
+
+    /// Takes an event of a client's watch.
+    pub(super) fn tapped(&mut self, at: Moment, event: Write) {
+        let place = self.ledger.place(&event);
+        self.ledger.heard_of(place.0);
+        // A new watcher may be ahead of levee's own watch, which is still bringing that key's earlier commits.
+        if self.ledger.is_next(place.0) || !self.planner.relies_on_own_watch(&event.key) {
+            self.event(at, event);
+        }
+    }
+
+    /// Takes an event of levee's own watch.
+    pub(super) fn event(&mut self, at: Moment, mut event: Write) {
+        let place = self.ledger.place(&event);
+        if !self.ledger.has(place) && !self.ledger.is_forgotten(place) {
+            if let Some((_, reply)) = self.replies.remove(&place) {
+                self.reply_bytes -= reply.memory();
+                merge(&mut event, reply);
+            }
+            self.planner.saw_event(at, place.0);
+            self.admit(at, event);
+            self.admit_replies(at);
+        }
+    }
+
+    /// A reply stands for its commit once all earlier ones have come, unless an event with the previous value is due.
+    fn admit_replies(&mut self, now: Moment) {
+        while let Some(first) = self.replies.first_entry() {
+            let (at, reply) = first.get();
+            let is_due = self.ledger.is_next(first.key().0) && !self.planner.is_tapped(&reply.key);
+            if !is_due && now.elapsed < at.elapsed + WAIT_FOR_EVENT && self.reply_bytes <= MAX_WAITING_BYTES {
+                return;
+            }
+            let (at, reply) = first.remove();
+            self.reply_bytes -= reply.memory();
+            self.admit(at, reply);
+        }
+    }
+
+    fn admit(&mut self, at: Moment, commit: Write) {
+        self.ledger.add(self.ledger.place(&commit));
+        if commit.value.is_some() && self.last_put.as_ref().is_none_or(|last| last.revision <= commit.revision) {
+            self.last_put = Some(Write { limited: Vec::new(), previous_value: None, ..commit.clone() });
+        }
+        self.admitted_bytes += commit.memory();
+        self.admitted.push_back((at, commit));
+    }
+
+    /// The next commit that is ready, with the moment at which it was seen. With `flush`, all are.
+    pub(super) fn take(&mut self, now: Moment, flush: bool) -> Option<(Moment, Write)> {
+        self.admit_replies(if flush { Moment { elapsed: Duration::MAX, ..now } } else { now });
+        let hurried = flush || self.admitted_bytes > MAX_WAITING_BYTES;
+        let is_ready = |(at, commit): &mut (Moment, Write)| {
+            commit.source == self.role || hurried || now.elapsed >= at.elapsed + WAIT_FOR_REPLY
+        };
+        let (at, commit) = self.admitted.pop_front_if(is_ready)?;
+        self.admitted_bytes -= commit.memory();
+        if commit.source == Source::Watch {
+            self.planner.saw_other_writer(now);
+        }
+        Some((at, commit))
+    }
+
+    /// etcd is at `revision`, and levee may watch `scope`. The first time, the stream starts after `start`.
+    pub(super) fn polled(&mut self, scope: KeySet, start: i64, revision: i64) {
+        self.ledger.start(start);
+        self.ledger.heard_of(revision);
+        self.planner.polled(scope, revision);
+    }
+
+    pub(super) fn disconnected(&mut self) {
+        self.planner.disconnected();
+    }
+
+    /// Gives up on all that has not come up to `revision`, and says how many revisions that is.
+    pub(super) fn skip_to(&mut self, revision: i64) -> u64 {
+        self.ledger.skip_to(revision)
+    }
+
+    /// etcd has another history now. The next poll starts the stream anew.
+    pub(super) fn restored(&mut self) {
+        (self.ledger, self.planner, self.last_put) = (Ledger::default(), Planner::new(self.role), None);
+    }
+
+    /// The queue has shed observations. To fetch those again would only add to the load.
+    pub(super) fn overloaded(&mut self, at: Moment) {
+        self.planner.overloaded(at);
+    }
+
+    /// levee's own watch brings too many bytes, most of them from `range`. True if it now leaves that out.
+    pub(super) fn too_heavy(&mut self, at: Moment, range: KeyRange) -> bool {
+        self.planner.too_heavy(at, range, self.has_unmatched())
+    }
+
+    /// To be called several times a second. Gives the number of revisions that were lost by waiting too long.
+    pub(super) fn replan(&mut self, at: Moment) -> u64 {
+        let has_unmatched = self.has_unmatched();
+        self.planner.update(at, &mut self.ledger, has_unmatched);
+        std::mem::take(&mut self.ledger.lost)
+    }
+
+    fn has_unmatched(&self) -> bool {
+        self.admitted.iter().any(|(_, commit)| commit.source == Source::Watch)
+    }
+
+    pub(super) fn set_client_watches(&mut self, watches: Vec<ClientWatch>) {
+        self.planner.set_client_watches(watches);
+    }
+
+    pub(super) fn plan(&self) -> &WatchPlan {
+        &self.planner.plan
+    }
+
+    /// Whether other writers' commits to `key` are in the stream.
+    pub(super) fn sees(&self, key: &[u8]) -> bool {
+        self.planner.sees(key)
+    }
+
+    pub(super) fn sees_all(&self) -> bool {
+        self.planner.watchable.is_all()
+    }
+
+    /// The ranges that levee's own watch leaves out for being too heavy.
+    pub(super) fn resting(&self) -> impl Iterator<Item = &KeyRange> {
+        self.planner.resting.iter().map(|(range, _)| range)
+    }
+
+    /// Every commit up to this revision has been taken. Absent until etcd has answered.
+    pub(super) fn through(&self) -> Option<i64> {
+        let waiting = self.admitted.iter().filter_map(|(_, commit)| Some(commit.revision? - 1));
+        Some(waiting.fold(self.ledger.frontier?, i64::min))
+    }
+
+    /// The highest revision heard of, and the last put.
+    pub(crate) fn position(&self) -> (i64, Option<Write>) {
+        (self.ledger.highest, self.last_put.clone())
+    }
+}
+
+/// Adds what only the proxy knows of a commit.
+fn merge(event: &mut Write, reply: Write) {
+    (event.source, event.operation, event.limited) = (reply.source, reply.operation, reply.limited);
+    (event.shielded, event.is_later_in_txn) = (reply.shielded, reply.is_later_in_txn);
+    event.previous_revision = event.previous_revision.or(reply.previous_revision);
+}
