@@ -10,7 +10,7 @@ use super::auditing::{Analysed, Auditor};
 use super::commits::CommitStream;
 use super::coverage::Coverage;
 use super::detect::context::DetectContext;
-use super::detect::detection::{Candidate, Cause};
+use super::detect::detection::Candidate;
 use super::detect::kinds::KINDS;
 use super::effects::Effects;
 use super::meter::Moment;
@@ -21,6 +21,7 @@ use super::table::Id;
 use super::tracker::FindingTracker;
 use super::traffic::Traffic;
 use super::{detect, publish};
+use crate::analysis::detect::open::Cause;
 use crate::audit::apiserver::Callers;
 use crate::config::{AuditLevel, Config};
 use crate::kube::key::{KeyMap, shown};
@@ -303,7 +304,8 @@ impl Analyst {
             space,
             config,
             callers,
-            tracker,
+            open: tracker.still_open(),
+            last_run: tracker.updated,
             kind,
             churning,
             loops,

@@ -7,10 +7,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::detect::blame::by;
-use super::detect::detection::{Candidate, Cause, Detection};
-use super::detect::in_the_past;
+use super::detect::detection::Candidate;
+use super::detect::open::StillOpen;
 use super::meter::Moment;
-use super::table::Id;
+use crate::analysis::detect::open::Cause;
+use crate::analysis::detect::words::in_the_past;
 use crate::config::findings::FindingSettings;
 use crate::kube::key::Resource;
 use crate::kube::policy::{self, Role};
@@ -178,10 +179,15 @@ impl FindingTracker {
         self.recent.iter().cloned().collect()
     }
 
-    /// The open finding about how often this key is written.
-    pub(super) fn explains_writes(&self, key: Id) -> Option<&Candidate> {
-        let is_about = |it: &Detection| (it.row == Some(key) && it.cause != Cause::Other) || it.members.contains(&key);
-        self.open().find(|open| is_about(&open.detection))
+    pub(super) fn still_open(&self) -> Vec<StillOpen<'_>> {
+        self.open()
+            .map(|Candidate { finding, detection: it, .. }| StillOpen {
+                finding,
+                cause: it.cause,
+                row: it.row,
+                members: &it.members,
+            })
+            .collect()
     }
 }
 

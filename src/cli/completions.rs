@@ -2,9 +2,7 @@
 
 use std::io::{self, Write};
 
-use clap::CommandFactory;
-
-use super::{Command, Failure};
+use crate::cli::error::Failure;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,9 +17,9 @@ pub(crate) struct Args {
     shell: clap_complete::Shell,
 }
 
-pub(crate) fn run(args: Args) -> Result<(), Failure> {
+pub(crate) fn run(args: Args, mut command: clap::Command) -> Result<(), Failure> {
     // The generator panics on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Command::command(), "levee", &mut script);
+    clap_complete::generate(args.shell, &mut command, "levee", &mut script);
     Ok(io::stdout().lock().write_all(&script)?)
 }

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 
 use super::render::format::{self, count, counted, rate};
 use super::render::{Document, Table, blind_spots, bold, caveats, dim, no_findings, plain};
-use super::{Failure, client, findings, ranges};
+use super::{client, findings, ranges};
+use crate::cli::error::Failure;
 use crate::kube::fields::ChangeKind;
 use crate::model::{Change, Explanation, HISTORY_STEP_SECONDS, HISTORY_STEPS, KeyActivity, UNKNOWN};
 

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use ratatui::text::Line;
 
+use super::client;
 use super::render::format::{self, counted};
 use super::render::{Document, alarm, blind_spots, bold, caveats, dim, no_findings, plain};
-use super::{Failure, client};
-use crate::model::{Cost, Finding, FindingList, Severity};
+use crate::cli::error::Failure;
+use crate::model::{DailyCost, Finding, FindingList, Severity};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -122,7 +123,7 @@ pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
     }
 }
 
-fn cost(Cost { writes_per_day, history_bytes_per_day, objects_per_day }: Cost) -> String {
+fn cost(DailyCost { writes_per_day, history_bytes_per_day, objects_per_day }: DailyCost) -> String {
     let left = match objects_per_day {
         0 => format!("{} of history", format::bytes(history_bytes_per_day)),
         objects => counted(objects, "more object"),

@@ -18,7 +18,7 @@ mod top;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub(crate) use self::error::Failure;
 
@@ -55,7 +55,7 @@ pub fn main() -> ExitCode {
         Command::Audit(args) => audit::run(args),
         Command::Check(args) => check::run(args),
         Command::KubeadmPatch(args) => kubeadm_patch::run(args),
-        Command::Completions(args) => completions::run(args),
+        Command::Completions(args) => completions::run(args, Command::command()),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 
 use super::client::{self, Ask};
+use super::findings;
 use super::render::format::{self, count};
 use super::render::{Document, Table, blind_spots, bold, caveats, dim, plain};
-use super::{Failure, findings};
+use crate::cli::error::Failure;
 use crate::model::{FindingList, RangeAction, RangeList, RangeSource, RangeView};
 
 const EXAMPLES: &str = "\

@@ -30,7 +30,7 @@ pub(crate) enum Severity {
 /// What a trouble would cost in a day, at its present rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
-pub(crate) struct Cost {
+pub(crate) struct DailyCost {
     pub(crate) writes_per_day: u64,
     pub(crate) history_bytes_per_day: u64,
     /// Created and not deleted.
@@ -77,7 +77,7 @@ pub(crate) struct Finding {
     pub(crate) summary: String,
     /// The figures behind the summary, by name.
     pub(crate) evidence: Map<String, Value>,
-    pub(crate) cost: Option<Cost>,
+    pub(crate) cost: Option<DailyCost>,
     pub(crate) totals: Option<Totals>,
     /// The `id` of an open finding about this one's owner or trigger.
     pub(crate) caused_by: Option<String>,

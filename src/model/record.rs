@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::finding::{Cost, Finding, NamedRange, Severity, Totals};
+use super::finding::{DailyCost, Finding, NamedRange, Severity, Totals};
 use super::observation::{Decision, Limited, Mode, Operation, Outcome, Source, Write};
 use crate::kube::key::{Resource, shown};
 
@@ -127,7 +127,7 @@ pub(crate) struct FindingRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) severity: Option<Severity>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) cost: Option<Cost>,
+    pub(crate) cost: Option<DailyCost>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) totals: Option<Totals>,
     pub(crate) kind: String,

@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 
 use super::blame::{commonest, main_fields};
 use super::context::{DetectContext, Loop, Loops, Pattern};
-use super::detection::Cause;
 use super::rollout::{follows_pods, had_pods, is_progress, is_scaling, is_scheduled};
+use crate::analysis::detect::open::Cause;
 use crate::analysis::meter::{Meter, Streak, Window};
 use crate::analysis::table::Id;
 use crate::analysis::traffic::{Key, Names};
@@ -78,10 +78,10 @@ fn judge<'a>(context: &DetectContext<'_>, key: &'a Key) -> Option<Loop<'a>> {
     if (allocator && context.churning) || context.count(&key.activity.attempts, Window::SLOW.seconds()) == 0 {
         return None;
     }
-    let finding = context.tracker.explains_writes(key.id).filter(|_| !context.replayed);
+    let finding = context.open.iter().find(|open| open.explains_writes(key.id)).filter(|_| !context.replayed);
     let open = finding.is_some();
     // Being hot would take a key out of its group, or rename its finding.
-    let may_stay_hot = finding.is_some_and(|it| it.detection.row.is_some() && it.finding.kind != "identical_writes");
+    let may_stay_hot = finding.is_some_and(|it| it.row.is_some() && it.finding.kind != "identical_writes");
     let (attempts, settings) = (&key.activity.attempts, context.settings());
     // An allocator's key is busy for as long as Services are being rolled out.
     let window = if allocator { Window::FLOOD } else { Window::FAST };
@@ -240,10 +240,7 @@ fn is_contended(context: &DetectContext<'_>, key: &Key) -> bool {
     if count(conflicts) == 0 {
         return false;
     }
-    let open = context
-        .tracker
-        .open()
-        .any(|open| (open.detection.cause, open.detection.row) == (Cause::Conflicts, Some(key.id)));
+    let open = context.open.iter().any(|open| (open.cause, open.row) == (Cause::Conflicts, Some(key.id)));
     count(conflicts) * 2 >= commits * if open { 3 } else { 4 }
         && context.meter_lasts(conflicts, Window::FAST, context.settings().conflicts_per_second, open)
 }

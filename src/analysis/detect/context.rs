@@ -3,12 +3,12 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::blame::named;
+use super::open::StillOpen;
 use super::words::Pace;
 use crate::analysis::meter::{Meter, Moment, Streak, Window};
 use crate::analysis::ranges::Ranges;
 use crate::analysis::space::Space;
 use crate::analysis::table::Id;
-use crate::analysis::tracker::FindingTracker;
 use crate::analysis::traffic::{Deed, Deeds, Group, Key, Names, ResourceTraffic, Traffic, field_bits};
 use crate::audit::apiserver::{Action, Callers};
 use crate::config::Config;
@@ -26,7 +26,9 @@ pub(crate) struct DetectContext<'a> {
     pub(crate) space: &'a Space,
     pub(crate) config: &'a Config,
     pub(crate) callers: &'a Callers,
-    pub(crate) tracker: &'a FindingTracker,
+    pub(crate) open: Vec<StillOpen<'a>>,
+    /// The second in which the detectors last ran.
+    pub(crate) last_run: u32,
     /// The kind being detected. [`super::run`] sets this and the fields below.
     pub(crate) kind: &'static str,
     /// `range_churn` explains the allocators' writes.
@@ -132,18 +134,13 @@ impl<'a> DetectContext<'a> {
     /// Whether a finding of the kind being detected is open for this subject.
     pub(super) fn is_open(&self, names: &Names, key: Option<&str>) -> bool {
         !self.replayed
-            && self
-                .tracker
-                .open()
-                .any(|open| open.finding.is(self.kind, &names.resource, names.namespace.as_deref(), key))
+            && self.open.iter().any(|open| open.finding.is(self.kind, &names.resource, names.namespace.as_deref(), key))
     }
 
     /// For how many seconds a finding of the kind being detected has been open for this group.
     pub(super) fn open_for(&self, names: &Names) -> i64 {
-        let open = self
-            .tracker
-            .open()
-            .find(|open| open.finding.is(self.kind, &names.resource, names.namespace.as_deref(), None));
+        let open =
+            self.open.iter().find(|open| open.finding.is(self.kind, &names.resource, names.namespace.as_deref(), None));
         let since = open.and_then(|open| open.finding.since).zip(jiff::Timestamp::try_from(self.at.time).ok());
         since.map_or(0, |(since, now)| now.as_second() - since.as_second())
     }

@@ -1,6 +1,7 @@
 //! What a detector reports besides its evidence, and what the tracker gets.
 
 use super::flow::Flow;
+use super::open::Cause;
 use super::remedy::Remedy;
 use super::words::{clause, list, object, objects, texts};
 use crate::analysis::ranges::Pool;
@@ -35,23 +36,6 @@ pub(crate) struct Detection {
     pub(crate) writers: Vec<String>,
     pub(crate) ranges: Vec<NamedRange>,
     pub(crate) remedy: Remedy,
-}
-
-/// What a finding explains, so that one cause gives one finding.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Cause {
-    #[default]
-    Other,
-    /// A key is written often, and levee cannot say why.
-    Rate,
-    /// A key's changes show why it is written often.
-    Pattern,
-    /// A key's writers race each other.
-    Conflicts,
-    /// Addresses are taken and given back, which writes the allocators' keys.
-    Churn,
-    /// There is one quota, whichever resource is filling it.
-    Quota,
 }
 
 /// A finding that is true now, in words and as it was detected.

@@ -55,7 +55,7 @@ fn describe<D: Detector>(context: &DetectContext<'_>, about: &Detection, evidenc
     let doubt =
         if context.replayed && D::BY_RATE { "; etcd keeps no times, so this may be normal traffic" } else { "" };
     let (id, cost) = (about.id(context.kind), about.flow.and_then(|flow| flow.cost()));
-    let had = context.tracker.open().find(|open| open.finding.id == id).map(|open| open.finding.severity);
+    let had = context.open.iter().find(|open| open.finding.id == id).map(|open| open.finding.severity);
     let by_cost = cost.map(|cost| flow::severity(cost, had.unwrap_or(Severity::Info), context.settings()));
     let rule = about.remedy.toml(&id);
     Finding {

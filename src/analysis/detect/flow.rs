@@ -5,7 +5,7 @@ use super::words::Pace;
 use crate::analysis::meter::{Meter, Streak};
 use crate::analysis::traffic::Activity;
 use crate::config::findings::FindingSettings;
-use crate::model::{Cost, Severity};
+use crate::model::{DailyCost, Severity};
 
 const DAY: f64 = 86_400.0;
 /// A meter with fewer events than this in half a minute gives no steady rate.
@@ -16,7 +16,7 @@ const STEADY: u64 = 12;
 pub(crate) struct Flow {
     pub(crate) pace: Pace,
     pub(crate) bytes: Pace,
-    /// What happens to the subject, as in "was written". Only writes and creates have a [`Cost`].
+    /// What happens to the subject, as in "was written". Only writes and creates have a [`DailyCost`].
     pub(crate) verb: &'static str,
     /// The share of the writes that leave one more object.
     pub(crate) kept: f64,
@@ -33,7 +33,7 @@ impl Flow {
         let pace = context.pace_over(events, window);
         let sums = |seconds| (events.sum(now, seconds), bytes.sum(now, seconds));
         let age = events.lasted(now, pace.amount().max(0.01));
-        let (so_far, latest) = (sums(age), sums(now.saturating_sub(context.tracker.updated)));
+        let (so_far, latest) = (sums(age), sums(now.saturating_sub(context.last_run)));
         Self { pace, bytes: context.pace_over(bytes, window), verb, kept: 0.0, age: age.into(), so_far, latest }
     }
 
@@ -65,10 +65,10 @@ impl Flow {
         }
     }
 
-    pub(super) fn cost(&self) -> Option<Cost> {
+    pub(super) fn cost(&self) -> Option<DailyCost> {
         let (Pace::PerSecond(writes), Pace::PerSecond(bytes)) = (self.pace, self.bytes) else { return None };
         let a_day = |rate: f64| (rate * DAY).round() as u64;
-        matches!(self.verb, "written" | "created").then(|| Cost {
+        matches!(self.verb, "written" | "created").then(|| DailyCost {
             writes_per_day: a_day(writes),
             history_bytes_per_day: a_day(bytes * (1.0 - self.kept)),
             objects_per_day: a_day(writes * self.kept),
@@ -77,7 +77,7 @@ impl Flow {
 }
 
 /// A finding keeps the severity that it `had` down to half of that level's cost, so that it does not flap.
-pub(super) fn severity(cost: Cost, had: Severity, settings: &FindingSettings) -> Severity {
+pub(super) fn severity(cost: DailyCost, had: Severity, settings: &FindingSettings) -> Severity {
     let times = (cost.writes_per_day as f64 / settings.warning_writes_per_day)
         .max(cost.history_bytes_per_day as f64 / settings.warning_history_bytes_per_day.0 as f64)
         .max(cost.objects_per_day as f64 / settings.warning_objects_per_day);

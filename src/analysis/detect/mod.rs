@@ -11,15 +11,15 @@ mod flow;
 pub(super) mod kinds;
 mod limit;
 mod loops;
+pub(super) mod open;
 mod related;
 mod remedy;
 mod rollout;
-mod words;
+pub(super) mod words;
 
 use self::context::DetectContext;
 use self::detection::Candidate;
 use self::kinds::{KINDS, Needs};
-pub(super) use self::words::in_the_past;
 
 /// Runs every detector, the gravest kind first.
 pub(super) fn run(mut context: DetectContext<'_>) -> Vec<Candidate> {

@@ -1,8 +1,9 @@
 //! Says which findings follow from others, and keeps their suggested settings from clashing.
 
 use super::context::is_of_kind;
-use super::detection::{Candidate, Cause};
+use super::detection::Candidate;
 use super::remedy::Remedy;
+use crate::analysis::detect::open::Cause;
 
 pub(super) fn link(candidates: &mut [Candidate]) {
     let causes: Vec<_> = candidates.iter().map(|it| candidates.iter().position(|other| owns(other, it))).collect();

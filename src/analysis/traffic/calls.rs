@@ -15,10 +15,10 @@ pub(crate) struct LeaseTraffic {
 
 /// The spells in which some call was waiting for etcd, the latest first.
 #[derive(Debug, Default)]
-pub(crate) struct Stalls(pub(crate) VecDeque<Stall>);
+pub(crate) struct SlowSpells(pub(crate) VecDeque<SlowSpell>);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stall {
+pub(crate) struct SlowSpell {
     /// Since the analysis started.
     pub(crate) from: Duration,
     pub(crate) to: Duration,
@@ -41,10 +41,10 @@ impl LeaseTraffic {
     }
 }
 
-impl Stalls {
+impl SlowSpells {
     pub(crate) fn add(&mut self, at: Moment, waited: Duration, answered: bool) {
         let (from, to) = (at.elapsed.saturating_sub(waited), at.elapsed);
-        let mut new = Stall { from, to, longest_call: waited, calls: 1, unanswered: (!answered).into() };
+        let mut new = SlowSpell { from, to, longest_call: waited, calls: 1, unanswered: (!answered).into() };
         while let Some(old) = self.0.pop_front_if(|old| old.to >= new.from) {
             (new.from, new.longest_call) = (new.from.min(old.from), new.longest_call.max(old.longest_call));
             (new.calls, new.unanswered) = (new.calls + old.calls, new.unanswered + old.unanswered);

@@ -22,7 +22,7 @@ pub(super) use self::activity::{Activity, Rejections};
 pub(super) use self::authors::{Deed, Deeds, JOIN_DELAY, MAX_WAITING, field_bits};
 use self::authors::{LIST_DELAY, MAX_OPEN_LISTS, WaitingCall};
 use self::budget::{DiffBudget, KEPT_BYTES};
-use self::calls::{LeaseTraffic, Stalls};
+use self::calls::{LeaseTraffic, SlowSpells};
 use self::families::Families;
 pub(super) use self::families::Family;
 pub(super) use self::groups::{Group, ListTraffic, LiveData, Origin, ResourceTraffic};
@@ -64,7 +64,7 @@ pub(super) struct Traffic {
     /// Commits by user or field manager, which is in place of each group's resource.
     pub(super) writers: BusiestTable<Group>,
     pub(super) leases: LeaseTraffic,
-    pub(super) stalls: Stalls,
+    pub(super) stalls: SlowSpells,
     /// The users found at the last tick, by revision.
     pub(super) authors: hashbrown::HashMap<i64, Author>,
     waiting: VecDeque<WaitingCall>,
@@ -89,7 +89,7 @@ impl Traffic {
             families: Families::new(),
             writers: BusiestTable::new(WRITERS),
             leases: LeaseTraffic::default(),
-            stalls: Stalls::default(),
+            stalls: SlowSpells::default(),
             authors: Default::default(),
             waiting: VecDeque::new(),
             open_lists: Vec::new(),

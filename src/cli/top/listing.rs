@@ -3,8 +3,8 @@
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use crate::cli::Failure;
 use crate::cli::client::{self, Ask};
+use crate::cli::error::Failure;
 use crate::cli::render::format::{self, rate};
 use crate::cli::render::{Document, Table, alarm, blind_spots, caveats, dim, list_share, plain};
 use crate::model::{By, GroupStats, KeyList, KeyRow, NamespaceList, Rates, ResourceList, Source, Status, WriterList};

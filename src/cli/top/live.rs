@@ -11,8 +11,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::listing::Selection;
 use super::screen::{Refreshed, Screen, View};
-use crate::cli::Failure;
 use crate::cli::client::{self, Client};
+use crate::cli::error::Failure;
 use crate::cli::render::colour_allowed;
 
 const REFRESH: Duration = Duration::from_secs(1);

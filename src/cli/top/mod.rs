@@ -9,9 +9,9 @@ use std::io::{self, IsTerminal};
 use serde_json::Value;
 
 use self::listing::Selection;
-use super::Failure;
 use super::client::{self, Ask};
 use super::render::{Output, print_json};
+use crate::cli::error::Failure;
 use crate::model::MAX_ROWS;
 
 const EXAMPLES: &str = "\

@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use crate::analysis::detect::blame::{by, main_fields};
 use crate::analysis::detect::context::DetectContext;
-use crate::analysis::detect::detection::{Cause, Detection};
+use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
 use crate::analysis::detect::flow::Flow;
+use crate::analysis::detect::open::Cause;
 use crate::analysis::detect::remedy::Remedy;
 use crate::analysis::detect::words::Pace;
 use crate::analysis::meter::Window;

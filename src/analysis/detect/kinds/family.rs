@@ -112,7 +112,7 @@ fn measure(context: &DetectContext<'_>, family: &Family) -> Option<(Detection, F
     let whole = context.traffic.resources.get(names.resource_id)?;
     let scope = names.namespace.as_ref().and_then(|it| context.traffic.scope(resource, it)).unwrap_or(&whole.group);
     let is_a_flood =
-        context.tracker.open().any(|it| it.finding.is("create_flood", resource, names.namespace.as_deref(), None))
+        context.open.iter().any(|it| it.finding.is("create_flood", resource, names.namespace.as_deref(), None))
             || context
                 .slices(&scope.activity.creates, Window::LISTS)
                 .iter()

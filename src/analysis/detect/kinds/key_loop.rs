@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use crate::analysis::detect::blame::by;
 use crate::analysis::detect::context::{DetectContext, Loop, Pattern};
-use crate::analysis::detect::detection::{Cause, Detection};
+use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
 use crate::analysis::detect::loops::{self, LoopSum};
+use crate::analysis::detect::open::Cause;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
 use crate::analysis::detect::words::{Pace, listed, object, texts};
 use crate::kube::fields::Unreadable;
@@ -76,7 +77,7 @@ fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(De
     let LoopSum { flow, fields, writers, seconds } = loops::sum(context, &group)?;
     let Loop { key, pattern, .. } = **group.first()?;
     // What is left of a larger finding that has ended is no new one.
-    let is_open = group.iter().any(|it| context.tracker.explains_writes(it.key.id).is_some());
+    let is_open = group.iter().any(|it| context.open.iter().any(|open| open.explains_writes(it.key.id)));
     if !is_open && flow.latest.0 == 0 && group.iter().all(|it| it.streak.is_some()) {
         return None;
     }

@@ -29,7 +29,7 @@ impl Detector for LeasePileUp {
         };
         let mut kept = context.slices(&leases.grants, WINDOW);
         subtract(&mut kept, &context.slices(&leases.revokes, WINDOW));
-        let open = context.tracker.open().any(|open| open.finding.kind == context.kind);
+        let open = context.open.iter().any(|open| open.finding.kind == context.kind);
         if !context.lasts(&kept, WINDOW, (MANY_LEASES / ttl as f64).max(0.2), open) {
             return Vec::new();
         }

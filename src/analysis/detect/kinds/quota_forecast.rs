@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use crate::analysis::detect::blame::{by, named};
 use crate::analysis::detect::context::DetectContext;
-use crate::analysis::detect::detection::{Cause, Detection};
+use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::open::Cause;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
 use crate::analysis::detect::words::{objects, roughly};
 use crate::analysis::meter::Window;
@@ -112,7 +113,7 @@ fn forecast(context: &DetectContext<'_>) -> Option<(Detection, QuotaForecast)> {
         let lasting = 1.0 - split.share(split.history).unwrap_or(0.0);
         horizon = (horizon * lasting).max(horizon.min(HISTORY_SECONDS.into()));
     }
-    let open = context.tracker.open().any(|open| open.detection.cause == Cause::Quota);
+    let open = context.open.iter().any(|open| open.cause == Cause::Quota);
     let lasts = |window, seconds: f64| {
         let (grown, shrunk) = (context.slices(&space.grown, window), context.slices(&space.shrunk, window));
         let net: Vec<_> = grown.iter().zip(shrunk).map(|(grown, shrunk)| grown.saturating_sub(shrunk)).collect();

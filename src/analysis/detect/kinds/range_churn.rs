@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use crate::analysis::detect::blame::main_names;
 use crate::analysis::detect::context::DetectContext;
-use crate::analysis::detect::detection::{Cause, Detection};
+use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
+use crate::analysis::detect::open::Cause;
 use crate::analysis::detect::words::texts;
 use crate::analysis::ranges::{CHURN_WINDOW, RangeSet};
 use crate::kube::bitmap::Range;
@@ -40,7 +41,7 @@ impl Detector for RangeChurn {
 }
 
 pub(crate) fn is_churning(context: &DetectContext<'_>) -> bool {
-    context.tracker.open().any(|open| open.detection.cause == Cause::Churn) || !RangeChurn::detect(context).is_empty()
+    context.open.iter().any(|open| open.cause == Cause::Churn) || !RangeChurn::detect(context).is_empty()
 }
 
 /// One refused create takes from several ranges, so they make one finding.
