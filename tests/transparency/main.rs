@@ -12,7 +12,7 @@ mod twins;
 
 const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
 
-/// Makes two tests of each `async fn(version: &str)`.
+/// Makes three tests of each `async fn(version: &str)`.
 macro_rules! on_each_etcd {
     ($($scenario:ident),* $(,)?) => {$(
         mod $scenario {
@@ -24,6 +24,11 @@ macro_rules! on_each_etcd {
             #[tokio::test]
             async fn etcd_3_5() {
                 super::$scenario("3.5").await;
+            }
+
+            #[tokio::test]
+            async fn etcd_forky() {
+                super::$scenario("forky").await;
             }
         }
     )*};
