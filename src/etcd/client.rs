@@ -38,7 +38,7 @@ pub(super) struct EtcdState {
 pub(crate) struct Session {
     pub(crate) kv: KvClient,
     pub(crate) watch: WatchClient,
-    frozen: CancellationToken,
+    closing: CancellationToken,
     /// Shared by the clones of this session.
     retired: Arc<AtomicBool>,
     logged_in: bool,
@@ -47,7 +47,7 @@ pub(crate) struct Session {
 impl Session {
     /// Ends when the member is frozen or cut off. Any other loss shows as an error from a call.
     pub(crate) async fn lost(&self) {
-        self.frozen.cancelled().await;
+        self.closing.cancelled().await;
     }
 }
 
@@ -73,7 +73,7 @@ impl Etcd {
         loop {
             self.0.members.wait_for_leader().await;
             match &*current {
-                Some(session) if !session.retired.load(Ordering::Relaxed) && !session.frozen.is_cancelled() => {
+                Some(session) if !session.retired.load(Ordering::Relaxed) && !session.closing.is_cancelled() => {
                     return session.clone();
                 }
                 _ => *current = self.open().await,
@@ -95,13 +95,13 @@ impl Etcd {
 
     async fn open(&self) -> Option<Session> {
         let member = self.0.members.in_turn().into_iter().next()?;
-        let frozen = member.frozen();
+        let closing = member.closing();
         let login = async { self.login(connect(&member).await?).await };
-        match frozen.run_until_cancelled(login).await? {
+        match closing.run_until_cancelled(login).await? {
             Ok((client, logged_in)) => {
                 let kv = client.kv_client().max_decoding_message_size(usize::MAX);
                 let watch = client.watch_client().max_decoding_message_size(usize::MAX);
-                return Some(Session { kv, watch, frozen, retired: Arc::default(), logged_in });
+                return Some(Session { kv, watch, closing, retired: Arc::default(), logged_in });
             }
             Err(error) if is_about_auth(&error) => self.stand_down(&error).await,
             Err(_) => tokio::time::sleep(RETRY_AFTER).await,

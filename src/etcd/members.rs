@@ -37,7 +37,7 @@ pub(crate) struct Member {
     pub(super) position: usize,
     /// Set by any bytes on any connection: a member that is merely slow must not be cut off.
     pub(super) heard: Arc<AtomicBool>,
-    frozen: Mutex<CancellationToken>,
+    closing: Mutex<CancellationToken>,
     avoided: Mutex<CancellationToken>,
     pub(super) suspected: Notify,
 }
@@ -56,7 +56,7 @@ impl Members {
             tls: tls.clone().filter(|_| endpoint.tls),
             position,
             heard: Arc::default(),
-            frozen: Mutex::default(),
+            closing: Mutex::default(),
             avoided: Mutex::default(),
             suspected: Notify::new(),
         };
@@ -155,12 +155,12 @@ impl Member {
     }
 
     /// Cancelled when connections must close: the member is frozen, cut off from its peers, or a learner.
-    pub(crate) fn frozen(&self) -> CancellationToken {
-        self.frozen.lock().clone()
+    pub(crate) fn closing(&self) -> CancellationToken {
+        self.closing.lock().clone()
     }
 
     pub(super) fn cut_connections(&self) {
-        std::mem::take(&mut *self.frozen.lock()).cancel();
+        std::mem::take(&mut *self.closing.lock()).cancel();
     }
 
     pub(crate) async fn dial(&self, protocol: Protocol) -> io::Result<Stream> {

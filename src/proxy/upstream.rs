@@ -49,7 +49,7 @@ pub(super) async fn connect(
 
     let (socket, wanted_window) = (writer.handle(), Arc::<AtomicU32>::default());
     let mut monitor = LinkMonitor::new(wanted_window.clone(), stalls);
-    let (frozen, mut probe, mut task) = (member.frozen(), sender.clone(), JoinSet::new());
+    let (closing, mut probe, mut task) = (member.closing(), sender.clone(), JoinSet::new());
     let avoided = member.avoided();
     task.spawn(async move {
         let mut avoided = std::pin::pin!(avoided.cancelled());
@@ -66,7 +66,7 @@ pub(super) async fn connect(
             }
             state
         });
-        if let Some(Err(error)) = frozen.run_until_cancelled(drive).await {
+        if let Some(Err(error)) = closing.run_until_cancelled(drive).await {
             tracing::debug!("a connection to etcd at {} ended: {error}", member.endpoint);
         }
         going_away.cancel();
