@@ -26,6 +26,8 @@ struct Faults {
     block: Block,
     /// Connections that were opened before this time carry nothing more.
     silenced: Option<Instant>,
+    /// Connections that were opened before this time are closed.
+    closed: Option<Instant>,
 }
 
 /// Runs on the test's runtime until it is dropped.
@@ -64,6 +66,10 @@ impl Relay {
         self.faults.send_modify(|faults| faults.block = block);
     }
 
+    pub fn close_open_connections(&self) {
+        self.faults.send_modify(|faults| faults.closed = Some(Instant::now()));
+    }
+
     /// Open connections swallow all bytes from now on, as behind a firewall that forgot them. New ones work.
     pub fn silence_open_connections(&self) {
         self.faults.send_modify(|faults| faults.silenced = Some(Instant::now()));
@@ -78,7 +84,9 @@ struct Link {
 
 impl Link {
     fn is_blocked(&self, faults: &Faults) -> bool {
-        faults.block == Block::Everything || self.sender.get().is_some_and(|id| faults.block == Block::Member(*id))
+        faults.closed > Some(self.opened)
+            || faults.block == Block::Everything
+            || self.sender.get().is_some_and(|id| faults.block == Block::Member(*id))
     }
 
     fn is_silent(&self) -> bool {

@@ -87,9 +87,12 @@ impl User {
 
     /// Watches a collection from `resource_version`.
     pub async fn watch(&self, path: &str, resource_version: &str) -> Watch {
+        self.try_watch(path, resource_version).await.unwrap_or_else(|error| panic!("cannot watch {path}: {error}"))
+    }
+
+    pub async fn try_watch(&self, path: &str, resource_version: &str) -> reqwest::Result<Watch> {
         let request = self.request("GET", &format!("{path}?watch=true&resourceVersion={resource_version}"));
-        let response = request.send().await.and_then(|response| response.error_for_status());
-        Watch { response: response.unwrap_or_else(|error| panic!("cannot watch {path}: {error}")), unread: Vec::new() }
+        Ok(Watch { response: request.send().await?.error_for_status()?, unread: Vec::new() })
     }
 
     fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
