@@ -101,35 +101,47 @@ impl Process {
     }
 
     pub fn rss_mib(&self) -> f64 {
-        self.status_kib("VmRSS:") / 1024.0
+        self.memory_mib("VmRSS:")
     }
 
     pub fn peak_rss_mib(&self) -> f64 {
-        self.status_kib("VmHWM:") / 1024.0
+        self.memory_mib("VmHWM:")
     }
 
     /// The part of RSS that is the program's file and its libraries.
     pub fn code_mib(&self) -> f64 {
-        self.status_kib("RssFile:") / 1024.0
+        status_kib(self.worker().unwrap_or(self.pid), "RssFile:") / 1024.0
     }
 
     /// Time on a CPU so far, over the threads that are alive.
     pub fn cpu_seconds(&self) -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).expect("a running process");
-        let nanoseconds = threads.filter_map(|thread| {
+        let nanoseconds = self.entries("task").filter_map(|thread| {
             fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
         });
         nanoseconds.sum::<f64>() / 1e9
     }
 
     pub fn open_files(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.pid)).expect("a running process").count()
+        self.entries("fd").count()
     }
 
-    fn status_kib(&self, field: &str) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).expect("a running process");
-        let line = status.lines().find_map(|line| line.strip_prefix(field));
-        line.and_then(|line| line.split_whitespace().next()?.parse().ok()).expect("a size in /proc")
+    /// levee does its work in a child, so every measure of levee covers that too.
+    fn worker(&self) -> Option<u32> {
+        (self.name == "levee").then(|| {
+            let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid)).unwrap_or_default();
+            children.split_whitespace().last().and_then(|child| child.parse().ok()).expect("levee's worker")
+        })
+    }
+
+    /// The code that levee's two processes share counts once.
+    fn memory_mib(&self, field: &str) -> f64 {
+        let both = |worker| status_kib(worker, field) + status_kib(self.pid, "RssAnon:");
+        self.worker().map_or_else(|| status_kib(self.pid, field), both) / 1024.0
+    }
+
+    fn entries(&self, folder: &str) -> impl Iterator<Item = std::io::Result<fs::DirEntry>> {
+        let list = move |pid| fs::read_dir(format!("/proc/{pid}/{folder}")).expect("a running process");
+        self.worker().into_iter().chain([self.pid]).flat_map(list)
     }
 
     fn id(&self) -> Pid {
@@ -149,6 +161,12 @@ impl Drop for Process {
             }
         }
     }
+}
+
+fn status_kib(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
+    line.and_then(|line| line.split_whitespace().next()?.parse().ok()).expect("a size in /proc")
 }
 
 pub(crate) fn append(path: &Path) -> File {
