@@ -4,15 +4,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use lab::grpc::{Connection, Stream};
-use lab::{Etcd, proto, wait_for, wait_until};
+use lab::{Etcd, Signal, proto, wait_for, wait_until};
 use tokio::time::sleep;
 
 use crate::rig::Rig;
 
 /// Long enough for levee to give a frozen member up.
 const LONG: Duration = Duration::from_secs(20);
-/// Just long enough for levee to give every member up.
-const FREEZE_ALL: Duration = Duration::from_secs(12);
+const FREEZE_ALL: Duration = Duration::from_secs(30);
 const SHORT: Duration = Duration::from_secs(4);
 
 /// A number is a member's.
@@ -34,14 +33,25 @@ pub enum Fault {
     Distance,
     /// Other clients freeze in the middle of large writes, and stop reading their watches.
     StalledClients,
-    /// `kill -9`, and a start at once.
-    KillLevee,
+    /// levee's worker gets SIGKILL, SIGABRT or SIGSTOP.
+    WorkerKilled,
+    WorkerAborts,
+    WorkerHangs,
 }
 
 impl Fault {
     /// The time in which every write through levee must succeed again, while the fault lasts.
     pub fn bound(self) -> Option<Duration> {
-        (!matches!(self, Self::FreezeAll | Self::SilentConnections)).then_some(Duration::from_secs(10))
+        match self {
+            Self::FreezeAll | Self::SilentConnections => None,
+            Self::WorkerKilled | Self::WorkerAborts => Some(Duration::from_secs(2)),
+            _ => Some(Duration::from_secs(10)),
+        }
+    }
+
+    /// The direct side cannot have these, so they are judged by their bounds alone.
+    pub fn is_levees_own(self) -> bool {
+        matches!(self, Self::WorkerKilled | Self::WorkerAborts | Self::WorkerHangs)
     }
 
     /// Whether a member may go without a leader for so long that it ends its watches, on either side.
@@ -108,12 +118,9 @@ impl Fault {
                 }
                 recovery = hold(rig, SHORT).await;
             }
-            Self::KillLevee => {
-                let killed = Instant::now();
-                rig.levee.restart().await;
-                wait_until("writes to work again", async || rig.sides[1].round().await.failed == 0).await;
-                recovery = killed.elapsed();
-            }
+            Self::WorkerKilled => recovery = crash(rig, Signal::KILL).await,
+            Self::WorkerAborts => recovery = crash(rig, Signal::ABORT).await,
+            Self::WorkerHangs => recovery = crash(rig, Signal::STOP).await,
         }
         Some(recovery)
     }
@@ -124,6 +131,14 @@ async fn hold(rig: &Rig, time: Duration) -> Duration {
     let since = Instant::now();
     sleep(time).await;
     wait_for("every write through levee to succeed during the fault", async || rig.sides[1].recovery(since)).await
+}
+
+async fn crash(rig: &Rig, signal: Signal) -> Duration {
+    let (worker, crashed) = (rig.levee.worker(), Instant::now());
+    rig.levee.signal_worker(signal);
+    wait_until("another worker", async || rig.levee.worker() != worker).await;
+    wait_until("writes to work again", async || rig.sides[1].round().await.failed == 0).await;
+    crashed.elapsed()
 }
 
 /// 24 connections, each with two large writes begun and a watch that is never read.

@@ -40,7 +40,7 @@ async fn a_random_sequence_of_faults() {
     loop {
         let kinds = [Fault::Partition, Fault::Freeze, Fault::Kill, Fault::Restart, Fault::Replace, Fault::Defragment];
         let mut faults = kinds.map(|kind| kind(random.usize(..3))).to_vec();
-        faults.push(Fault::KillLevee);
+        faults.extend([Fault::WorkerKilled, Fault::WorkerAborts, Fault::WorkerHangs]);
         random.shuffle(&mut faults);
         for fault in faults {
             rig.suffer(fault).await;

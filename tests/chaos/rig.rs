@@ -33,6 +33,7 @@ pub struct Rig {
 
 #[derive(Debug, Default)]
 struct Score {
+    levees_own: bool,
     times: usize,
     creates: usize,
     failed: [usize; 2],
@@ -82,8 +83,7 @@ impl Rig {
         let outcome = format!("{fault:?}: failed {failed:?}, listed again {relists:?}, recovered in {recovery:.1?}");
         eprintln!("{outcome}, over {:.0?}", since.elapsed());
 
-        // The direct side cannot have levee's own crash, so that is judged by its bound alone.
-        assert!(matches!(fault, Fault::KillLevee) || failed[1] <= failed[0] + CHANCE, "{outcome}");
+        assert!(fault.is_levees_own() || failed[1] <= failed[0] + CHANCE, "{outcome}");
         assert!(fault.may_end_watches() || relists[0] > 0 || relists[1] == 0, "{outcome}");
         // A machine that runs other tests too cannot keep time.
         let slack = if crate::setting("LEVEE_CHAOS_SECONDS").is_some() { 1 } else { 5 };
@@ -91,6 +91,7 @@ impl Rig {
 
         let score = self.scores.entry(format!("{fault:?}").split('(').next().unwrap().into()).or_default();
         score.times += 1;
+        score.levees_own = fault.is_levees_own();
         score.creates += rounds[1].len() * RESOURCES.len();
         score.recovery = score.recovery.max(recovery);
         for side in 0..2 {
@@ -123,13 +124,17 @@ impl Rig {
             "| Fault | Times | Creates a side | Failed: direct | levee | Lists forced: direct | levee | Recovery |"
         );
         println!("|---|---|---|---|---|---|---|---|");
-        for (name, Score { times, creates, failed: [a, b], relists: [c, d], recovery }) in &self.scores {
+        for (name, Score { times, creates, failed: [a, b], relists: [c, d], recovery, .. }) in &self.scores {
             let recovery = recovery.map_or(String::new(), |time| format!("{:.1} s", time.as_secs_f64()));
             println!("| {name} | {times} | {creates} | {a} | {b} | {c} | {d} | {recovery} |");
         }
-        let shared = || self.scores.iter().filter(|(name, _)| *name != "KillLevee");
-        let [direct, levee] = [0, 1].map(|side| shared().map(|(_, score)| score.failed[side]).sum::<usize>());
+        let shared = || self.scores.values().filter(|score| !score.levees_own);
+        let [direct, levee] = [0, 1].map(|side| shared().map(|score| score.failed[side]).sum::<usize>());
         assert!(levee <= direct, "in all, {levee} creates failed through levee and {direct} directly");
-        self.levee.assert_no_error_logged();
+        let log = self.levee.log();
+        let errors = log.lines().filter(|line| line.contains("ERROR") && line.ends_with("starting another"));
+        let crashes = self.scores.values().filter(|score| score.levees_own).map(|score| score.times);
+        assert_eq!(errors.count(), crashes.sum::<usize>(), "only the crashes that the test caused: {log}");
+        assert!(!log.contains("panicked"), "{log}");
     }
 }
