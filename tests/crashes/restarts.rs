@@ -1,11 +1,16 @@
 //! The supervisor replaces a worker that dies or hangs, and no other.
 
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use lab::grpc::{Connection, tls_config};
 use lab::proto::put;
 use lab::{Certificate, Etcd, Identity, Levee, Pki, Signal, wait_until};
 use rustix::process::{Resource, Rlimit, prlimit};
+use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
@@ -132,4 +137,26 @@ async fn the_memory_metric_counts_both_processes_and_their_code_once() {
         (shown - both).abs() < 1e6
     })
     .await;
+}
+
+/// The test stands in for the supervisor, to ask for a bypass of seconds rather than minutes.
+#[tokio::test]
+async fn analysis_and_rules_come_back_on_open_connections() {
+    let (etcd, dir) = (Etcd::start().await, lab::scratch());
+    let (config, audit) = (dir.path().join("levee.toml"), dir.path().join("audit.jsonl"));
+    std::fs::write(&config, RULE).unwrap();
+    let (mut supervisor, worker) = UnixStream::pair().unwrap();
+    let restarts = json!({"crashes": 10, "hangs": 0, "cause": "it died", "bypass": Duration::from_secs(5)});
+    writeln!(supervisor, "{}", json!(["begin", restarts.to_string(), false])).unwrap();
+    let listen = format!("unix://{}/etcd.sock", dir.path().display());
+    let mut command = tokio::process::Command::new(LEVEE);
+    command.args(["serve", "--etcd", &etcd.url(), "--listen", &listen, "--admin=127.0.0.1:0", "--audit-level=all"]);
+    command.arg("--config").arg(config).arg("--audit-log").arg(&audit).env("_LEVEE_WORKER", "1");
+    let _worker = command.stdin(OwnedFd::from(worker)).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+
+    let connection = lab::wait_for("the listener", async || Connection::try_open(&listen).await.ok()).await;
+    assert!(!is_limited(&connection).await);
+    wait_until("the rule", async || is_limited(&connection).await).await;
+    let logged = |text| std::fs::read_to_string(&audit).unwrap().contains(text);
+    wait_until("records", async || logged("rules until now") && logged(r#""key":"limited""#)).await;
 }
