@@ -135,7 +135,6 @@ impl Etcd {
             Some("etcd refuses levee's own reads, so ranges and other apiservers' writes are unknown.".into()),
         );
         tokio::time::sleep(STAND_DOWN).await;
-        telemetry::degraded("etcd_reads", None);
     }
 }
 

@@ -90,6 +90,7 @@ impl CommitReader {
             tracing::info!("watching etcd from revision {}", start + 1);
         }
         self.set_connected(true).await;
+        telemetry::degraded("etcd_reads", None);
         self.analysis.set_watching();
         tokio::select! {
             failed = self.keep_polling(session, &scope, last) => failed,
