@@ -18,6 +18,7 @@ use tower::ServiceExt;
 use crate::config;
 use crate::config::address::HostPort;
 use crate::config::admin::SOCKET_HEADER;
+use crate::net::handover;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -47,7 +48,12 @@ impl Gatekeeper {
         let mut secret = [0; 16];
         let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
         random.fill(&mut secret).map_err(|_| io::Error::other("the system gives no random numbers"))?;
-        Ok(Self { config, socket, secret: u128::from_le_bytes(secret), port: Arc::default() })
+        // Links stay good when the worker is restarted.
+        let secret = handover::take("page_secret")
+            .and_then(|kept| kept.text.parse().ok())
+            .unwrap_or(u128::from_le_bytes(secret));
+        handover::keep("page_secret", &secret.to_string(), None);
+        Ok(Self { config, socket, secret, port: Arc::default() })
     }
 
     pub(crate) fn listens_at(&self, port: HostPort) {

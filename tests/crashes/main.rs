@@ -3,6 +3,8 @@
 mod environment;
 mod frozen_etcd;
 mod handover;
+mod private_admin;
 mod restarts;
 mod signals;
 mod support;
+mod tls;

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
@@ -15,6 +16,7 @@ use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
 use super::certificate;
 use super::chain::TrustedCas;
+use crate::net::handover;
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -36,10 +38,19 @@ pub(super) struct TlsFile {
 }
 
 impl TlsFile {
+    /// A restarted worker begins with the last good contents, as the file may be half renewed.
     pub(super) fn read(flag: &'static str, path: &Option<PathBuf>) -> Option<Self> {
         let mut file = Self { flag, path: path.clone()?, contents: Ok(Vec::new()) };
-        file.reread();
+        match handover::take(flag).and_then(|kept| BASE64_STANDARD.decode(kept.text).ok()) {
+            Some(kept) => file.contents = Ok(kept),
+            None => _ = file.reread(),
+        }
         Some(file)
+    }
+
+    /// Leaves contents that proved good for the next worker.
+    fn keep(&self) {
+        self.contents.iter().for_each(|good| handover::keep(self.flag, &BASE64_STANDARD.encode(good), None));
     }
 
     /// Says whether it has changed.
@@ -57,6 +68,7 @@ impl TlsFile {
         let certificates = self.certificates()?;
         let subject = |ca: &CertificateDer| certificate::parse(ca).map(|ca| ca.subject().as_raw().to_vec().into());
         let subjects = certificates.iter().map(subject).collect::<Result<_, _>>().map_err(|why| self.error(why))?;
+        self.keep();
         Ok(Arc::new(TrustedCas { certificates, subjects }))
     }
 
@@ -70,6 +82,7 @@ impl TlsFile {
         let key = aws_lc_rs::sign::any_supported_type(&key).ok();
         let key = key.filter(|key| key.public_key().is_some_and(|public| public.as_ref() == leaf.public_key().raw));
         let key = key.ok_or_else(|| file.error(format!("cannot be used with {}: not its key", self.path.display())))?;
+        [self, file].into_iter().for_each(Self::keep);
         Ok(Arc::new(CertifiedKey::new(chain, key)))
     }
 
@@ -90,6 +103,7 @@ impl TlsFile {
             serials.extend(list.iter_revoked_certificates().map(|revoked| revoked.serial().clone()));
             rest = after;
             if rest.trim_ascii().is_empty() {
+                self.keep();
                 return Ok(Arc::new(serials));
             }
         }

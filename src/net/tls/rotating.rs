@@ -36,11 +36,14 @@ impl TlsSources {
         pair: Option<(TlsFile, TlsFile)>,
         crl: Option<TlsFile>,
     ) -> Result<Self, Error> {
-        Ok(Self {
+        let mut sources = Self {
             cas: ca.map(|file| file.cas().map(|cas| (file, cas))).transpose()?,
             identity: pair.map(|(cert, key)| cert.with_key(&key).map(|both| ([cert, key], both))).transpose()?,
             crl: crl.map(|file| file.revoked().map(|serials| (file, Ok(serials)))).transpose()?,
-        })
+        };
+        // What an earlier worker left may be out of date.
+        sources.reload();
+        Ok(sources)
     }
 
     /// Each part changes on its own, so that half of a new pair cannot hold back a revocation or a CA's removal.
