@@ -326,6 +326,21 @@ tests:
               runbook_url: docs/metrics.md#leveedegraded
       - {eval_time: 15m, alertname: LeveeDegraded, exp_alerts: []}
 
+  - name: a worker crashes once
+    interval: 1m
+    input_series:
+      - {series: 'levee_restarts_total{instance="a", cause="crash"}', values: 0x5 1x30}
+      - {series: 'levee_restarts_total{instance="a", cause="hang"}', values: 0x36}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: LeveeWorkerReplaced
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cause: crash}
+            exp_annotations:
+              summary: levee on a replaced its worker after a crash
+              runbook_url: docs/metrics.md#leveeworkerreplaced
+      - {eval_time: 30m, alertname: LeveeWorkerReplaced, exp_alerts: []}
+
   - name: an upgrade drops one sidecar of three, and the watcher's pod is only replaced
     interval: 1m
     input_series:

@@ -200,6 +200,13 @@ groups:
           summary: 'levee on {{ $labels.instance }} has not put its configuration file in force'
           runbook_url: docs/metrics.md#leveebadconfiguration
 
+      - alert: LeveeWorkerReplaced
+        expr: sum by (cluster, instance, cause) (increase(levee_restarts_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'levee on {{ $labels.instance }} replaced its worker after a {{ $labels.cause }}'
+          runbook_url: docs/metrics.md#leveeworkerreplaced
+
       - alert: LeveeDegraded
         expr: |
           max by (cluster, instance, part) (
