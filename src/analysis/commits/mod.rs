@@ -52,7 +52,9 @@ impl CommitStream {
             let Some(event) = self.admitted.iter_mut().rev().map(|(_, event)| event).find(is_it) else {
                 return Some(reply);
             };
+            self.admitted_bytes -= event.memory();
             merge(event, reply);
+            self.admitted_bytes += event.memory();
         } else if self.planner.sees(&reply.key) && !self.ledger.is_forgotten(place) {
             self.ledger.heard_of(place.0);
             self.reply_bytes += reply.memory();

@@ -5,7 +5,7 @@ use std::time::{Instant, SystemTime};
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::Operation;
+use crate::model::{Decision, Limited, Mode, Operation};
 
 const STEP: Duration = Duration::from_millis(100);
 const PODS: &str = "/registry/pods/";
@@ -153,4 +153,15 @@ proptest! {
         };
         prop_assert_eq!(list(&bench.taken), list(&bench.history));
     }
+}
+
+#[test]
+fn a_reply_that_follows_its_event_adds_its_rules_to_the_commit() {
+    let Bench { mut stream, now, .. } = Bench::new();
+    let event = Write::committed(PODS.into(), Operation::Update, Some("v".into()), 2);
+    let held = Limited { rule: "calm".into(), mode: Mode::Enforce, decision: Decision::Delayed, delay: STEP };
+    stream.event(now, event.clone());
+    assert!(stream.reply(now, Write { source: Source::Proxy, limited: vec![held], ..event }).is_none());
+    let (_, commit) = stream.take(now, false).unwrap();
+    assert_eq!((commit.source, commit.limited.len(), stream.admitted_bytes), (Source::Proxy, 1, 0));
 }
