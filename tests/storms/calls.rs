@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use etcd_client::PutOptions;
+use etcd_client::{PutOptions, WatchOptions};
 use lab::{Etcd, Levee};
 
 use crate::support::*;
@@ -31,4 +31,21 @@ async fn a_lease_that_is_gone_leases_that_pile_up_and_a_stalled_etcd_are_named()
     etcd.thaw();
     let slow = finding(levee, "etcd_slow", "etcd").await;
     assert!(text(&slow["summary"]).contains("is not the cause") && slow["rule"].is_null(), "{slow}");
+}
+
+#[tokio::test]
+async fn forty_watches_on_pods_are_named_with_their_bytes() {
+    let etcd = Etcd::start().await;
+    // A crowded machine cannot move the incident's 11 MB/s.
+    let levee = Levee::serve(LEVEE, &etcd.url()).config("findings.watch_bytes_per_second = '100KiB'").start().await;
+    let mut client = levee.client().await;
+    for _ in 0..40 {
+        let mut watch = client.watch("/registry/pods/", Some(WatchOptions::new().with_prefix())).await.unwrap();
+        tokio::spawn(async move { while let Ok(Some(_)) = watch.message().await {} });
+    }
+    let puts = repeat(3.0, async |turn| {
+        _ = client.put(format!("/registry/pods/a/p{turn}"), vec![0; 5000], None).await.unwrap()
+    });
+    let found = during(puts, finding(&levee, "watch_storm", "pods")).await;
+    assert!((30.0..=50.0).contains(&number(&found["evidence"]["watches"])), "{found}");
 }

@@ -61,3 +61,21 @@ fn a_slow_etcd_is_blamed_on_traffic_only_if_there_is_much() {
         assert!(sim.snapshot.findings.is_empty());
     }
 }
+
+#[test]
+fn many_watches_are_a_storm_and_those_of_three_apiservers_are_not() {
+    for watches in [3, 40] {
+        let (mut sim, pod) = (Sim::new(), Bytes::from(encrypted(0) + &"x".repeat(600_000 / watches as usize)));
+        sim.run(30, 10.0, |sim, n| {
+            sim.put(&format!("/registry/pods/a/p{n}"), pod.clone());
+            sim.analyst.watched(sim.now(), b"/registry/pods/", watches, 2 * watches * pod.len() as u64);
+        });
+        if watches == 3 {
+            sim.assert_quiet();
+        } else {
+            let finding = sim.only("watch_storm", 24);
+            assert_eq!((&*finding.resource, &finding.evidence["watches"]), ("pods", &json!(40)));
+            assert_near(&finding.evidence["watch_bytes_per_second"], 12e6);
+        }
+    }
+}

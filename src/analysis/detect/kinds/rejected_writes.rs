@@ -9,7 +9,7 @@ use crate::analysis::detect::detector::Detector;
 use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::words::Pace;
 use crate::analysis::traffic::Rejections;
-use crate::model::Size;
+use crate::model::{Severity, Size};
 
 /// Longer than a client's own quick retries.
 const SECONDS: u32 = 10;
@@ -82,5 +82,7 @@ fn measure(
     let (error, value_bytes) = of.last.clone()?;
     let flow = Flow::of(context, &of.writes, &of.bytes, "refused by etcd").or_slow(context, &of.writes, &of.streak, 1);
     let evidence = RejectedWrites { rejected: flow.pace, error: error.to_string(), value_bytes, last_key };
-    Some((Detection { flow: Some(flow), weight: flow.pace.amount(), ..subject }, evidence))
+    // Errors that come minutes apart are not one write being tried again.
+    let severity = (flow.pace.amount() < 1.0 / 300.0).then_some(Severity::Info);
+    Some((Detection { flow: Some(flow), severity, weight: flow.pace.amount(), ..subject }, evidence))
 }
