@@ -18,4 +18,5 @@ mod queue;
 mod telemetry;
 #[cfg(test)]
 mod testing;
+mod usage;
 mod wire;

@@ -15,6 +15,7 @@ mod ranges;
 mod render;
 mod serve;
 mod top;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,7 @@ pub(crate) enum Command {
     Ranges(ranges::Args),
     Explain(explain::Args),
     Page(page::Args),
+    Usage(usage::Args),
     Decode(decode::Args),
     Diff(diff::Args),
     Audit(audit::Args),
@@ -50,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Ranges(args) => ranges::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Page(args) => page::run(args),
+        Command::Usage(args) => usage::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Audit(args) => audit::run(args),

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use etcd_client::{Client, Error, StatusResponse};
 
@@ -15,9 +15,10 @@ use tonic::transport::Channel;
 use super::client::{self, Etcd};
 use super::members::Member;
 use super::roster::{EtcdVersion, MemberState};
-use super::status::{self, MemberStatus};
+use super::status::{self, MemberStatus, StatusExtras};
 use crate::config::Live;
 use crate::model::EtcdStatus;
+use crate::telemetry;
 
 const SECOND: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -28,6 +29,10 @@ const STALLED_AFTER: u32 = 3;
 /// Seconds without a byte. Longer than etcd's own request timeout, so that an overloaded member is not taken for frozen.
 const FROZEN_AFTER: u32 = 10;
 const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
+const NO_SIZE: &str = "etcd gives its size neither in Status nor in /metrics, so above_quota rules do not apply, and no \
+    finding or alert can say that it is full. Give --etcd-credentials-file a user with the root role.";
+const NO_QUOTA: &str = "etcd does not give its quota, so above_quota rules do not apply, and no finding or alert can say \
+    that it is filling. Set --etcd-quota-bytes to etcd's --quota-backend-bytes, which is 2GiB by default.";
 
 /// Runs for ever, on a `LocalSet`.
 pub(crate) async fn run(etcd: Etcd, config: Live) {
@@ -73,7 +78,7 @@ impl Checker {
         // With one member there is nothing to choose, and so no hurry.
         let interval = if self.etcd.0.members.all.len() > 1 { SECOND } else { SECOND * 2 };
         let (mut connection, mut warned) = (None, false);
-        let (mut quota, mut auth, mut login) = <(Cached<u64>, Cached<bool>, Cached<()>)>::default();
+        let (mut extras, mut auth, mut login) = <(Cached<StatusExtras>, Cached<bool>, Cached<()>)>::default();
         loop {
             let (reply, (channel, mut client)) = match self.ask(connection.take(), &mut warned).await {
                 Ok(answered) => answered,
@@ -81,7 +86,7 @@ impl Checker {
                     let refusal = if warned { None } else { self.member.tls_refusal().await };
                     let refusal = refusal.map(|error| format!("it refuses levee's client certificate ({error})"));
                     self.lose(&refusal.unwrap_or_else(|| client::describe(&error)), &mut warned);
-                    (quota, auth, login) = Default::default();
+                    (extras, auth, login) = Default::default();
                     sleep(RETRY_AFTER).await;
                     continue;
                 }
@@ -95,9 +100,11 @@ impl Checker {
             warned = false;
 
             // A quick restart, perhaps with another quota, can pass unnoticed.
-            if quota.is_stale() {
-                let bytes = status::read_quota(&self.member).await.or(quota.value);
-                quota = Cached::new(bytes, SECOND * if bytes.is_some() { 30 } else { 10 });
+            if extras.is_stale() {
+                let read = status::read_extras(&self.member).await.or(extras.value);
+                // A busy etcd may miss one request. A port that has no metrics may log each.
+                let first_miss = read.is_none() && extras.expires.is_none();
+                extras = Cached::new(read, SECOND * if first_miss { 3 } else { 30 });
             }
             if !self.config.borrow().shield.enabled {
                 auth = Cached::default();
@@ -106,7 +113,13 @@ impl Checker {
                 // With auth on, etcd logs each such question.
                 auth = Cached::new(on, SECOND * if on == Some(true) { 300 } else { 1 });
             }
-            self.publish(figures.map(|rest| EtcdStatus { quota_bytes: quota.value, auth_enabled: auth.value, ..rest }));
+            let StatusExtras { quota_bytes, compacted_revision } = extras.value.unwrap_or_default();
+            self.publish(figures.map(|rest| EtcdStatus {
+                quota_bytes: rest.quota_bytes.or(quota_bytes),
+                compacted_revision,
+                auth_enabled: auth.value,
+                ..rest
+            }));
             // A login at a learner, or with no leader, would fail and count towards etcd's alerts.
             if reply.is_err_and(|error| client::is_about_auth(&error))
                 && state <= MemberState::Unknown
@@ -165,20 +178,41 @@ impl Checker {
         all[self.member.position] = figures;
         let known = || all.iter().flatten();
         let fullest = known().max_by_key(|member| member.db_bytes);
+        let members = &self.etcd.0.members;
+        let states = || members.all.iter().map(|member| members.state(member));
         self.etcd.0.cluster.send_modify(|cluster| {
+            let configured = self.config.borrow().etcd_quota_bytes.map(|size| size.0);
             *cluster = match fullest {
                 Some(fullest) => EtcdStatus {
                     id: known().map(|member| member.id).max().unwrap_or(0),
                     revision: known().map(|member| member.revision).max().unwrap_or(0),
-                    quota_bytes: self.config.borrow().etcd_quota_bytes.map(|size| size.0).or(fullest.quota_bytes),
+                    quota_bytes: configured.or(fullest.quota_bytes).or(known().find_map(|member| member.quota_bytes)),
                     troubled: known().any(|member| member.troubled),
                     auth_enabled: known().map(|member| member.auth_enabled).max().flatten(),
+                    // Every member knows of every alarm, unless it is cut off.
+                    alarms: known().map(|member| member.alarms.clone()).max_by_key(Vec::len).unwrap_or_default(),
+                    compacted_revision: known().map(|member| member.compacted_revision).max().flatten(),
+                    apiservers_compacted: cluster.apiservers_compacted,
+                    survey: cluster.survey.take(),
                     ..fullest.clone()
                 },
-                None => EtcdStatus { db_bytes: 0, db_bytes_in_use: 0, troubled: true, ..cluster.clone() },
+                None => EtcdStatus { db_bytes: 0, db_bytes_in_use: 0, troubled: true, alarms: Vec::new(), ..cluster.clone() },
             };
+            let all_down = states().all(|state| state == MemberState::Down);
+            cluster.unreachable_since = all_down.then(|| cluster.unreachable_since.unwrap_or_else(SystemTime::now));
         });
+        let no_size = fullest.is_none() && states().any(|state| state == MemberState::Unknown);
+        own_up("etcd_size", no_size, NO_SIZE);
+        own_up("etcd_quota", fullest.is_some() && self.etcd.0.cluster.borrow().quota_bytes.is_none(), NO_QUOTA);
     }
+}
+
+/// Reports a figure that etcd does not give, and logs it once.
+fn own_up(part: &'static str, is_missing: bool, reason: &str) {
+    if is_missing && !telemetry::blind_spots().iter().any(|spot| spot.part == part) {
+        tracing::warn!("{reason}");
+    }
+    telemetry::degraded(part, is_missing.then(|| reason.into()));
 }
 
 /// One connection ending says little, so only the failure of a new one is an error.

@@ -7,6 +7,7 @@ pub(crate) mod members;
 pub(crate) mod ranges;
 mod roster;
 mod scope;
+pub(crate) mod scan;
 mod status;
 
 pub(crate) use self::client::Etcd;

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use etcd_client::StatusResponse;
 use http_body_util::{BodyExt, Full, Limited};
+use strum::VariantArray;
 
 use super::members::{self, Member, Protocol};
 use super::roster::{EtcdVersion, MemberState};
-use crate::model::EtcdStatus;
+use crate::model::{Alarm, EtcdStatus};
 
 const METRICS_TIMEOUT: Duration = Duration::from_secs(2);
+const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub(super) struct MemberStatus {
     pub(super) state: MemberState,
@@ -21,6 +23,12 @@ impl MemberStatus {
     pub(super) const UNKNOWN: Self = Self { state: MemberState::Unknown, version: None, figures: None };
 
     pub(super) fn from_reply(status: &StatusResponse) -> Self {
+        let version = EtcdVersion::parse(status.version());
+        let quota_bytes = match status.db_size_quota() {
+            // Up to 3.6.5, the default shows as zero. Before 3.6 there is no such field.
+            0 => (version >= Some(EtcdVersion([3, 6, 0]))).then_some(DEFAULT_QUOTA),
+            bytes => bytes.try_into().ok(),
+        };
         let figures = EtcdStatus {
             id: status.header().map_or(0, |header| header.cluster_id()),
             revision: status.header().map_or(0, |header| header.revision()),
@@ -28,20 +36,25 @@ impl MemberStatus {
             db_bytes: status.db_size().try_into().unwrap_or(0),
             db_bytes_in_use: status.raft_used_db_size().try_into().unwrap_or(0),
             troubled: !status.errors().is_empty(),
+            alarms: alarms_in(&status.errors().concat()),
+            quota_bytes,
             ..EtcdStatus::default()
         };
         let state = state(status.is_learner(), status.leader() != 0);
-        Self { state, version: EtcdVersion::parse(status.version()), figures: Some(figures) }
+        Self { state, version, figures: Some(figures) }
     }
 
     pub(super) async fn from_metrics(member: &Member) -> Option<Self> {
-        let text = scrape(member).await?;
+        let text = get(member, "/metrics").await?;
         let has_leader = sample(&text, "etcd_server_has_leader ")? == 1;
+        // No metric shows an alarm.
+        let alarms = alarms_in(&get(member, "/health?serializable=true").await.unwrap_or_default());
         let figures = EtcdStatus {
             revision: sample(&text, "etcd_debugging_mvcc_current_revision ").unwrap_or(0) as i64,
             db_bytes: sample(&text, "etcd_mvcc_db_total_size_in_bytes ")?,
             db_bytes_in_use: sample(&text, "etcd_mvcc_db_total_size_in_use_in_bytes ")?,
-            troubled: !has_leader,
+            troubled: !has_leader || !alarms.is_empty(),
+            alarms,
             ..EtcdStatus::default()
         };
         let version = after(&text, "etcd_server_version{server_version=\"").and_then(|rest| rest.split('"').next());
@@ -50,9 +63,23 @@ impl MemberStatus {
     }
 }
 
-/// Before 3.6, only etcd's metrics give its quota.
-pub(super) async fn read_quota(member: &Member) -> Option<u64> {
-    sample(&scrape(member).await?, "etcd_server_quota_backend_bytes ").filter(|bytes| *bytes > 0)
+/// What only etcd's metrics give. From 3.6, Status has the quota too.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StatusExtras {
+    pub(super) quota_bytes: Option<u64>,
+    pub(super) compacted_revision: Option<i64>,
+}
+
+pub(super) async fn read_extras(member: &Member) -> Option<StatusExtras> {
+    let text = get(member, "/metrics").await?;
+    Some(StatusExtras {
+        quota_bytes: Some(sample(&text, "etcd_server_quota_backend_bytes ")?).filter(|bytes| *bytes > 0),
+        compacted_revision: sample(&text, "etcd_debugging_mvcc_compact_revision ").map(|revision| revision as i64),
+    })
+}
+
+fn alarms_in(text: &str) -> Vec<Alarm> {
+    Alarm::VARIANTS.iter().copied().filter(|alarm| text.contains(<&str>::from(alarm))).collect()
 }
 
 fn state(is_learner: bool, has_leader: bool) -> MemberState {
@@ -63,8 +90,8 @@ fn state(is_learner: bool, has_leader: bool) -> MemberState {
     }
 }
 
-async fn scrape(member: &Member) -> Option<String> {
-    let request = http::Request::get("/metrics").header(http::header::HOST, "localhost").body(Full::default()).ok()?;
+async fn get(member: &Member, path: &str) -> Option<String> {
+    let request = http::Request::get(path).header(http::header::HOST, "localhost").body(Full::default()).ok()?;
     let fetch = async {
         let response = members::fetch(member.dial(Protocol::Http1).await.ok()?, request).await.ok()?;
         String::from_utf8(Limited::new(response.into_body(), 8 << 20).collect().await.ok()?.to_bytes().into()).ok()

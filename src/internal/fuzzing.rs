@@ -19,6 +19,7 @@ use crate::kube::bitmap::{self, Bitmap, MAX_NAMED, Named};
 use crate::kube::key::{KeyMap, Resource, from_printable, printable};
 use crate::kube::{self, names};
 use crate::model::Source;
+use crate::usage::{self, GroupBy, Ledger};
 use crate::wire::authority::AuthorityRewriter;
 use crate::wire::call::Call;
 use crate::wire::reply::{Answer, ReplyReader};
@@ -183,6 +184,21 @@ pub fn manifest(data: &[u8]) {
     _ = Manifest::parse(&String::from_utf8_lossy(data), None);
 }
 
+pub fn snapshot(data: &[u8]) {
+    let read = |buffer: &mut [u8], offset: u64| {
+        buffer.copy_from_slice(&data[offset as usize..][..buffer.len()]);
+        Ok(())
+    };
+    for group in [GroupBy::Namespace, GroupBy::Key] {
+        let ledger = Ledger::new(KeyMap::default(), group, usize::MAX);
+        let Ok(usage) = usage::snapshot::read(&read, data.len() as u64, ledger) else { return };
+        assert_eq!(usage.rows.iter().map(|row| row.live_bytes).sum::<u64>(), usage.live_bytes);
+        assert_eq!(usage.rows.iter().map(|row| row.history_bytes).sum::<Option<u64>>(), usage.history_bytes);
+        assert!(usage.live_bytes + usage.history_bytes.unwrap_or(0) <= data.len() as u64);
+        [usage.rows, usage.largest, usage.owners].iter().flatten().for_each(|row| assert_safe_to_show(&row.name));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;
@@ -201,7 +217,7 @@ mod tests {
             ($($name:ident)*) => { [$((stringify!($name), $name as Target)),*] };
         }
         let targets =
-            named!(frames request reply key value bitmap fields input config audit apiserver_log query manifest);
+            named!(frames request reply key value bitmap fields input config audit apiserver_log query manifest snapshot);
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz/seeds");
         assert_eq!(fs::read_dir(&root).unwrap().count(), targets.len());
         let files = |(name, target)| {

@@ -9,7 +9,9 @@ mod range;
 mod record;
 mod rule;
 mod snapshot;
+mod space;
 mod units;
+mod usage;
 
 pub(crate) use self::api::*;
 pub(crate) use self::finding::*;
@@ -20,4 +22,6 @@ pub(crate) use self::range::*;
 pub(crate) use self::record::*;
 pub(crate) use self::rule::*;
 pub(crate) use self::snapshot::*;
+pub(crate) use self::space::*;
 pub(crate) use self::units::*;
+pub(crate) use self::usage::*;

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
+use super::space::{Alarm, SpaceSurvey};
 pub(crate) use crate::wire::Operation;
 
 #[derive(
@@ -212,6 +213,14 @@ pub(crate) struct EtcdStatus {
     pub(crate) quota_bytes: Option<u64>,
     /// A member reports an alarm (NOSPACE, CORRUPT) or has no leader.
     pub(crate) troubled: bool,
+    pub(crate) alarms: Vec<Alarm>,
+    /// How far etcd has been compacted, by its metrics. Zero if never.
+    pub(crate) compacted_revision: Option<i64>,
+    /// The same by the apiservers' own record, which is read only if etcd has no metrics.
+    pub(crate) apiservers_compacted: Option<i64>,
+    /// Since when no member has answered.
+    pub(crate) unreachable_since: Option<SystemTime>,
+    pub(crate) survey: Option<Arc<SpaceSurvey>>,
     /// Checked only while the shield is enabled.
     pub(crate) auth_enabled: Option<bool>,
 }

@@ -8,7 +8,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use crate::{read, source, write};
 
 /// A module may import those in its own layer and in the layers before it.
-const LAYERS: &str = "wire < kube < model < config < telemetry net < queue audit < limit < analysis < etcd < proxy \
+const LAYERS: &str = "wire < kube < model < config < telemetry net < queue audit usage < limit < analysis < etcd < proxy \
     < admin < app < cli < internal";
 /// These are always read together with their module's name.
 const SHARED_NAMES: [&str; 2] = ["Error", "Args"];
