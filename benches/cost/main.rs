@@ -11,11 +11,13 @@ mod limits;
 mod load;
 mod peers;
 mod proxies;
+mod snapshot;
 mod values;
 
 use lab::{Etcd, Levee, LeveeBuilder};
 
-const SECTIONS: [&str; 8] = ["proxies", "tls", "bitmap", "footprint", "apiserver", "cluster", "scale", "limits"];
+const SECTIONS: [&str; 9] =
+    ["proxies", "tls", "bitmap", "footprint", "apiserver", "cluster", "scale", "limits", "snapshot"];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
@@ -40,6 +42,7 @@ fn main() {
                 "apiserver" => apiserver::throughput().await,
                 "cluster" => cluster::etcd_bytes().await,
                 "scale" => footprint::scale().await,
+                "snapshot" => snapshot::measure().await,
                 _ => limits::measure().await,
             }
         });

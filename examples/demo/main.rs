@@ -1,5 +1,6 @@
 //! The demo. `scripts/demo` builds and runs it.
 
+mod full_etcd;
 mod incidents;
 mod remedies;
 mod stage;
@@ -48,6 +49,7 @@ async fn story(stay: bool) {
 
     let rule = remedies::rule(&stage, &second_levee, &fight).await;
     remedies::shield(&stage, &rule).await;
+    full_etcd::play(&stage.binary).await;
 
     if !stay {
         say("\nTo look around for yourself, in the terminal and on the page: scripts/demo --stay");

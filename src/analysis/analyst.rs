@@ -331,7 +331,9 @@ impl Analyst {
         let missing: Vec<_> =
             KINDS.iter().map(|kind| kind.needs.missing(self.source, around.etcd, around.blind)).collect();
         let sees_no_writes = around.blind.iter().any(|spot| matches!(spot.part.as_str(), "etcd" | "watch"));
-        self.tracker.update(at, found, &self.config.findings, |rank| sees_no_writes || missing[rank].is_some());
+        self.tracker.update(at, found, &self.config.findings, |rank| {
+            sees_no_writes && KINDS[rank].needs_etcd() || missing[rank].is_some()
+        });
         let unavailable = KINDS
             .iter()
             .zip(missing)
@@ -392,6 +394,7 @@ impl Analyst {
             ranges,
             rules: Vec::new(),
             shield: self.effects.shield(now),
+            space: self.space.view(),
         }
     }
 }

@@ -82,6 +82,11 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
     })?;
     let inputs = (etcd.clone(), live.clone());
     tasks.future("members", move || etcd::health::run(inputs.0.clone(), inputs.1.clone()))?;
+    let inputs = (etcd.clone(), live.clone(), feeds.analysis.clone());
+    tasks.future("survey", move || {
+        let (etcd, live, analysis) = inputs.clone();
+        etcd::survey::run(etcd, live, move || analysis.snapshot().findings.iter().any(|it| it.kind == "etcd_slow"))
+    })?;
     let mut forwarding = None;
     if listener.is_some() {
         let (gate, traffic, bypass) = (feeds.gate.clone(), feeds.traffic.clone(), bypass.clone());

@@ -115,7 +115,15 @@ pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
     page.items(if reads { "readers" } else { "writers" }, &finding.writers);
     page.items("ranges", finding.ranges.iter().map(|range| format!("{} {}", range.name, range.range)));
     let rule = finding.rule.as_deref().unwrap_or_default();
-    page.item("to do", &finding.todo);
+    // A step's command gets a line of its own and is never wrapped, so that it can be copied.
+    let has_steps = finding.kind.starts_with("etcd_") && finding.todo.starts_with("(1)");
+    for (index, part) in finding.todo.split(|c| c == '`' && has_steps).enumerate() {
+        match part.trim_start_matches('.').trim() {
+            "" => {}
+            _ if index % 2 == 1 => page.items("", [format!("    {part}")]),
+            prose => page.item(if index == 0 { "to do" } else { "" }, prose),
+        }
+    }
     if !rule.is_empty() {
         page.gap();
         // No label beside it, so that it can be copied as it stands.

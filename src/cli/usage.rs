@@ -16,7 +16,7 @@ use crate::etcd::members::Members;
 use crate::etcd::scan::{self, ScanEvent};
 use crate::model::{Alarm, Size, Source, Usage, UsageRow};
 use crate::net::tls;
-use crate::usage::{GroupBy, Ledger, snapshot};
+use crate::usage::{GroupBy, UsageLedger, snapshot};
 
 /// Say what fills etcd, from a running cluster or from a snapshot file
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         GroupBy::Key => 1000,
         _ => usize::MAX,
     };
-    let ledger = Ledger::new(config.key_map(), group, args.limit.map_or(usual_limit, NonZeroUsize::get));
+    let ledger = UsageLedger::new(config.key_map(), group, args.limit.map_or(usual_limit, NonZeroUsize::get));
     let usage = match &args.snapshot {
         Some(path) => snapshot::read_file(path, ledger)
             .map_err(|error| Failure::Failed(safe(&format!("{}: {error}", path.display()))))?,
@@ -79,7 +79,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     Ok(if args.json { print_json(&usage) } else { Output::print(|page| describe(page, &usage, group)) }?)
 }
 
-fn scan(config: &Config, ledger: Ledger, pace: Size) -> Result<Usage, Failure> {
+fn scan(config: &Config, ledger: UsageLedger, pace: Size) -> Result<Usage, Failure> {
     let wrong = |error: &dyn ToString| Failure::Usage(error.to_string());
     if pace.0 < 1024 {
         return Err(wrong(&"--pace: expected at least 1KiB"));
@@ -92,7 +92,9 @@ fn scan(config: &Config, ledger: Ledger, pace: Size) -> Result<Usage, Failure> {
     let mut reported: Option<Instant> = None;
     let report = |event| {
         let line = match event {
-            ScanEvent::Compacted { revision } => format!("Revision {revision} has been compacted; going on at a newer one."),
+            ScanEvent::Compacted { revision } => {
+                format!("Revision {revision} has been compacted; going on at a newer one.")
+            }
             ScanEvent::Read { of, revision, .. } if reported.is_none() => format!(
                 "Reading {} at revision {revision}: at most {pace}/s, and at most a quarter of the time.",
                 counted(of, "key")
@@ -109,7 +111,10 @@ fn scan(config: &Config, ledger: Ledger, pace: Size) -> Result<Usage, Failure> {
 
 fn describe(page: &mut Document, usage: &Usage, group: GroupBy) {
     let Usage { objects, live_bytes, revision, .. } = *usage;
-    page.paragraph(0, bold(format!("{} hold {} at revision {revision}.", counted(objects, "object"), bytes(live_bytes))));
+    page.paragraph(
+        0,
+        bold(format!("{} hold {} at revision {revision}.", counted(objects, "object"), bytes(live_bytes))),
+    );
     if let Some(last) = usage.continued_at.last() {
         page.paragraph(0, warning(format!("etcd was compacted meanwhile, so later keys are as of revision {last}.")));
     }

@@ -28,7 +28,7 @@ pub(crate) struct SettingFlags {
     /// File holding user:password, for levee's own reads when etcd's auth is on
     #[arg(long, env = "LEVEE_ETCD_CREDENTIALS_FILE", value_name = "FILE")]
     etcd_credentials_file: Option<PathBuf>,
-    /// etcd's quota, such as 8GiB [default: read from etcd's metrics]
+    /// etcd's quota, such as 8GiB [default: as etcd gives it]
     #[arg(long, env = "LEVEE_ETCD_QUOTA_BYTES", value_name = "SIZE")]
     etcd_quota_bytes: Option<Size>,
     /// The apiserver's --etcd-prefix, unless it is /registry, /kubernetes.io or /openshift.io

@@ -10,6 +10,7 @@ mod invalid;
 pub(crate) mod limits;
 pub(crate) mod loader;
 pub(crate) mod ranges;
+pub(crate) mod survey;
 pub(crate) mod text;
 
 use std::num::NonZeroU8;
@@ -91,6 +92,7 @@ pub(crate) struct Config {
     pub(crate) audit: audit::AuditSettings,
     pub(crate) findings: findings::FindingSettings,
     pub(crate) ranges: ranges::RangeSettings,
+    pub(crate) survey: survey::SurveySettings,
     /// levee started without knowing what its file says, and the file is not wholly in force yet.
     #[serde(skip)]
     pub(crate) guarded: bool,
@@ -143,6 +145,7 @@ impl Default for Config {
             audit: Default::default(),
             findings: Default::default(),
             ranges: Default::default(),
+            survey: Default::default(),
             guarded: false,
         }
     }

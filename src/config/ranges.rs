@@ -74,7 +74,7 @@ fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error>
     number.ok_or_else(|| D::Error::custom("expected a whole number above 0"))
 }
 
-fn at_least<'de, const MILLIS: u64, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
+pub(super) fn at_least<'de, const MILLIS: u64, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
     let least = Span(Duration::from_millis(MILLIS));
     let span = Some(Span::deserialize(deserializer)?).filter(|span| *span >= least);
     span.ok_or_else(|| D::Error::custom(format!("expected at least {least}")))

@@ -196,7 +196,13 @@ impl Checker {
                     survey: cluster.survey.take(),
                     ..fullest.clone()
                 },
-                None => EtcdStatus { db_bytes: 0, db_bytes_in_use: 0, troubled: true, alarms: Vec::new(), ..cluster.clone() },
+                None => EtcdStatus {
+                    db_bytes: 0,
+                    db_bytes_in_use: 0,
+                    troubled: true,
+                    alarms: Vec::new(),
+                    ..cluster.clone()
+                },
             };
             let all_down = states().all(|state| state == MemberState::Down);
             cluster.unreachable_since = all_down.then(|| cluster.unreachable_since.unwrap_or_else(SystemTime::now));

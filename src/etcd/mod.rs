@@ -6,8 +6,9 @@ pub(crate) mod health;
 pub(crate) mod members;
 pub(crate) mod ranges;
 mod roster;
-mod scope;
 pub(crate) mod scan;
+mod scope;
 mod status;
+pub(crate) mod survey;
 
 pub(crate) use self::client::Etcd;

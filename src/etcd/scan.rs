@@ -10,7 +10,7 @@ use super::client::{self, Etcd};
 use super::members::Member;
 use super::status::{self, MemberStatus};
 use crate::model::{Database, PageSplit, Usage};
-use crate::usage::Ledger;
+use crate::usage::UsageLedger;
 
 const PAGE_BYTES: usize = 1 << 20;
 const MAX_PAGE_KEYS: usize = 100;
@@ -37,7 +37,7 @@ pub(super) fn prefix_end(prefix: &[u8]) -> Option<Vec<u8>> {
 
 pub(crate) async fn usage(
     etcd: &Etcd,
-    mut ledger: Ledger,
+    mut ledger: UsageLedger,
     bytes_per_second: u64,
     mut report: impl FnMut(ScanEvent),
 ) -> Result<Usage, String> {
@@ -102,7 +102,8 @@ pub(crate) async fn usage(
         Ok(Ok(reply)) => Some(MemberStatus::from_reply(&reply)),
         _ => MemberStatus::from_metrics(&member).await,
     };
-    let (figures, extras) = (said.and_then(|said| said.figures), status::read_extras(&member).await.unwrap_or_default());
+    let (figures, extras) =
+        (said.and_then(|said| said.figures), status::read_extras(&member).await.unwrap_or_default());
     let (revision, live_pages) = (revisions.remove(0), ledger.live_pages);
     Ok(Usage {
         revision,
@@ -142,6 +143,7 @@ async fn open(etcd: &Etcd, first: usize) -> Result<(Arc<Member>, Client), String
 }
 
 fn explain(member: &Member, error: &Error) -> String {
-    let hint = if client::is_about_auth(error) { "; give --etcd-credentials-file a user who may read every key" } else { "" };
+    let hint =
+        if client::is_about_auth(error) { "; give --etcd-credentials-file a user who may read every key" } else { "" };
     format!("cannot read etcd at {}: {}{hint}", member.endpoint, client::describe(error))
 }

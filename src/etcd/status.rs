@@ -24,11 +24,6 @@ impl MemberStatus {
 
     pub(super) fn from_reply(status: &StatusResponse) -> Self {
         let version = EtcdVersion::parse(status.version());
-        let quota_bytes = match status.db_size_quota() {
-            // Up to 3.6.5, the default shows as zero. Before 3.6 there is no such field.
-            0 => (version >= Some(EtcdVersion([3, 6, 0]))).then_some(DEFAULT_QUOTA),
-            bytes => bytes.try_into().ok(),
-        };
         let figures = EtcdStatus {
             id: status.header().map_or(0, |header| header.cluster_id()),
             revision: status.header().map_or(0, |header| header.revision()),
@@ -37,7 +32,7 @@ impl MemberStatus {
             db_bytes_in_use: status.raft_used_db_size().try_into().unwrap_or(0),
             troubled: !status.errors().is_empty(),
             alarms: alarms_in(&status.errors().concat()),
-            quota_bytes,
+            quota_bytes: quota_in_status(status.db_size_quota(), version),
             ..EtcdStatus::default()
         };
         let state = state(status.is_learner(), status.leader() != 0);
@@ -78,6 +73,14 @@ pub(super) async fn read_extras(member: &Member) -> Option<StatusExtras> {
     })
 }
 
+/// Before 3.6 there is no such field, and up to 3.6.5 the default shows as zero. A negative quota is none.
+fn quota_in_status(field: i64, version: Option<EtcdVersion>) -> Option<u64> {
+    match field {
+        0 => (version >= Some(EtcdVersion([3, 6, 0]))).then_some(DEFAULT_QUOTA),
+        bytes => bytes.try_into().ok(),
+    }
+}
+
 fn alarms_in(text: &str) -> Vec<Alarm> {
     Alarm::VARIANTS.iter().copied().filter(|alarm| text.contains(<&str>::from(alarm))).collect()
 }
@@ -105,4 +108,16 @@ fn after<'a>(text: &'a str, start: &str) -> Option<&'a str> {
 
 fn sample(text: &str, start: &str) -> Option<u64> {
     after(text, start)?.parse::<f64>().ok().map(|value| value as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn status_gives_the_quota_from_3_6() {
+        let quotas = [(0, "3.5.30"), (0, "3.6.5"), (4096, "3.6.6"), (-1, "3.6.6")];
+        let quotas = quotas.map(|(field, version)| quota_in_status(field, EtcdVersion::parse(version)));
+        assert_eq!(quotas, [None, Some(2 << 30), Some(4096), None]);
+    }
 }

@@ -19,7 +19,7 @@ use crate::kube::bitmap::{self, Bitmap, MAX_NAMED, Named};
 use crate::kube::key::{KeyMap, Resource, from_printable, printable};
 use crate::kube::{self, names};
 use crate::model::Source;
-use crate::usage::{self, GroupBy, Ledger};
+use crate::usage::{self, GroupBy, UsageLedger};
 use crate::wire::authority::AuthorityRewriter;
 use crate::wire::call::Call;
 use crate::wire::reply::{Answer, ReplyReader};
@@ -190,7 +190,7 @@ pub fn snapshot(data: &[u8]) {
         Ok(())
     };
     for group in [GroupBy::Namespace, GroupBy::Key] {
-        let ledger = Ledger::new(KeyMap::default(), group, usize::MAX);
+        let ledger = UsageLedger::new(KeyMap::default(), group, usize::MAX);
         let Ok(usage) = usage::snapshot::read(&read, data.len() as u64, ledger) else { return };
         assert_eq!(usage.rows.iter().map(|row| row.live_bytes).sum::<u64>(), usage.live_bytes);
         assert_eq!(usage.rows.iter().map(|row| row.history_bytes).sum::<Option<u64>>(), usage.history_bytes);
@@ -216,8 +216,7 @@ mod tests {
         macro_rules! named {
             ($($name:ident)*) => { [$((stringify!($name), $name as Target)),*] };
         }
-        let targets =
-            named!(frames request reply key value bitmap fields input config audit apiserver_log query manifest snapshot);
+        let targets = named!(frames request reply key value bitmap fields input config audit apiserver_log query manifest snapshot);
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz/seeds");
         assert_eq!(fs::read_dir(&root).unwrap().count(), targets.len());
         let files = |(name, target)| {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::finding::Finding;
 use super::range::RangeView;
 use super::snapshot::{Change, FieldCount, GroupStats, Rates, Status};
+use super::space::SpaceView;
 
 /// The highest `limit` of a list.
 pub(crate) const MAX_ROWS: usize = 1000;
@@ -145,4 +146,12 @@ impl ApiError {
     pub(crate) fn new(parameter: &str, problem: impl AsRef<str>) -> Self {
         Self { error: format!("the parameter `{parameter}` {}", problem.as_ref()), parameter: parameter.into() }
     }
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub(crate) struct SpaceReply {
+    #[serde(flatten)]
+    pub(crate) space: SpaceView,
+    pub(crate) status: Status,
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
-use super::space::{Alarm, SpaceSurvey};
+use super::space::{Alarm, NEARLY_FULL, SpaceSurvey};
 pub(crate) use crate::wire::Operation;
 
 #[derive(
@@ -229,5 +229,15 @@ impl EtcdStatus {
     /// How full etcd is, from 0 to 1.
     pub(crate) fn quota_share(&self) -> Option<f64> {
         self.quota_bytes.map(|quota| self.db_bytes as f64 / quota as f64)
+    }
+
+    pub(crate) fn compacted(&self) -> Option<i64> {
+        self.compacted_revision.or(self.apiservers_compacted)
+    }
+
+    /// With no quota to go by, only the alarm says so.
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        let by_quota = self.quota_share().map(|share| share > NEARLY_FULL);
+        by_quota.unwrap_or(self.alarms.contains(&Alarm::NoSpace))
     }
 }

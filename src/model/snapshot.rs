@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::finding::Finding;
 use super::observation::{Mode, Operation, Source};
 use super::range::RangeView;
+use super::space::SpaceView;
 use crate::kube::fields;
 
 pub(crate) const RATE_SECONDS: u32 = 10;
@@ -39,6 +40,7 @@ pub(crate) struct Snapshot {
     /// Only the rules that have delayed or refused a write, or would have.
     pub(crate) rules: Vec<RuleEffect>,
     pub(crate) shield: ShieldEffect,
+    pub(crate) space: SpaceView,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -281,6 +283,7 @@ impl Snapshot {
             ranges: Vec::new(),
             rules: Vec::new(),
             shield: ShieldEffect::default(),
+            space: SpaceView::default(),
         }
     }
 

@@ -6,11 +6,22 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// From this share of the quota on, levee says what holds the space.
-pub(crate) const NEARLY_FULL_PERCENT: u64 = 70;
+pub(crate) const NEARLY_FULL: f64 = 0.7;
 
 /// Spelled as etcd does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[derive(strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE")]
@@ -45,6 +56,7 @@ pub(crate) struct PageSplit {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub(crate) struct SpaceSurvey {
+    #[cfg_attr(test, ts(type = "string"))]
     pub(crate) time: Timestamp,
     pub(crate) revision: i64,
     pub(crate) pages: PageSplit,
@@ -94,6 +106,11 @@ impl UsageRow {
 }
 
 impl PageSplit {
+    /// Whether compaction would free too little.
+    pub(crate) fn is_mostly_live(&self) -> bool {
+        self.live >= self.history * 2
+    }
+
     /// What is in use and not live is history.
     pub(crate) fn new(bytes: u64, in_use: u64, live: u64) -> Self {
         Self { live: live.min(in_use), history: in_use.saturating_sub(live), free: bytes.saturating_sub(in_use) }

@@ -1,11 +1,12 @@
 //! The series of keys, ranges and etcd's size. They come from the snapshot at each scrape, so they vanish by themselves.
 
 use metrics::{Label, counter, gauge};
+use strum::VariantArray;
 
 use super::metric;
 use crate::kube::key::{REDACTED, Resource};
 use crate::kube::policy::has_private_names;
-use crate::model::{By, KeyStats, Snapshot};
+use crate::model::{Alarm, By, KeyStats, Snapshot};
 
 /// For each of writes, bytes and size.
 const TOP_KEYS: usize = 10;
@@ -43,6 +44,19 @@ pub(crate) fn record(snapshot: &Snapshot, key_labels: bool) {
         gauge!(metric::ETCD_DB_BYTES).set(database.bytes as f64);
         gauge!(metric::ETCD_DB_IN_USE_BYTES).set(database.bytes_in_use as f64);
         database.quota_bytes.inspect(|quota| gauge!(metric::ETCD_QUOTA_BYTES).set(*quota as f64));
+    }
+    if let Some(raised) = &snapshot.space.alarms {
+        for alarm in Alarm::VARIANTS {
+            gauge!(metric::ETCD_ALARM, "alarm" => <&str>::from(alarm)).set(u8::from(raised.contains(alarm)));
+        }
+    }
+    if let Some(survey) = &snapshot.space.survey {
+        for row in &survey.resources {
+            gauge!(metric::STORED_BYTES, vec![label("resource", &row.name)]).set(row.live_bytes as f64);
+        }
+        for row in &survey.namespaces {
+            gauge!(metric::NAMESPACE_STORED_BYTES, vec![label("namespace", &row.name)]).set(row.live_bytes as f64);
+        }
     }
     // No alert should fire on a stale bitmap.
     for range in snapshot.ranges.iter().filter(|range| !range.stale) {

@@ -39,7 +39,7 @@ struct OwnerTotals {
     name: Option<Box<str>>,
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct UsageLedger {
     key_map: KeyMap,
     pub(super) group: GroupBy,
     pub(super) limit: usize,
@@ -63,11 +63,23 @@ pub(crate) fn disk_bytes(key_bytes: u64, value_bytes: u64) -> u64 {
     (16 + rows * row).next_multiple_of(4096) / rows
 }
 
-impl Ledger {
+impl UsageLedger {
     pub(crate) fn new(key_map: KeyMap, group: GroupBy, limit: usize) -> Self {
         let (total, groups, largest, least_large, owners, scratch, live_pages) = Default::default();
         let owner_references = Finder::new(br#""ownerReferences""#);
-        Self { key_map, group, limit, total, groups, largest, least_large, owners, owner_references, scratch, live_pages }
+        Self {
+            key_map,
+            group,
+            limit,
+            total,
+            groups,
+            largest,
+            least_large,
+            owners,
+            owner_references,
+            scratch,
+            live_pages,
+        }
     }
 
     pub(crate) fn add_live(&mut self, key: &[u8], value: &[u8]) {

@@ -12,7 +12,7 @@ use aws_lc_rs::digest;
 use hashbrown::HashMap;
 
 use super::bolt::{BoltReader, Error, MetaPage, ReadAt};
-use super::ledger::{GroupBy, Ledger, TOP};
+use super::ledger::{GroupBy, TOP, UsageLedger};
 use crate::kube::fields;
 use crate::kube::key::shown;
 use crate::model::{Alarm, Database, FieldCount, PageSplit, RewrittenKey, Usage, UsageRow};
@@ -38,7 +38,7 @@ struct Revision<'a> {
     value: Option<&'a [u8]>,
 }
 
-pub(crate) fn read_file(path: &Path, ledger: Ledger) -> Result<Usage, Error> {
+pub(crate) fn read_file(path: &Path, ledger: UsageLedger) -> Result<Usage, Error> {
     // Opening a pipe would wait for its writer.
     if !path.metadata()?.is_file() {
         return Err(Error::Foreign("expected a regular file, such as member/snap/db in etcd's data directory"));
@@ -47,7 +47,7 @@ pub(crate) fn read_file(path: &Path, ledger: Ledger) -> Result<Usage, Error> {
     read(&|buffer, offset| file.read_exact_at(buffer, offset), file.metadata()?.len(), ledger)
 }
 
-pub(crate) fn read(file: ReadAt<'_>, length: u64, ledger: Ledger) -> Result<Usage, Error> {
+pub(crate) fn read(file: ReadAt<'_>, length: u64, ledger: UsageLedger) -> Result<Usage, Error> {
     let meta = MetaPage::read(file, length)?;
     if length < meta.bytes() {
         return Err(Error::Cut { has: length, needs: meta.bytes() });
@@ -80,7 +80,7 @@ fn check_hash(file: ReadAt<'_>, length: u64) -> Result<(), Error> {
     if hash.finish().as_ref() == stored { Ok(()) } else { Err(Error::Torn("its SHA-256 checksum is wrong")) }
 }
 
-fn add_up(file: ReadAt<'_>, meta: MetaPage, mut ledger: Ledger) -> Result<Usage, Error> {
+fn add_up(file: ReadAt<'_>, meta: MetaPage, mut ledger: UsageLedger) -> Result<Usage, Error> {
     let mut reader = BoltReader::new(file, meta);
     let buckets = reader.buckets()?;
     let [_, revisions] =
@@ -189,7 +189,8 @@ impl<'a> Revision<'a> {
                 _ => {}
             }
         }
-        let key = key.filter(|_| is_tombstone || modified == number).ok_or(Error::Torn("a row has the wrong revision"))?;
+        let key =
+            key.filter(|_| is_tombstone || modified == number).ok_or(Error::Torn("a row has the wrong revision"))?;
         Ok(Self { number, key, value: (!is_tombstone).then_some(value) })
     }
 }
@@ -242,7 +243,8 @@ impl KeyDetails {
 
     fn rewritten(&self, totals: KeyTotals) -> RewrittenKey {
         let commonest = |counts: &BTreeMap<String, u32>| {
-            let mut all: Vec<_> = counts.iter().map(|(name, count)| FieldCount { name: name.clone(), count: *count }).collect();
+            let mut all: Vec<_> =
+                counts.iter().map(|(name, count)| FieldCount { name: name.clone(), count: *count }).collect();
             all.sort_by_key(|field| Reverse(field.count));
             all.into_iter().take(TOP)
         };

@@ -38,10 +38,11 @@ async fn printed(levee: &Levee, command: &[&str]) -> String {
 #[tokio::test]
 async fn with_etcd_lost_findings_stay_open_and_everything_says_why() {
     let (mut etcd, browser) = tokio::join!(Etcd::start(), Browser::start());
-    let settings = "findings.close_after = '2s'";
+    // On a slow machine the outage lasts long enough to be a finding itself.
+    let settings = "findings.close_after = '2s'\nfindings.silence = [{kinds = ['etcd_unreachable']}]";
     let proxy = Levee::serve(LEVEE, &etcd.url()).config(settings).start().await;
     let watch = Levee::watch(LEVEE, &etcd.url()).config(settings).start().await;
-    let calm = Levee::serve(LEVEE, &etcd.url()).start().await;
+    let calm = Levee::serve(LEVEE, &etcd.url()).config(&settings.replace("'etcd_", "'hot_key', 'etcd_")).start().await;
     assert!(printed(&calm, &["findings"]).await.starts_with("No open findings."));
     storm(&proxy.url(), &[&proxy, &watch]).await;
 

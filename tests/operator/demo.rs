@@ -57,6 +57,9 @@ async fn the_demo_tells_the_whole_story_and_ends_by_itself() {
         r#"fields    metadata.labels["example.io/skip"]"#,
         "network-operator",
         "cluster-operator",
+        "CronJob/nightly-scan in scans",
+        "$ etcdctl del --prefix /registry/configmaps/scans/",
+        "Writes work again.",
     ] {
         assert!(log.contains(expected), "no {expected} in:\n{log}");
     }

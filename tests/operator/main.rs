@@ -8,6 +8,7 @@ mod demo;
 mod names;
 mod page;
 mod port;
+mod space;
 mod storm;
 mod terminal;
 

@@ -241,6 +241,32 @@ tests:
               summary: etcd's database is at 90% of its quota
               runbook_url: docs/metrics.md#leveeetcdnearlyfull
 
+  - name: etcd's alarm alerts at once, and stopped compaction only when room is short
+    interval: 1m
+    input_series:
+      - {series: 'levee_etcd_alarm{instance="a", alarm="NOSPACE"}', values: 0x5 1x20}
+      - {series: 'levee_etcd_alarm{instance="b", alarm="NOSPACE"}', values: 0x5 1x20}
+      - {series: 'levee_etcd_alarm{instance="a", alarm="CORRUPT"}', values: 0x25}
+      - {series: 'levee_finding{instance="a", kind="compaction_stopped", severity="info"}', values: 1x10 stale}
+      - {series: 'levee_finding{instance="a", kind="compaction_stopped", severity="warning"}', values: _x11 1x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: LeveeEtcdAlarm, exp_alerts: []}
+      - eval_time: 7m
+        alertname: LeveeEtcdAlarm
+        exp_alerts:
+          - exp_labels: {severity: critical, alarm: NOSPACE}
+            exp_annotations:
+              summary: etcd has a NOSPACE alarm, and refuses writes
+              runbook_url: docs/metrics.md#leveeetcdalarm
+      - {eval_time: 10m, alertname: LeveeCompactionStopped, exp_alerts: []}
+      - eval_time: 18m
+        alertname: LeveeCompactionStopped
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Nothing compacts etcd's history
+              runbook_url: docs/metrics.md#leveecompactionstopped
+
   - name: a full ServiceCIDR alerts until a second one ends the finding
     interval: 1m
     input_series:

@@ -55,7 +55,11 @@ async fn each_loop_gets_its_own_finding_and_no_other() {
         "timestamp_only /registry/example.io/widgets/default/stamped".to_owned(),
     ];
     let but_churn = async |levee| {
-        ever_found(levee).await.into_iter().filter(|name| !name.starts_with("range_churn")).collect::<Vec<_>>()
+        ever_found(levee)
+            .await
+            .into_iter()
+            .filter(|name| !name.starts_with("range_churn") && !name.starts_with("etcd_nearly_full"))
+            .collect::<Vec<_>>()
     };
     assert_eq!(but_churn(&cluster.serve).await, expected);
     expected.retain(|name| !name.starts_with("miss_storm"));

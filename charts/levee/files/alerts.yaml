@@ -131,7 +131,24 @@ groups:
             ; most bytes are written to {{ . | first | label "resource" }}{{ end }}
           runbook_url: docs/metrics.md#leveeetcdfilling
 
+      - alert: LeveeEtcdAlarm
+        # The finding etcd_alarm has the steps.
+        expr: max by (cluster, alarm) (levee_etcd_alarm) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: 'etcd has a {{ $labels.alarm }} alarm, and refuses writes'
+          runbook_url: docs/metrics.md#leveeetcdalarm
+
+      - alert: LeveeCompactionStopped
+        expr: max by (cluster) (levee_finding{kind="compaction_stopped", severity!="info"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing compacts etcd's history
+          runbook_url: docs/metrics.md#leveecompactionstopped
+
       - alert: LeveeEtcdNearlyFull
+        # The finding etcd_nearly_full says what holds the space.
         expr: max by (cluster) (levee_etcd_db_bytes / (levee_etcd_quota_bytes > 0)) > 0.8
         for: 5m
         labels: {severity: warning}
@@ -168,6 +185,7 @@ groups:
           runbook_url: docs/metrics.md#leveeabsent
 
       - alert: LeveeUpstreamDown
+        # With no member left, the finding etcd_unreachable opens too.
         expr: max by (cluster, instance, endpoint) (levee_upstream_up) == 0
         for: 2m
         labels: {severity: critical}

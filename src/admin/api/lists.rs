@@ -4,7 +4,7 @@ use super::query::Query;
 use crate::kube::names::names_resource;
 use crate::model::{
     ApiError, By, FindingList, GroupStats, KeyList, KeyRow, KeyStats, NamespaceList, Overview, RangeList, Rates,
-    ResourceList, Snapshot, WriterList, groups_by,
+    ResourceList, Snapshot, SpaceReply, WriterList, groups_by,
 };
 
 pub(super) fn overview(snapshot: &Snapshot) -> Overview {
@@ -19,6 +19,10 @@ pub(super) fn findings(snapshot: &Snapshot) -> FindingList {
         silenced: snapshot.silenced.clone(),
         status: snapshot.status.clone(),
     }
+}
+
+pub(super) fn space(snapshot: &Snapshot) -> SpaceReply {
+    SpaceReply { space: snapshot.space.clone(), status: snapshot.status.clone() }
 }
 
 pub(super) fn ranges(snapshot: &Snapshot) -> RangeList {

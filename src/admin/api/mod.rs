@@ -36,6 +36,7 @@ pub(super) fn routes<S>(current: Current) -> Router<S> {
         ("/heat", route(&["limit"], |snapshot, _, query| lists::heat(snapshot, query))),
         ("/key", route(&["key"], key::explain)),
         ("/ranges", route(&[], |snapshot, _, _| Ok(lists::ranges(snapshot)))),
+        ("/space", route(&[], |snapshot, _, _| Ok(lists::space(snapshot)))),
         ("/limits", route(&[], |snapshot, config, _| Ok(serde_json::json!(limits::limits(snapshot, config))))),
     ];
     let names: Vec<_> = routes.iter().map(|(path, _)| path.trim_start_matches('/')).collect();

@@ -6,7 +6,7 @@ use http::header;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 13] = [
+const FILES: [(&str, &str, &str); 14] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
@@ -18,6 +18,7 @@ const FILES: [(&str, &str, &str); 13] = [
     ("/page/limits.js", SCRIPT, include_str!("limits.js")),
     ("/page/main.js", SCRIPT, include_str!("main.js")),
     ("/page/ranges.js", SCRIPT, include_str!("ranges.js")),
+    ("/page/space.js", SCRIPT, include_str!("space.js")),
     ("/page/traffic.js", SCRIPT, include_str!("traffic.js")),
     ("/page/views.js", SCRIPT, include_str!("views.js")),
 ];
@@ -36,6 +37,7 @@ mod tests {
 
     use crate::model::{
         Explanation, FindingList, KeyActivity, KeyList, LimitsReply, NamespaceList, Overview, RangeList, ResourceList,
+        SpaceReply,
     };
 
     /// Gathers the declarations of a type and of all that it holds.
@@ -61,6 +63,7 @@ mod tests {
             Explanation,
             KeyActivity,
             LimitsReply,
+            SpaceReply,
         );
         let mut all = Declarations(Config::new().with_large_int("number"), BTreeMap::new());
         Replies::visit_generics(&mut all);

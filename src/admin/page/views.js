@@ -6,6 +6,7 @@ import { between, bytes, count, percent, rate } from "./format.js";
 import { keyPage } from "./key.js";
 import { limitsSection } from "./limits.js";
 import { rangesSection } from "./ranges.js";
+import { spaceSection } from "./space.js";
 import { GROUPS, heatSection, topSection } from "./traffic.js";
 
 const TIMEOUT_MS = 5000;
@@ -61,19 +62,21 @@ async function overview(parameters, total) {
   const group = GROUPS.find((name) => name === parameters.get("group")) ?? "keys";
   const filters = [...parameters].filter(([name]) => name === "namespace" || name === "resource");
   const query = { by: parameters.get("by") ?? "writes", ...Object.fromEntries(filters) };
-  /** @type {[FindingList, KeyList, KeyList | NamespaceList | ResourceList, RangeList, LimitsReply]} */
-  const [found, heat, top, { ranges }, limits] = await Promise.all([
+  /** @type {[FindingList, KeyList, KeyList | NamespaceList | ResourceList, RangeList, LimitsReply, SpaceReply]} */
+  const [found, heat, top, { ranges }, limits, space] = await Promise.all([
     ask("findings"),
     ask("heat", { limit: "10" }),
     ask(group, { ...query, limit: "12" }),
     ask("ranges"),
     ask("limits"),
+    ask("space"),
   ]);
   const { status, findings } = found;
   return {
     title: findings.length > 0 ? `(${findings.length}) levee` : status.blind.length > 0 ? "(?) levee" : "levee",
     content: [
       findingsSection(found, false, calm(status, total)),
+      spaceSection(space),
       heatSection(heat),
       topSection(top, { ...query, group }),
       rangesSection(ranges, status, 3),
@@ -131,7 +134,9 @@ function caveats({ replay, database, skipped, blind, time, share_of_commits: sha
     share !== null &&
       share < 0.9 &&
       `The figures cover only about ${Math.round(100 * share)}% of etcd's recent commits.`,
-carried !== null && carried < 0.9 && `Reads, conflicts, limited writes and users are this levee's own. It carried about ${Math.round(100 * carried)}% of the commits.`,
+    carried !== null &&
+      carried < 0.9 &&
+      `Reads, conflicts, limited writes and users are this levee's own. It carried about ${Math.round(100 * carried)}% of the commits.`,
   ];
   return html(
     "div",

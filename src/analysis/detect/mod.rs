@@ -4,6 +4,7 @@
 
 pub(super) mod blame;
 mod classify;
+mod contents;
 pub(super) mod context;
 pub(super) mod detection;
 mod detector;

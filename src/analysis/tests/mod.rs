@@ -2,6 +2,7 @@
 
 mod blame;
 mod calls;
+mod etcd_state;
 mod floods;
 mod healthy;
 mod patterns;

@@ -1,6 +1,7 @@
 //! Findings about the size of a value, and of the database.
 
 use super::*;
+use crate::model::Alarm;
 
 const MIB: u64 = 1 << 20;
 
@@ -65,7 +66,7 @@ fn the_forecast_does_not_wait_when_there_is_no_time_and_stays_while_etcd_is_full
     let mut sim = with_quota(64 * MIB);
     sim.run(15, 20.0, |sim, _| fill(sim, KEY, 100_000));
     assert_eq!(forecast(&sim).unwrap().evidence["history_percent"], 100);
-    sim.cluster = EtcdStatus { db_bytes: 64 * MIB, troubled: true, ..sim.cluster };
+    sim.cluster = EtcdStatus { db_bytes: 64 * MIB, alarms: vec![Alarm::NoSpace], ..sim.cluster };
     sim.rest(120);
     assert!(forecast(&sim).unwrap().summary.starts_with("etcd is full"));
 }

@@ -54,7 +54,18 @@ impl EtcdBuilder {
         self.cluster(1).await.remove(0)
     }
 
+    /// One member, without the wait for `/health`, which some flags take off the client port.
+    pub fn spawn_alone(self) -> Etcd {
+        self.spawn_members(1).remove(0)
+    }
+
     pub async fn cluster(self, size: usize) -> Vec<Etcd> {
+        let members = self.spawn_members(size);
+        join_all(members.iter().map(Etcd::healthy)).await;
+        members
+    }
+
+    fn spawn_members(self, size: usize) -> Vec<Etcd> {
         let peers: Vec<_> = (0..size).map(|_| format!("http://127.0.0.1:{}", free_port())).collect();
         let all: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("m{index}={peer}")).collect();
         let member = |(index, peer): (usize, &String)| {
@@ -65,9 +76,7 @@ impl EtcdBuilder {
             ];
             self.spawn(peer, membership)
         };
-        let members: Vec<_> = peers.iter().enumerate().map(member).collect();
-        join_all(members.iter().map(Etcd::healthy)).await;
-        members
+        peers.iter().enumerate().map(member).collect()
     }
 
     pub(crate) fn spawn(&self, peer: &str, membership: Vec<String>) -> Etcd {

@@ -1,8 +1,12 @@
 //! The kinds of finding: a file for each, and one table.
 
+mod compaction_stopped;
 mod conflict_storm;
 mod create_flood;
+mod etcd_alarm;
+mod etcd_nearly_full;
 mod etcd_slow;
+mod etcd_unreachable;
 mod family;
 mod growing_value;
 mod key_loop;
@@ -29,7 +33,11 @@ use crate::model::{BlindSpot, EtcdStatus, Source};
 
 /// In the order in which open findings are listed: what can stop a cluster comes first.
 pub(crate) const KINDS: &[Kind] = &[
+    kind::<etcd_unreachable::EtcdUnreachable>("etcd_unreachable", Needs::Nothing, "LeveeUpstreamDown"),
+    kind::<etcd_alarm::EtcdAlarm>("etcd_alarm", Needs::Status, "LeveeEtcdAlarm"),
     kind::<quota_forecast::QuotaForecast>("quota_forecast", Needs::Quota, "LeveeEtcdFilling"),
+    kind::<etcd_nearly_full::EtcdNearlyFull>("etcd_nearly_full", Needs::Quota, "LeveeEtcdNearlyFull"),
+    kind::<compaction_stopped::CompactionStopped>("compaction_stopped", Needs::Status, "LeveeCompactionStopped"),
     kind::<etcd_slow::EtcdSlow>("etcd_slow", Needs::Calls, "LeveeEtcdSlow"),
     kind::<range_filling::RangeFilling>("range_filling", Needs::Ranges, "LeveeRangeNearlyFull"),
     kind::<range_churn::RangeChurn>("range_churn", Needs::Services, "LeveeRangeChurn"),
@@ -70,6 +78,13 @@ pub(crate) struct Kind {
     pub(super) run: fn(&DetectContext<'_>, usize, &str) -> Vec<Candidate>,
 }
 
+impl Kind {
+    /// Whether it could be true unseen while etcd does not answer.
+    pub(crate) fn needs_etcd(&self) -> bool {
+        self.needs != Needs::Nothing
+    }
+}
+
 const fn kind<D: Detector>(name: &'static str, needs: Needs, alert: &'static str) -> Kind {
     Kind { name, needs, alert, run: detector::run::<D> }
 }
@@ -82,7 +97,10 @@ pub(crate) enum Needs {
     Reads,
     /// What etcd answers to other clients, and how soon.
     Calls,
+    /// What etcd says of itself.
+    Status,
     Quota,
+    Nothing,
     Ranges,
     /// The ranges, and which Services hold their addresses.
     Services,

@@ -12,12 +12,10 @@ use crate::analysis::detect::words::{objects, roughly};
 use crate::analysis::meter::Window;
 use crate::analysis::traffic::{Group, ResourceTraffic};
 use crate::audit::apiserver::Action;
-use crate::model::{Operation, Severity, Size};
+use crate::model::{Alarm, Operation, Severity, Size};
 
 /// With this little time left, there is none to see whether the growth is only a rollout.
 const URGENT_SECONDS: f64 = 120.0;
-/// kube-apiserver compacts every five minutes, up to the revision of the time before.
-const HISTORY_SECONDS: u32 = 600;
 const MEASURED_SECONDS: u32 = 30;
 
 #[derive(Serialize)]
@@ -69,10 +67,7 @@ impl Detector for QuotaForecast {
 
     fn advice(&self, _: &Detection) -> String {
         String::from(match (self.growth_bytes_per_second, self.live_data_percent >= self.history_percent) {
-            (None, _) => {
-                "etcd takes no more writes. Delete what is not needed, compact, defragment each member, and then \
-                 run `etcdctl alarm disarm`."
-            }
+            (None, _) => "etcd takes no more writes. The finding etcd_alarm has the steps that end this.",
             (_, true) => "Compaction will not free this. Stop the writer and delete its objects, or raise the quota.",
             (_, false) => "Compaction frees history, so compact sooner or more often, and stop the writer.",
         })
@@ -101,19 +96,23 @@ impl WrittenBytes {
 
 fn forecast(context: &DetectContext<'_>) -> Option<(Detection, QuotaForecast)> {
     let space = context.space;
-    let quota = space.etcd.quota_bytes?;
-    if space.etcd.troubled && space.etcd.db_bytes >= quota - quota / 50 {
+    let quota = space.etcd.quota_bytes.filter(|_| space.etcd.db_bytes > 0)?;
+    if space.etcd.alarms.contains(&Alarm::NoSpace) && space.etcd.db_bytes >= quota - quota / 50 {
         return Some(measure(context, quota, None));
     }
     let room = quota.saturating_sub(space.etcd.db_bytes_in_use).max(1) as f64;
     let mut horizon = context.settings().quota_horizon.0.as_secs_f64();
-    if space.compacted.is_some_and(|second| context.at.second() < second + HISTORY_SECONDS * 3 / 2) {
+    let net = |seconds| {
+        space.grown.sum(context.at.second(), seconds).saturating_sub(space.shrunk.sum(context.at.second(), seconds))
+    };
+    let rate = net(MEASURED_SECONDS) / u64::from(MEASURED_SECONDS);
+    if let Some(seconds) = space.history_grows_for(context.at.second(), rate) {
         // Compaction takes history away again, so only live data can fill etcd in the longer run.
         let split = WrittenBytes::of(context);
-        let lasting = 1.0 - split.share(split.history).unwrap_or(0.0);
-        horizon = (horizon * lasting).max(horizon.min(HISTORY_SECONDS.into()));
+        let lasting = split.share(split.live + split.unsorted).unwrap_or(0.0);
+        horizon = (horizon * lasting).max(horizon.min(seconds.max(URGENT_SECONDS)));
     }
-    let open = context.open.iter().any(|open| open.cause == Cause::Quota);
+    let open = context.open.iter().any(|open| open.finding.kind == context.kind);
     let lasts = |window, seconds: f64| {
         let (grown, shrunk) = (context.slices(&space.grown, window), context.slices(&space.shrunk, window));
         let net: Vec<_> = grown.iter().zip(shrunk).map(|(grown, shrunk)| grown.saturating_sub(shrunk)).collect();
@@ -121,9 +120,6 @@ fn forecast(context: &DetectContext<'_>) -> Option<(Detection, QuotaForecast)> {
     };
     let slow = lasts(Window::FLOOD, horizon);
     let seconds = if slow && !lasts(Window::FAST, horizon.min(URGENT_SECONDS)) { MEASURED_SECONDS } else { 10 };
-    let net = |seconds| {
-        space.grown.sum(context.at.second(), seconds).saturating_sub(space.shrunk.sum(context.at.second(), seconds))
-    };
     // Just after a compaction the longer measure shows no growth.
     let rate = [seconds, 10].into_iter().map(|seconds| net(seconds) / u64::from(seconds)).find(|rate| *rate > 0)?;
     (slow || lasts(Window::FAST, horizon.min(URGENT_SECONDS))).then(|| measure(context, quota, Some(rate)))
