@@ -13,6 +13,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use h2::client::Connection;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::stalls::{MAX_STALLED_BYTES, Stalls};
@@ -23,9 +24,11 @@ const TICK: Duration = Duration::from_secs(5);
 /// The probe goes out after the first, so it has 15 s. kube-apiserver gives up after 40 s of silence in all.
 const MAX_SILENT_TICKS: u32 = 4;
 /// The speed that a window should allow, in bytes a second.
-const TARGET_RATE: f64 = 400e6;
-/// Each resizing sends this many frames, one after another, and ends with the size for the shortest round trip.
-const RESIZE_FRAMES: u8 = 4;
+const TARGET_RATE: f64 = 250e6;
+/// Widening sends this many frames, each when the one before is acknowledged, and goes by the shortest round trip.
+const RESIZE_FRAMES: u8 = 8;
+/// The first few only measure, because a busy machine makes a single round trip look long.
+const MEASURING_FRAMES: u8 = 3;
 
 pub(super) struct LinkMonitor {
     stalls: Arc<Stalls>,
@@ -36,6 +39,7 @@ pub(super) struct LinkMonitor {
     wanted_before: u32,
     /// The window never exceeds this.
     ceiling: u32,
+    busy_slot: Option<OwnedSemaphorePermit>,
     window: u32,
     frames_left: u8,
     last_sent: Option<Instant>,
@@ -54,6 +58,7 @@ impl LinkMonitor {
             wanted,
             wanted_before: 0,
             ceiling: REPLY_WINDOW,
+            busy_slot: None,
             window: REPLY_WINDOW,
             frames_left: 0,
             last_sent: None,
@@ -86,7 +91,10 @@ impl LinkMonitor {
         let wanted = self.wanted.load(Ordering::Relaxed).max(self.wanted_before);
         // Wide windows must not bring clients that are merely slow to the bound on stalled calls.
         let allowed = if self.stalls.bytes() < MAX_STALLED_BYTES / 2 { MAX_REPLY_WINDOW } else { BUSY_REPLY_WINDOW };
-        let ceiling = wanted.clamp(REPLY_WINDOW, allowed);
+        let is_watch = wanted == BUSY_REPLY_WINDOW;
+        self.busy_slot = if is_watch { self.busy_slot.take().or_else(|| self.stalls.busy_slot()) } else { None };
+        let ceiling =
+            if is_watch && self.busy_slot.is_none() { REPLY_WINDOW } else { wanted.clamp(REPLY_WINDOW, allowed) };
         if std::mem::replace(&mut self.ceiling, ceiling) != ceiling {
             self.frames_left = if ceiling > BUSY_REPLY_WINDOW { RESIZE_FRAMES } else { 1 };
             (self.last_sent, self.round_trip) = (None, None);
@@ -96,7 +104,8 @@ impl LinkMonitor {
         }
         // If the frame goes out, the previous one has just been acknowledged.
         let round_trip = self.last_sent.map(|sent| sent.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
-        let needed = round_trip.unwrap_or_default().as_secs_f64() * TARGET_RATE;
+        let trusted = round_trip.filter(|_| self.frames_left <= RESIZE_FRAMES - MEASURING_FRAMES);
+        let needed = trusted.unwrap_or_default().as_secs_f64() * TARGET_RATE;
         let window = (needed as u32).max(BUSY_REPLY_WINDOW).min(ceiling);
         if send_settings(cx, connection, window) {
             (self.window, self.round_trip, self.last_sent) = (window, round_trip, Some(Instant::now()));

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// Enough for 1,000 stalled watches, and half of the chart's memory limit.
 pub(super) const MAX_STALLED_BYTES: usize = 256 << 20;
+/// Connections whose watches get a wider window. Sockets absorb so much that a frozen client can look busy at first.
+const MAX_BUSY_CONNECTIONS: usize = 64;
 
-#[derive(Default)]
 pub(super) struct Stalls {
+    busy_slots: Arc<Semaphore>,
     calls: Mutex<StalledCalls>,
     /// Changed only under the lock.
     bytes: AtomicUsize,
@@ -33,7 +35,17 @@ pub(super) struct Stall {
     pub(super) evicted: oneshot::Receiver<()>,
 }
 
+impl Default for Stalls {
+    fn default() -> Self {
+        Self { busy_slots: Semaphore::new(MAX_BUSY_CONNECTIONS).into(), calls: Mutex::default(), bytes: 0.into() }
+    }
+}
+
 impl Stalls {
+    pub(super) fn busy_slot(&self) -> Option<OwnedSemaphorePermit> {
+        self.busy_slots.clone().try_acquire_owned().ok()
+    }
+
     pub(super) fn enter(self: &Arc<Self>) -> Stall {
         let ((sender, evicted), calls) = (oneshot::channel(), &mut *self.calls.lock());
         calls.last_id += 1;

@@ -51,8 +51,8 @@ async fn a_distant_list_gets_a_wide_window_and_a_watch_beside_it_outlives_the_na
     };
 
     assert_eq!(connection.call("KV/Range", &prefix("list/")).await.ok().get_all(2).len(), 30);
-    // 400 MB/s for 20 ms. A slow machine only makes the round trip longer.
-    assert!(windows.lock().unwrap().last() >= Some(&8_000_000), "{windows:?}");
+    // 250 MB/s for 20 ms. A slow machine only makes the round trip longer.
+    assert!(windows.lock().unwrap().last() >= Some(&5_000_000), "{windows:?}");
     // This uses more than the narrow window, and too little of the wide one for it to be renewed.
     event().await;
     wait_until("the window to narrow", async || windows.lock().unwrap().last() == Some(&(128 << 10))).await;
