@@ -23,8 +23,13 @@ pub async fn compare(tls: bool) {
     let start = |levee: LeveeBuilder| if tls { levee.etcd_tls(&pki).listen_tls(&pki.server()) } else { levee }.start();
     let mut levees = vec![start(crate::serve(&etcd)).await];
     if let Some(binary) = std::env::var_os("LEVEE_BENCH_BASELINE") {
-        levees
-            .push(start(Levee::serve(binary, &etcd.url()).default_threads().flags(["--etcd-prefix=/baseline"])).await);
+        // The lab expects a program that is named levee to have a worker process, and an old release has none.
+        let link = pki.dir.path().join("baseline");
+        std::os::unix::fs::symlink(binary, &link).unwrap();
+        levees.push(start(Levee::serve(link, &etcd.url()).default_threads().flags(["--etcd-prefix=/baseline"])).await);
+        let pid = levees[1].process.pid();
+        let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        assert!(children.is_empty(), "the baseline has a worker process, whose CPU would not be counted");
     }
     let names = &NAMES[..LEVEE + levees.len()];
 
