@@ -26,7 +26,9 @@ pub async fn measure() {
     for batch in numbers.chunks(BATCH) {
         client.txn(Txn::new().and_then(batch.iter().map(|number| put(*number)).collect::<Vec<_>>())).await.unwrap();
     }
-    let file = etcd.snapshot().await;
+    let dir = lab::scratch();
+    let file = dir.path().join("snapshot");
+    etcd.etcdctl(["snapshot", "save", "--command-timeout=20m", file.to_str().unwrap()]).await.success();
     etcd.kill();
 
     let mut runs = Vec::new();

@@ -90,11 +90,10 @@ impl DatabaseContents {
     /// What must be done before a defragmentation frees enough. Commands are in backticks.
     pub(super) fn steps_to_free_pages(&self) -> Vec<String> {
         let compact = format!("Compact, which drops all history: `{COMPACT}`.");
-        let unprotected = |holder: &&Holder| policy::of(Resource::named(&holder.resource)).0 == Protection::None;
         let prefix = self
             .holder
             .as_ref()
-            .filter(unprotected)
+            .filter(|holder| may_go_whole(holder))
             .and_then(|it| it.prefix.as_ref())
             .filter(|it| !it.contains(['\\', '`']));
         let delete = match (self.pages.map(|pages| pages.is_mostly_live()), prefix) {
@@ -105,10 +104,23 @@ impl DatabaseContents {
                  go, save a snapshot and delete them in etcd, which skips finalizers: `etcdctl del --prefix {}`.",
                 shell_word(prefix)
             ),
+            (Some(true), None) => {
+                "Stop the writer, and delete what is not needed: levee usage lists the largest.".into()
+            }
             _ => "See what holds the space with levee usage. If it is live data, delete what is not needed.".into(),
         };
         vec![delete, compact]
     }
+}
+
+/// Whether the cluster itself could do without every one of these objects.
+fn may_go_whole(holder: &Holder) -> bool {
+    let resource = Resource::named(&holder.resource);
+    let is_apart = match &holder.namespace {
+        Some(name) => !name.starts_with("kube-") && !name.starts_with("openshift") && name != "default",
+        None => resource.group.is_some_and(|group| !group.ends_with("k8s.io") && !group.ends_with("openshift.io")),
+    };
+    resource.is("events") || is_apart && policy::of(resource).0 == Protection::None
 }
 
 pub(super) fn defragment() -> String {

@@ -1,7 +1,7 @@
 //! Findings about etcd's own state, and the forecast's view of compaction.
 
 use super::*;
-use crate::model::Alarm;
+use crate::model::{Alarm, Holder, PageSplit, SpaceSurvey};
 
 const MIB: u64 = 1 << 20;
 /// Two writes of this size a second, to thirty keys.
@@ -96,5 +96,26 @@ fn an_alarm_gives_only_the_steps_that_are_left_even_with_no_quota_known() {
             let commands = sim.snapshot.findings[0].todo.split("`etcdctl ").skip(1);
             assert_eq!(commands.map(|it| it.split(' ').next().unwrap()).collect::<Vec<_>>().join(" "), expected);
         }
+    }
+}
+
+#[test]
+fn no_step_deletes_wholesale_what_the_cluster_runs_on() {
+    for (resource, namespace, is_offered) in [
+        ("configmaps", Some("scans"), true),
+        ("reports.example.io", None, true),
+        ("events", Some("default"), true),
+        ("configmaps", Some("kube-system"), false),
+        ("leases", Some("scans"), false),
+        ("secrets", None, false),
+        ("customresourcedefinitions.apiextensions.k8s.io", None, false),
+    ] {
+        let (mut sim, namespace) = (compacted_on_schedule(600 * VALUE), namespace.map(String::from));
+        let holder = Holder { resource: resource.into(), namespace, prefix: Some("/a/".into()), ..Holder::default() };
+        let pages = PageSplit { live: 600 * VALUE, ..PageSplit::default() };
+        sim.cluster.survey = Some(Arc::new(SpaceSurvey { pages, most_live: Some(holder), ..SpaceSurvey::default() }));
+        sim.cluster.db_bytes = 600 * VALUE;
+        sim.rest(1);
+        assert_eq!(sim.only("etcd_nearly_full", 1).todo.contains("etcdctl del"), is_offered, "{resource}");
     }
 }
