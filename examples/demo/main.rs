@@ -48,6 +48,7 @@ async fn story(stay: bool) {
     drop(churn);
 
     let rule = remedies::rule(&stage, &second_levee, &fight).await;
+    remedies::brake(&stage, &second_apiserver).await;
     remedies::shield(&stage, &rule).await;
     full_etcd::play(&stage.binary).await;
 

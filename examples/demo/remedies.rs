@@ -1,13 +1,13 @@
-//! A rule and the shield taking hold. The figures are etcd's own, read past levee.
+//! A rule, a brake and the shield taking hold. The figures are etcd's own, read past levee.
 
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use lab::Levee;
+use lab::{Apiserver, Levee};
 use serde_json::{Value, json};
 
 use crate::stage::{Stage, chapter, say};
-use crate::storms::FOUGHT_OVER;
+use crate::storms::{FOUGHT_OVER, Storm, WEB, WEB_KEY};
 
 const WINDOW: Duration = Duration::from_secs(4);
 const CLIENTS: usize = 16;
@@ -20,11 +20,14 @@ pub async fn rule(stage: &Stage, second: &Levee, fight: &Value) -> String {
         "A rule takes hold",
         "The rule that the finding suggests goes into both levees' configuration. Nothing restarts.",
     );
-    say(format!("  before: {:.1} writes a second to the fought-over key", commits_per_second(stage).await));
-    let config = format!("[limits]\nmode = \"enforce\"\n\n{}\n", fight["rule"].as_str().expect("a suggested rule"));
+    say(format!(
+        "  before: {:.1} writes a second to the fought-over key",
+        commits_per_second(stage, FOUGHT_OVER).await
+    ));
+    let config = fight["rule"].as_str().expect("a suggested rule").to_owned();
     second.write_config(&config);
     stage.configure(&config, |limits| limits["rules"][0]["effect"].is_object()).await;
-    say(format!("  after:  {:.1} writes a second", commits_per_second(stage).await));
+    say(format!("  after:  {:.1} writes a second", commits_per_second(stage, FOUGHT_OVER).await));
     let metrics = stage.levee.metrics().await;
     let decided = |decision| metrics.sum("levee_limit_decisions_total", &[("decision", decision), ("mode", "enforce")]);
     say(format!(
@@ -33,6 +36,26 @@ pub async fn rule(stage: &Stage, second: &Levee, fight: &Value) -> String {
         decided("refused")
     ));
     config
+}
+
+pub async fn brake(stage: &Stage, second: &Apiserver) {
+    chapter(
+        "One command stops a fight on both apiservers",
+        "An autoscaler and a GitOps tool disagree about a Deployment's replicas. No file is edited.",
+    );
+    let _fight = Storm::replicas(&stage.apiserver, second).await;
+    stage.finding("fight", |finding| finding["key"] == WEB_KEY).await;
+    say(format!("  before: {:.1} writes a second to the Deployment", commits_per_second(stage, WEB_KEY).await));
+    stage.show(&["brake", "deployments/default/web"]).await;
+    say(format!("  after:  {:.1} writes a second", commits_per_second(stage, WEB_KEY).await));
+    let mut stored = 0;
+    for edit in 0..20 {
+        let patch = json!({"metadata": {"labels": {"edit": edit.to_string()}}});
+        stored += usize::from(stage.apiserver.admin.patch(WEB, &patch).await.is_ok());
+    }
+    say(format!("  {stored} of 20 other edits to that Deployment were stored at the first try."));
+    stage.show(&["limits"]).await;
+    stage.show(&["release", "deployments/default/web"]).await;
 }
 
 pub async fn shield(stage: &Stage, config: &str) {
@@ -58,9 +81,9 @@ pub async fn shield(stage: &Stage, config: &str) {
     say(format!("  after:  {}", crowd(stage, "on").await));
 }
 
-async fn commits_per_second(stage: &Stage) -> f64 {
+async fn commits_per_second(stage: &Stage, key: &str) -> f64 {
     let mut etcd = stage.etcd.client().await;
-    let mut version = async || etcd.get(FOUGHT_OVER, None).await.expect("a read").kvs()[0].version();
+    let mut version = async || etcd.get(key, None).await.expect("a read").kvs()[0].version();
     let (first, start) = (version().await, Instant::now());
     tokio::time::sleep(WINDOW).await;
     (version().await - first) as f64 / start.elapsed().as_secs_f64()

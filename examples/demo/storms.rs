@@ -9,6 +9,9 @@ use tokio::time::sleep;
 
 pub const FOUGHT_OVER: &str = "/registry/cluster.example.io/clusters/default/prod";
 
+pub const WEB: &str = "/apis/apps/v1/namespaces/default/deployments/web";
+pub const WEB_KEY: &str = "/registry/deployments/default/web";
+
 pub struct Storm {
     _clients: JoinSet<()>,
 }
@@ -53,6 +56,23 @@ impl Storm {
                     controller.delete("/api/v1/namespaces/tenant/services/gateway").await;
                 }
                 sleep(Duration::from_millis(250)).await;
+            }
+        })
+    }
+
+    /// Two controllers on two apiservers, each with its own idea of a Deployment's replicas.
+    pub async fn replicas(apiserver: &Apiserver, second: &Apiserver) -> Self {
+        let labels = json!({"app": "web"});
+        let template =
+            json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": "web"}]}});
+        let web =
+            json!({"metadata": {"name": "web"}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
+        apiserver.admin.post(WEB.trim_end_matches("/web"), &web).await.ok();
+        let sides = [(apiserver.user("alice", "autoscaler"), 5), (second.user("bob", "gitops"), 2)];
+        Self::of(async move {
+            for (controller, replicas) in sides.iter().cycle() {
+                controller.patch(WEB, &json!({"spec": {"replicas": replicas}})).await;
+                sleep(Duration::from_millis(50)).await;
             }
         })
     }

@@ -13,6 +13,7 @@ use super::detect::context::DetectContext;
 use super::detect::detection::Candidate;
 use super::detect::kinds::KINDS;
 use super::effects::Effects;
+use super::held::is_held_back;
 use super::meter::Moment;
 use super::notice::Notice;
 use super::ranges::Ranges;
@@ -331,6 +332,7 @@ impl Analyst {
         let missing: Vec<_> =
             KINDS.iter().map(|kind| kind.needs.missing(self.source, around.etcd, around.blind)).collect();
         let sees_no_writes = around.blind.iter().any(|spot| matches!(spot.part.as_str(), "etcd" | "watch"));
+        self.tracker.hold_back(at, |about| is_held_back(&self.traffic, about, at));
         self.tracker.update(at, found, &self.config.findings, |rank| {
             sees_no_writes && KINDS[rank].needs_etcd() || missing[rank].is_some()
         });
@@ -393,6 +395,7 @@ impl Analyst {
             silenced,
             ranges,
             rules: Vec::new(),
+            in_force: Default::default(),
             shield: self.effects.shield(now),
             space: self.space.view(),
         }

@@ -10,6 +10,7 @@ mod coverage;
 mod detect;
 mod effects;
 mod handle;
+mod held;
 mod meter;
 mod notice;
 mod publish;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::detect::blame::by;
-use super::detect::detection::Candidate;
+use super::detect::detection::{Candidate, Detection};
 use super::detect::open::StillOpen;
 use super::meter::Moment;
 use crate::analysis::detect::open::Cause;
@@ -60,7 +60,7 @@ impl OpenFinding {
     }
 
     fn confirm(&mut self, at: Moment, new: Candidate) {
-        let Finding { since, mut totals, .. } = self.candidate.finding;
+        let Finding { since, mut totals, held_back, .. } = self.candidate.finding;
         if let Some((totals, flow)) = totals.as_mut().zip(new.detection.flow) {
             self.trickle = (self.trickle.0 + flow.latest.0, self.trickle.1 + flow.latest.1);
             if flow.latest.0 > 0 && flow.latest.0 as f64 >= flow.pace.amount() / 4.0 {
@@ -69,7 +69,16 @@ impl OpenFinding {
                 *totals = Totals { end, count: totals.count + count, bytes: totals.bytes + bytes, ..*totals };
             }
         }
-        self.candidate = Candidate { finding: Finding { since, totals, ..new.finding }, ..new };
+        let mut finding = Finding { since, totals, held_back, ..new.finding };
+        // What gets through says little of the trouble, so it is still judged as it was before.
+        if held_back {
+            let old = &mut self.candidate.finding;
+            if old.severity > finding.severity {
+                (finding.severity, finding.alert) = (old.severity, old.alert.take());
+            }
+            finding.remedy = old.remedy.take().or(finding.remedy);
+        }
+        self.candidate = Candidate { finding, ..new };
         (self.last_true, self.absent_since) = (at, self.absent_since.max(at.elapsed));
         self.note_peak();
     }
@@ -96,6 +105,16 @@ impl OpenFinding {
 }
 
 impl FindingTracker {
+    /// A finding stays open for as long as its writes are being held or refused.
+    pub(super) fn hold_back(&mut self, at: Moment, is_held: impl Fn(&Detection) -> bool) {
+        for entry in &mut self.open {
+            entry.candidate.finding.held_back = is_held(&entry.candidate.detection);
+            if entry.candidate.finding.held_back {
+                (entry.last_true, entry.absent_since) = (at, entry.absent_since.max(at.elapsed));
+            }
+        }
+    }
+
     /// Takes all that is true now. `is_blind_to` says, by rank, which kinds could be true unseen.
     pub(super) fn update(
         &mut self,
@@ -152,7 +171,7 @@ impl FindingTracker {
         if !entry.candidate.finding.silenced {
             let until = Timestamp::try_from(entry.last_true.time).ok();
             let finding = if silenced { entry.candidate.finding } else { entry.ended() };
-            self.add_recent(at, Finding { until, silenced, ..finding });
+            self.add_recent(at, Finding { until, silenced, held_back: false, ..finding });
         }
     }
 

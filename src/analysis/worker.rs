@@ -104,7 +104,8 @@ impl Worker {
         let snapshot =
             analyst.tick(at, &Surroundings { etcd: &etcd, callers: &self.callers, blind: &telemetry::blind_spots() });
         if pulse.beat() {
-            mailbox.snapshot.store(Arc::new(Snapshot { rules: telemetry::rule_effects(), ..snapshot }));
+            let (rules, in_force) = (telemetry::rule_effects(), telemetry::in_force());
+            mailbox.snapshot.store(Arc::new(Snapshot { rules, in_force, ..snapshot }));
         }
         let resting: Vec<_> = analyst.commits.resting().map(|range| shown(&range.start)).collect();
         let reason = || {

@@ -1,6 +1,7 @@
 //! levee's two processes. `supervisor` starts a `worker`, which goes through `preflight`, `wiring` and `shutdown`.
 
 mod error;
+mod limits;
 mod ports;
 mod preflight;
 mod reload;

@@ -12,12 +12,13 @@ use super::preflight::{self, Preflight};
 use super::reload::Reloader;
 use super::supervisor::{Restarts, STARTED};
 use super::tasks::Tasks;
-use super::{ports, shutdown};
+use super::{limits, ports, shutdown};
 use crate::admin;
 use crate::analysis::{self, Analysis};
 use crate::audit::apiserver::{self, Callers};
 use crate::audit::{self, Audit};
 use crate::config::{AuditLevel, Config, Live};
+use crate::etcd::brakes::BrakeKeys;
 use crate::etcd::commits::CommitReader;
 use crate::etcd::members::Members;
 use crate::etcd::{self, Etcd};
@@ -57,6 +58,7 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
         observations: observations.clone(),
         traffic: TrafficCounters::new(config.key_map()),
         gate: Arc::new(Gate::new(config.key_map(), &config.limits)),
+        brakes: tokio::sync::watch::Sender::new(Err("levee has not read them from etcd yet".into())),
         callers: if config.apiserver_audit_log.is_empty() { Callers::default() } else { Callers::following() },
     };
     let analysis = &feeds.analysis;
@@ -116,7 +118,10 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
             tracing::warn!("trying analysis and rules again");
             analysis.record(Record::gap(SystemTime::now(), 0, "levee ran without analysis or rules until now"));
         }
-        follow_limits(live, &feeds.gate).await
+        if role == Source::Proxy {
+            match limits::follow(live, feeds.brakes.subscribe(), analysis, &feeds.gate).await {}
+        }
+        std::future::pending::<io::Result<()>>().await
     };
     tokio::select! {
         _ = forward => {}
@@ -136,6 +141,7 @@ struct Feeds {
     observations: ObservationQueue,
     traffic: TrafficCounters,
     gate: Arc<Gate>,
+    brakes: tokio::sync::watch::Sender<BrakeKeys>,
     callers: Callers,
 }
 
@@ -145,9 +151,19 @@ impl Feeds {
         if !paths.is_empty() {
             tasks.thread("apiserver_log", move |pulse| apiserver::follow(&paths, &callers, pulse))?;
         }
-        let Self { etcd, config, analysis, observations, .. } = self.clone();
+        let etcd = self.etcd.clone();
+        self.gate.read_with(move |key| etcd.clone().value_of(key));
+        let Self { etcd, config, analysis, observations, brakes, .. } = self.clone();
         let reader = CommitReader { etcd, config, analysis, observations, role, history };
-        tasks.future("etcd_client", move || reader.clone().run())
+        tasks.future("etcd_client", move || {
+            let (reader, brakes) = (reader.clone(), brakes.clone());
+            async move {
+                if role == Source::Proxy {
+                    tokio::task::spawn_local(etcd::brakes::follow(reader.etcd.clone(), reader.config.clone(), brakes));
+                }
+                reader.run().await;
+            }
+        })
     }
 }
 
@@ -186,16 +202,6 @@ fn admin_state(
         config: config.clone(),
         metrics: Arc::new(render),
         ready: Arc::new(ready),
-    }
-}
-
-/// Never returns.
-async fn follow_limits(mut live: Live, gate: &Gate) -> io::Result<()> {
-    loop {
-        gate.set_limits(&live.borrow_and_update().limits);
-        if live.changed().await.is_err() {
-            return std::future::pending().await;
-        }
     }
 }
 

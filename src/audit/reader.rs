@@ -64,6 +64,7 @@ pub(crate) struct AuditEntry<'a> {
     pub(crate) silenced: bool,
     pub(crate) summary: Option<String>,
     pub(crate) event: Option<String>,
+    pub(crate) name: Option<String>,
     pub(crate) error: Option<String>,
 }
 

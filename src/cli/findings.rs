@@ -83,6 +83,7 @@ fn title(finding: &Finding, now: Timestamp) -> Line<'static> {
         (None, ..) => "in replayed history".into(),
         (_, Some(until), _) if finding.silenced => format!("silenced {} ago", ago(until)),
         (Some(since), ..) if finding.silenced => format!("silenced, for {}", ago(since)),
+        (Some(since), None, None) if finding.held_back => format!("open for {}, held back", ago(since)),
         (Some(since), None, None) => format!("open for {}", ago(since)),
         (Some(since), None, Some(seen)) => {
             format!("open for {}; unconfirmed for {}, as levee was blind", ago(since), ago(seen))
@@ -128,6 +129,13 @@ pub(super) fn in_full(page: &mut Document, finding: &Finding, now: Timestamp) {
         page.gap();
         // No label beside it, so that it can be copied as it stands.
         page.items("", rule.lines());
+    }
+    if finding.remedy.as_ref().is_some_and(|rule| !rule.include_protected)
+        && finding.until.is_none()
+        && finding.since.is_some()
+        && !finding.held_back
+    {
+        page.items("or now", [format!("levee brake {}", finding.id)]);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The command line: a file a command.
 
 mod audit;
+mod brake;
 mod check;
 mod client;
 mod completions;
@@ -10,6 +11,7 @@ mod error;
 mod explain;
 mod findings;
 pub(crate) mod kubeadm_patch;
+mod limits;
 mod page;
 mod ranges;
 mod render;
@@ -33,6 +35,9 @@ pub(crate) enum Command {
     Findings(findings::Args),
     Ranges(ranges::Args),
     Explain(explain::Args),
+    Brake(brake::Args),
+    Release(brake::ReleaseArgs),
+    Limits(limits::Args),
     Page(page::Args),
     Usage(usage::Args),
     Decode(decode::Args),
@@ -51,6 +56,9 @@ pub fn main() -> ExitCode {
         Command::Findings(args) => findings::run(args),
         Command::Ranges(args) => ranges::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Brake(args) => brake::run(args),
+        Command::Release(args) => brake::release(args),
+        Command::Limits(args) => limits::run(args),
         Command::Page(args) => page::run(args),
         Command::Usage(args) => usage::run(args),
         Command::Decode(args) => decode::run(args),

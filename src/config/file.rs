@@ -35,7 +35,8 @@ pub(crate) fn parse(path: &Path, text: &str, kinds: &[&str]) -> Result<Config, E
     let mut config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(table.clone()))
         .map_err(|error| wrong(start(error.inner()), error.path().to_string(), error.inner().message()))?;
     config.findings.resolve_names(config.key_map());
-    config.limits.validate().and_then(|()| config.findings.validate(kinds)).map_err(|invalid| {
+    let checked = config.limits.validate().and_then(|()| config.brakes.validate(&config.key_map()));
+    checked.and_then(|()| config.findings.validate(kinds)).map_err(|invalid| {
         wrong(locate(&DeValue::Table(table.into_inner()), &invalid.setting), invalid.setting, &invalid.expected)
     })?;
     // A comment may be in any encoding, but a path or a prefix with a wrong letter would be another one.

@@ -4,7 +4,7 @@
 #[error("{setting}: {expected}")]
 pub(crate) struct Invalid {
     pub(super) setting: String,
-    pub(super) expected: String,
+    pub(crate) expected: String,
 }
 
 impl Invalid {

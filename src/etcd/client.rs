@@ -1,4 +1,4 @@
-//! levee's own connection to etcd, for reads and watches. It never writes.
+//! levee's own connection to etcd, for reads and watches.
 
 use std::error::Error as _;
 use std::path::{Path, PathBuf};
@@ -79,6 +79,14 @@ impl Etcd {
                 _ => *current = self.open().await,
             }
         }
+    }
+
+    /// A key's present revision and value, if a session is open and may read it. For the data path, so it opens none.
+    pub(crate) async fn value_of(self, key: bytes::Bytes) -> Option<(i64, bytes::Bytes)> {
+        let session = tokio::time::timeout(Duration::from_millis(20), self.0.session.lock()).await.ok()?.clone();
+        let mut kv = session.filter(|it| !it.retired.load(Ordering::Relaxed) && !it.closing.is_cancelled())?.kv;
+        let found = kv.get(&*key, None).await.ok()?.take_kvs().pop();
+        Some(found.map(|kv| (kv.mod_revision(), kv.into_key_value().1.into())).unwrap_or_default())
     }
 
     /// Call after any error: the next session is a new one, and this waits as long as suits the error.

@@ -1,5 +1,6 @@
 //! etcd's members, and levee's own reads from them: the only user of etcd-client.
 
+pub(crate) mod brakes;
 mod client;
 pub(crate) mod commits;
 pub(crate) mod health;

@@ -6,6 +6,7 @@ pub(crate) mod input;
 pub(crate) mod key;
 pub(crate) mod key_pattern;
 pub(crate) mod names;
+pub(crate) mod narrow;
 pub(crate) mod policy;
 pub(crate) mod selector;
 pub(crate) mod value;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::Rule;
+use crate::model::{Demand, Rule};
 
 /// The share of a rule's rate that each instance is guaranteed, whatever other writers do.
 const OWN_SHARE: f64 = 0.1;
@@ -25,12 +25,17 @@ struct Tokens {
     level: f64,
     /// The cost of the last write, paid off at [`OWN_SHARE`] of the rate. At zero, a write passes whatever the level.
     own_debt: f64,
+    /// What has been spent beyond the rate, with no cap: the burst that it would have taken.
+    backlog: f64,
+    /// Spent in the second that began at `Bucket::second`.
+    this_second: f64,
 }
 
 #[derive(Debug)]
 pub(super) struct Bucket {
     meters: [Option<Tokens>; 2],
     refilled: Instant,
+    second: Instant,
     /// Other writers' commits are charged to it, so the own share applies.
     shared: bool,
 }
@@ -49,25 +54,47 @@ impl Bucket {
     pub(super) fn full(rule: &Rule, now: Instant) -> Self {
         let meter = |rate: f64, burst: Option<f64>| {
             let burst = burst.unwrap_or(rate.max(1.0));
-            Tokens { rate, burst, level: burst, own_debt: 0.0 }
+            Tokens { rate, burst, level: burst, own_debt: 0.0, backlog: 0.0, this_second: 0.0 }
         };
         let writes = rule.writes_per_second.map(|rate| meter(rate, rule.burst));
         let bytes = rule.bytes_per_second.map(|rate| meter(rate.0 as f64, rule.burst_bytes.map(|size| size.0 as f64)));
-        Self { meters: [writes, bytes], refilled: now, shared: false }
+        Self { meters: [writes, bytes], refilled: now, second: now, shared: false }
     }
 
     pub(super) fn refill(&mut self, now: Instant) {
         let seconds = now.saturating_duration_since(self.refilled).as_secs_f64();
         self.refilled = self.refilled.max(now);
         for meter in self.meters.iter_mut().flatten() {
+            meter.backlog = (meter.backlog - meter.rate * seconds).max(0.0);
             meter.level = (meter.level + meter.rate * seconds).min(meter.burst);
             meter.own_debt = (meter.own_debt - meter.rate * OWN_SHARE * seconds).max(0.0);
+        }
+    }
+
+    /// Notes what a write really cost, and raises the rule's `peaks` if that makes new ones.
+    pub(super) fn measure(&mut self, cost: Cost, peaks: &mut Demand) {
+        if self.refilled >= self.second + Duration::from_secs(1) {
+            self.second = self.refilled;
+            self.meters.iter_mut().flatten().for_each(|meter| meter.this_second = 0.0);
+        }
+        self.each(cost, |meter, cost| {
+            (meter.backlog, meter.this_second) = (meter.backlog + cost, meter.this_second + cost)
+        });
+        let Demand { peak_writes_per_second, peak_bytes_per_second, peak_burst, peak_burst_bytes } = peaks;
+        let peaks = [(peak_writes_per_second, peak_burst), (peak_bytes_per_second, peak_burst_bytes)];
+        for (meter, (rate, burst)) in self.meters.iter().zip(peaks) {
+            if let Some(meter) = meter {
+                (*rate, *burst) = (rate.max(meter.this_second), burst.max((meter.backlog - SLACK).ceil()));
+            }
         }
     }
 
     /// How long until `cost` can be paid.
     pub(super) fn wait(&self, cost: Cost) -> Duration {
         self.longest(cost, |meter, cost| {
+            if meter.rate == 0.0 {
+                return f64::INFINITY;
+            }
             // A cost above the burst could never be saved up. It passes when there is no debt, and leaves one.
             let needed = if cost > meter.burst { 0.0 } else { cost };
             let by_level = (needed - meter.level - SLACK) / meter.rate;

@@ -6,7 +6,7 @@ use super::rules::{BITMAP_HOLD, BudgetClaim};
 use crate::kube::key::{KeyMap, printable, shown};
 use crate::kube::policy::{self, Protection};
 use crate::kube::selector::Selector;
-use crate::model::{Mode, Operation, Rule, Span};
+use crate::model::{Brake, Mode, Operation, Rule, Span};
 use crate::wire::call::Call;
 
 pub(super) fn refusal(claim: &BudgetClaim, call: &Call) -> String {
@@ -37,6 +37,14 @@ pub(crate) fn sentence(rule: &Rule, mode: Mode, keys: &KeyMap) -> String {
     }
     let namespace = selector.namespace.as_ref().map(|name| format!(" in namespace {}", printable(name.as_bytes())));
     let namespace = namespace.unwrap_or_default();
+    let owner = rule.owner.as_ref().map(|owner| format!(" owned by {}", printable(owner.as_bytes())));
+    let fields = rule.fields.as_ref().map(|fields| {
+        format!(
+            " that change {} (all of them, if the value is encrypted)",
+            fields.join(" or ").replace(char::is_control, " ")
+        )
+    });
+    let namespace = namespace + &owner.unwrap_or_default() + &fields.unwrap_or_default();
     let opted = match (rule.include_protected, rule.covers(Operation::Delete)) {
         (false, _) => "",
         (true, false) => ", protected keys included,",
@@ -57,6 +65,20 @@ pub(crate) fn sentence(rule: &Rule, mode: Mode, keys: &KeyMap) -> String {
     )
 }
 
+/// As [`sentence`]. An automatic brake never refuses.
+pub(crate) fn brake(brake: &Brake, keys: &KeyMap) -> String {
+    let sentence = sentence(&brake.rule, brake.rule.mode.unwrap_or_default(), keys);
+    match sentence.strip_suffix("refused.").filter(|_| brake.is_automatic()) {
+        Some(start) => format!("{start}forwarded."),
+        None => sentence,
+    }
+}
+
+/// Whether all that the rule names is protected.
+pub(crate) fn is_protected(rule: &Rule, keys: &KeyMap) -> bool {
+    rule.selector(keys).is_ok_and(|selector| protection(&selector, keys) > Protection::None)
+}
+
 /// Why no write can ever meet this rule, and the names in it that look like mistakes.
 pub(crate) fn warnings(rule: &Rule, keys: &KeyMap) -> Vec<String> {
     let Ok(selector) = rule.selector(keys) else { return Vec::new() };
@@ -66,6 +88,10 @@ pub(crate) fn warnings(rule: &Rule, keys: &KeyMap) -> Vec<String> {
     let protected = protected.then_some("all that it names is protected, and it lacks include_protected = true");
     let never = selector.contradiction(keys).or(protected).map(|why| format!("can never match: {why}"));
     let odd = selector.warnings(keys).into_iter().map(|why| format!("may not match what was meant: {why}"));
+    let pods_of_a_deployment = rule.owner.as_ref().is_some_and(|owner| owner.to_lowercase().starts_with("deploy"))
+        && selector.resource.as_ref().is_some_and(|resource| resource.stored().is("pods"));
+    let never = never.or(pods_of_a_deployment
+        .then(|| "can never match: a Deployment's pods are owned by its ReplicaSets, as in ReplicaSet/NAME-*".into()));
     let name = printable(rule.name.as_bytes());
     never.into_iter().chain(odd).map(|warning| format!("rule \"{name}\" {warning}")).collect()
 }

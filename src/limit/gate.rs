@@ -1,26 +1,41 @@
 //! The limiter as connections share it: one lock, and a wake-up for held writes.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use metrics::{Gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::explain;
+use super::fair::Parties;
 use super::limiter::{Decided, LimitVerdict, Limiter, RuleDecision, Ticket, WaiterId};
 use super::rules::{LimitRequest, Rules};
+use super::values::{RecentValues, StoredValue};
 use crate::config::limits::LimitSettings;
+use crate::kube::fields;
 use crate::kube::key::KeyMap;
-use crate::model::{Limited, Outcome, Write};
+use crate::model::{Brake, Demand, Limited, Operation, Outcome, Write};
 use crate::telemetry::{self, metric};
 use crate::wire::call::{Call, WriteOp};
+
+/// The longest that a write waits for levee to read the value that it replaces.
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+/// Past this many writes of one Txn, rules with `fields` go by the key.
+const MAX_READS: usize = 4;
+
+type ValueReader = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Option<StoredValue>> + Send>> + Send + Sync>;
 
 pub(crate) struct Gate {
     keys: KeyMap,
     rules: ArcSwap<Rules>,
     limiter: Mutex<Limiter>,
+    values: Mutex<RecentValues>,
+    reader: OnceLock<ValueReader>,
     wake: Notify,
     held: Gauge,
 }
@@ -41,16 +56,32 @@ pub(crate) struct PendingAdmission<'a> {
 
 impl Gate {
     pub(crate) fn new(keys: KeyMap, limits: &LimitSettings) -> Self {
-        let rules = Arc::new(Rules::new(&LimitSettings::default(), None, &keys));
+        let rules = Arc::new(Rules::new(&LimitSettings::default(), &[], None, &keys));
         let limiter = Mutex::new(Limiter::new(rules.clone()));
-        let gate = Self { keys, rules: rules.into(), limiter, wake: Notify::new(), held: gauge!(metric::HELD_WRITES) };
+        let (values, reader, wake) = Default::default();
+        let gate = Self { keys, rules: rules.into(), limiter, values, reader, wake, held: gauge!(metric::HELD_WRITES) };
         gate.set_limits(limits);
         gate
     }
 
+    /// Lets rules with `fields` read a key's present value from etcd.
+    pub(crate) fn read_with<F>(&self, read: impl Fn(Bytes) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Option<StoredValue>> + Send + 'static,
+    {
+        _ = self.reader.set(Box::new(move |key| Box::pin(read(key))));
+    }
+
+    /// These rules, and no brakes.
     pub(crate) fn set_limits(&self, limits: &LimitSettings) {
-        let rules = Arc::new(Rules::new(limits, Some(&self.rules.load()), &self.keys));
-        rules.all.values().for_each(|rule| telemetry::declare_rule(&rule.name, rule.mode));
+        self.set_rules(limits, &[], None);
+    }
+
+    pub(crate) fn set_rules(&self, limits: &LimitSettings, brakes: &[Brake], brake_prefix: Option<&str>) {
+        let rules = Rules::new(limits, brakes, Some(&self.rules.load()), &self.keys);
+        let rules = Arc::new(Rules { brake_prefix: brake_prefix.map(Arc::from), ..rules });
+        telemetry::declare_rules(rules.all.values().map(|rule| (rule.name.clone(), rule.mode)).collect());
+        *self.values.lock() = RecentValues::default();
         self.with(|limiter, now| limiter.set_rules(rules.clone(), now));
         self.rules.store(rules);
     }
@@ -60,22 +91,67 @@ impl Gate {
     }
 
     /// `None` if no rule applies. `timeout` says how long the caller's deadline lets it be held.
-    pub(crate) fn arrive<'a>(
+    pub(crate) async fn arrive<'a>(
         &self,
         request: &LimitRequest<'a, '_>,
         timeout: impl Fn() -> Duration,
     ) -> Option<PendingAdmission<'a>> {
-        let rules = self.rules.load();
-        let (claims, skipped) = rules.claims(&self.keys, request);
+        let (rules, call) = (self.rules.load_full(), request.call);
+        let mut previous = Vec::new();
+        for (position, write) in call.writes.iter().enumerate().take(MAX_READS) {
+            if rules.needs_previous(&self.keys, write, request) {
+                previous.resize(position, None);
+                previous.push(self.replaced_by(write, timeout()).await);
+            }
+        }
+        let (mut claims, skipped) = rules.claims(&self.keys, &LimitRequest { previous: &previous, ..*request });
         if claims.is_empty() {
             return None;
         }
         report_dropped(skipped);
-        let (call, timeout) = (request.call, timeout());
+        if let Some(claim) =
+            self.with(|limiter, now| limiter.first_short(&claims, now)).and_then(|at| claims.get_mut(at))
+            && let Some(write) = call.writes.get(claim.first_write())
+        {
+            let mut old = previous.get(claim.first_write()).cloned().flatten();
+            // Under one key, only what they change tells its writers apart.
+            if old.is_none() && call.is_plain_swap && claim.bucket.scope == write.key {
+                old = self.replaced_by(write, timeout()).await;
+            }
+            claim.parties = Some(Parties::of(&claim.bucket, write, old.as_ref().map(|(_, value)| &**value)));
+        }
+        let timeout = timeout();
         Some(PendingAdmission {
             call,
             state: self.with(|limiter, now| limiter.arrive(claims, &rules, call, timeout, now)),
         })
+    }
+
+    /// The key's present value. etcd is asked unless the write is a swap of a revision that levee has, or an older one.
+    async fn replaced_by(&self, write: &WriteOp, timeout: Duration) -> Option<StoredValue> {
+        let latest = self.values.lock().before(&write.key, i64::MAX);
+        if latest.as_ref().zip(write.expected_revision).is_some_and(|((known, _), expected)| *known >= expected) {
+            return latest;
+        }
+        let read = self.reader.get()?(write.key.clone());
+        let (revision, value) = tokio::time::timeout(READ_TIMEOUT.min(timeout / 2), read).await.ok()??;
+        self.values.lock().add(&write.key, revision, &value, false);
+        Some((revision, value))
+    }
+
+    /// Takes a commit of this gate's own, whether or not a rule applied to it.
+    pub(crate) fn committed(&self, write: &WriteOp, revision: i64) {
+        let mut values = self.values.lock();
+        if values.has(&write.key) {
+            values.add(&write.key, revision, write.value.as_deref().unwrap_or_default(), true);
+            drop(values);
+            self.with(|limiter, now| limiter.committed(Some((&write.key, revision)), now));
+        }
+    }
+
+    /// By the rule's name.
+    pub(crate) fn demand(&self) -> BTreeMap<String, Demand> {
+        self.limiter.lock().demand.iter().map(|(name, demand)| (name.to_string(), *demand)).collect()
     }
 
     /// Holds the request for as long as the rules say, or until `client_left`. Also says what each rule did.
@@ -112,13 +188,24 @@ impl Gate {
 
     /// Charges a commit that did not pass through this gate, so that each budget holds for the whole cluster.
     pub(crate) fn charge_other(&self, commit: Write, quota_share: Option<f64>) {
-        let Write { key, range_end, operation, value, .. } = commit;
-        let mut call = Call::default();
-        call.writes.push(WriteOp { key, range_end, operation, value, expected_revision: None, position: None });
-        let (claims, _) =
-            self.rules.load().claims(&self.keys, &LimitRequest { call: &call, quota_share, only_allocates: &|_| true });
-        if !claims.is_empty() {
-            self.with(|limiter, now| limiter.charge_other(&claims, now));
+        let Write { key, range_end, operation, value, revision, previous_value, .. } = commit;
+        let (rules, revision, mut call) = (self.rules.load(), revision.unwrap_or_default(), Call::default());
+        let write = WriteOp { key, range_end, operation, value, expected_revision: None, position: None };
+        call.writes.push(write.clone());
+        let request = LimitRequest { call: &call, previous: &[], quota_share, only_allocates: &|_| true };
+        let needs_previous = rules.needs_previous(&self.keys, &write, &request);
+        let mut values = self.values.lock();
+        let previous = previous_value.map(|value| (revision, value)).or_else(|| values.before(&write.key, revision));
+        if needs_previous || values.has(&write.key) {
+            values.add(&write.key, revision, write.value.as_deref().unwrap_or_default(), false);
+        }
+        drop(values);
+        let (claims, _) = rules.claims(&self.keys, &LimitRequest { previous: &[previous], ..request });
+        if !claims.is_empty() || needs_previous {
+            self.with(|limiter, now| {
+                limiter.charge_other(&claims, now);
+                limiter.committed(Some((&write.key, revision)), now);
+            });
         }
     }
 
@@ -155,7 +242,10 @@ fn report_dropped(count: u64) {
 
 fn count(decisions: Vec<RuleDecision>, call: &Call) -> Vec<Limited> {
     for RuleDecision { limited, write } in &decisions {
-        telemetry::count_decision(limited, call.writes.get(*write).map_or(&[], |write| &write.key));
+        let Some(write) = call.writes.get(*write) else { continue };
+        // Each create has a key of its own, so only its owner says whose it is.
+        let created = write.value.as_ref().filter(|_| write.operation == Operation::Create);
+        telemetry::count_decision(limited, &write.key, created.and_then(|value| fields::meta(value).ok()?.owner));
     }
     decisions.into_iter().map(|decision| decision.limited).collect()
 }

@@ -11,9 +11,10 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::bucket::Cost;
+use super::fair::{Parties, RecentUse};
 use super::rules::{BucketId, BudgetClaim, Rules};
 use super::table::BudgetTable;
-use crate::model::{Decision, Limited, Outcome};
+use crate::model::{Decision, Demand, Limited, Outcome};
 use crate::wire::call::Call;
 
 /// Every arrival and every answer from etcd looks at the enforced claims of all waiters, so their number is capped.
@@ -61,13 +62,19 @@ struct Waiter {
     held_by: IndexMap<BucketId, usize, RandomState>,
     /// When to look at it again if nothing else happens.
     due: Instant,
+    parties: Option<Parties>,
+    /// What its parties have used, or are waiting for. The lowest goes first.
+    rank: f64,
 }
 
 pub(super) struct Limiter {
     rules: Arc<Rules>,
     pub(super) table: BudgetTable,
-    /// In order of arrival.
+    /// By rank, and then in order of arrival.
     waiters: Vec<Waiter>,
+    used: RecentUse,
+    /// By the rule's name.
+    pub(super) demand: HashMap<Arc<str>, Demand>,
     /// For each budget, what the waiters that it holds will cost.
     lines: HashMap<BucketId, Vec<Cost>>,
     /// Waiters that have a verdict and have yet to collect it.
@@ -79,16 +86,26 @@ pub(super) struct Limiter {
 
 impl Limiter {
     pub(super) fn new(rules: Arc<Rules>) -> Self {
-        let (table, waiters, lines, decided) = Default::default();
-        Self { rules, table, waiters, lines, decided, last_id: 0, must_wake: false }
+        let (table, waiters, used, demand, lines, decided) = Default::default();
+        Self { rules, table, waiters, used, demand, lines, decided, last_id: 0, must_wake: false }
     }
 
     /// Releases the requests that were held by a rule that is gone or changed.
     pub(super) fn set_rules(&mut self, rules: Arc<Rules>, now: Instant) {
         self.waiters.iter_mut().for_each(|waiter| waiter.claims.retain(|claim| rules.has(&claim.bucket.rule)));
         self.table.keep_only(&rules);
+        self.demand.retain(|name, _| self.rules.all.get(name).is_some_and(|rule| rules.has(rule)));
         self.rules = rules;
         self.dispatch(now);
+    }
+
+    /// The first of these enforced claims that would have to wait.
+    pub(super) fn first_short(&mut self, claims: &[BudgetClaim], now: Instant) -> Option<usize> {
+        claims.iter().position(|claim| {
+            claim.is_enforced()
+                && (self.lines.contains_key(&claim.bucket)
+                    || !self.table.entry(&claim.bucket, now).wait(claim.cost).is_zero())
+        })
     }
 
     /// `rules` are the rules that the claims came from, which a reload may have replaced since.
@@ -110,15 +127,44 @@ impl Limiter {
             _ => None,
         };
         let (id, bytes) = (WaiterId(self.last_id), call.message_bytes());
-        let mut waiter =
-            Waiter { id, claims, arrived: now, timeout, bytes, swap, held_by: IndexMap::default(), due: now };
+        let parties = claims.iter().find_map(|claim| claim.parties);
+        let (held_by, rank) = (IndexMap::default(), self.rank(parties, now));
+        let mut waiter = Waiter { id, claims, arrived: now, timeout, bytes, swap, held_by, due: now, parties, rank };
+        if !self.has_room_for(&waiter) {
+            self.make_room_for(&waiter, now);
+        }
         if !self.has_room_for(&waiter) {
             waiter.timeout = Duration::ZERO;
         }
         self.consider(&mut waiter, now).ok_or_else(|| {
-            self.enqueue(waiter);
+            let place = self.waiters.partition_point(|other| other.rank <= rank);
+            self.waiters.insert(place, waiter);
+            self.dispatch(now);
             id
         })
+    }
+
+    /// Puts the waiters in order of use, counting what they wait for too, and gives the rank of a newcomer.
+    /// Writes of the same parties have the same rank, and so keep their order of arrival.
+    fn rank(&mut self, new: Option<Parties>, now: Instant) -> f64 {
+        let Some(new) = new else { return self.waiters.last().map_or(0.0, |last| last.rank) };
+        let waiting: Vec<_> = self.waiters.iter().filter_map(|waiter| waiter.parties).chain([new]).collect();
+        let rank = self.used.ranking(waiting, now);
+        self.waiters.iter_mut().for_each(|waiter| waiter.rank = waiter.parties.map_or(0.0, |parties| rank(&parties)));
+        self.waiters.sort_by(|a, b| a.rank.total_cmp(&b.rank));
+        rank(&new)
+    }
+
+    /// Ends the wait of whoever has used most, if that is more than `new` has.
+    fn make_room_for(&mut self, new: &Waiter, now: Instant) {
+        let is_full =
+            |id: &&BucketId| self.lines.get(*id).is_some_and(|line| line.len() >= self.rules.max_waiters_per_bucket);
+        let full = new.claims.iter().map(|claim| &claim.bucket).find(is_full);
+        let is_in_the_way = |waiter: &&mut Waiter| full.is_none_or(|id| waiter.held_by.contains_key(id));
+        if let Some(last) = self.waiters.iter_mut().rfind(is_in_the_way).filter(|last| last.rank > new.rank) {
+            last.timeout = Duration::ZERO;
+            self.dispatch(now);
+        }
     }
 
     /// The verdict, or when to ask again.
@@ -162,7 +208,16 @@ impl Limiter {
             let spent = own().filter(|outcome| *outcome != Outcome::Conflict).count() as f64;
             let bytes = if reached_raft { 0.0 } else { claim.cost.bytes };
             entry.give_back(Cost { writes: claim.cost.writes - spent, bytes });
+            if self.rules.has(&claim.bucket.rule) {
+                let cost = Cost { writes: spent, bytes: if reached_raft { claim.bytes } else { 0.0 } };
+                entry.measure(cost, self.demand.entry(claim.bucket.rule.name.clone()).or_default());
+            }
         }
+        self.committed(commit, now);
+    }
+
+    /// `commit` is a key and its new revision.
+    pub(super) fn committed(&mut self, commit: Option<(&[u8], i64)>, now: Instant) {
         // Let the swaps that this commit has made stale go on without a token. If they stayed in line, each would
         // get its conflict only when its turn came, and a client could lose every round to fresher rivals.
         for waiter in &mut self.waiters {
@@ -173,7 +228,11 @@ impl Limiter {
     }
 
     pub(super) fn charge_other(&mut self, claims: &[BudgetClaim], now: Instant) {
-        claims.iter().for_each(|claim| self.table.entry(&claim.bucket, now).charge_for_others(claim.cost));
+        for claim in claims.iter().filter(|claim| self.rules.has(&claim.bucket.rule)) {
+            let budget = self.table.entry(&claim.bucket, now);
+            budget.charge_for_others(claim.cost);
+            budget.measure(claim.cost, self.demand.entry(claim.bucket.rule.name.clone()).or_default());
+        }
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -197,7 +256,7 @@ impl Limiter {
         self.waiters.push(waiter);
     }
 
-    /// Looks at every waiter again, in order of arrival.
+    /// Looks at every waiter again, in order.
     fn dispatch(&mut self, now: Instant) {
         self.lines.clear();
         for mut waiter in std::mem::take(&mut self.waiters) {
@@ -262,6 +321,9 @@ impl Limiter {
             } else {
                 budget.reserve(claim.cost);
             }
+        }
+        if let Some(parties) = waiter.parties.filter(|_| waiter.claims.iter().any(|claim| claim.cost.writes > 0.0)) {
+            self.used.add(&parties, now);
         }
         let decisions = waiter.decisions(trials, now);
         Decided { verdict: LimitVerdict::Pass(Ticket(std::mem::take(&mut waiter.claims))), decisions }

@@ -10,12 +10,17 @@ use foldhash::quality::FixedState;
 use indexmap::IndexMap;
 
 use super::bucket::Cost;
+use super::fair::Parties;
 use super::marks::{Marks, marks};
+use super::values::StoredValue;
 use crate::config::limits::LimitSettings;
+use crate::kube::fields::{self, Diff};
 use crate::kube::key::{KeyMap, KeyParts, MAX_KEY_BYTES, Resource};
+use crate::kube::narrow::{names_field, names_owner};
 use crate::kube::policy::{self, Protection};
 use crate::kube::selector::Selector;
-use crate::model::{Mode, Operation, Per, Rule};
+use crate::kube::value::{self, Envelope};
+use crate::model::{Brake, Mode, Operation, Per, Rule};
 use crate::wire::call::{Call, WriteOp};
 
 /// The longest hold of a bitmap. The allocator writes it under a mutex, so every other create waits meanwhile.
@@ -32,6 +37,8 @@ pub(super) struct ActiveRule {
     pub(super) name: Arc<str>,
     pub(super) mode: Mode,
     pub(super) settings: Rule,
+    /// An automatic brake, which never refuses a write, and leaves alone what levee cannot read.
+    pub(super) is_automatic: bool,
     selector: Selector,
 }
 
@@ -42,21 +49,26 @@ pub(super) struct Rules {
     pub(super) max_waiters: usize,
     pub(super) max_waiters_per_bucket: usize,
     pub(super) max_held_bytes: usize,
+    /// No rule limits the keys of brakes.
+    pub(super) brake_prefix: Option<Arc<str>>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct LimitRequest<'a, 'b> {
     pub(crate) call: &'a Call,
+    /// What each write would replace, where that is known.
+    pub(crate) previous: &'b [Option<StoredValue>],
     /// How full etcd is, from 0 to 1, if known.
     pub(crate) quota_share: Option<f64>,
     /// Whether this write to a bitmap is known to take one address and do nothing else.
-    pub(crate) only_allocates: &'b dyn Fn(&WriteOp) -> bool,
+    pub(crate) only_allocates: &'b (dyn Fn(&WriteOp) -> bool + Sync),
 }
 
 /// Names one budget. A rule that changes is a new rule, with new budgets.
 #[derive(Clone, Debug)]
 pub(super) struct BucketId {
     pub(super) rule: Arc<ActiveRule>,
-    /// A key, namespace or resource, as [`scope_name`] gives it.
+    /// A key, owner, namespace or resource, as [`scope_name`] gives it.
     pub(super) scope: Bytes,
     /// Objects being deleted have a budget of their own, so that a storm can always be ended by deleting.
     pub(super) deleting: bool,
@@ -81,11 +93,15 @@ impl Hash for BucketId {
 pub(super) struct BudgetClaim {
     pub(super) bucket: BucketId,
     pub(super) cost: Cost,
+    /// The size of its writes, even if a rule on trial charges nothing for them.
+    pub(super) bytes: f64,
     /// The positions in `Call::writes` that it is for.
     pub(super) writes: Vec<usize>,
     pub(super) max_delay: Duration,
     /// If false, the request is forwarded when its time is up.
     pub(super) refusable: bool,
+    /// Who is asking. Known only if the budget is short.
+    pub(super) parties: Option<Parties>,
 }
 
 impl BudgetClaim {
@@ -100,17 +116,20 @@ impl BudgetClaim {
 
 impl Rules {
     /// Unchanged rules keep their identity, and so their budgets.
-    pub(super) fn new(limits: &LimitSettings, previous: Option<&Self>, keys: &KeyMap) -> Self {
-        let rule = |settings: &Rule| {
+    pub(super) fn new(limits: &LimitSettings, brakes: &[Brake], previous: Option<&Self>, keys: &KeyMap) -> Self {
+        let brakes = brakes.iter().filter(|brake| brake.rule.mode == Some(Mode::Enforce));
+        let all = limits.rule.iter().map(|rule| (rule, false)).chain(brakes.map(|it| (&it.rule, it.is_automatic())));
+        let rule = |(settings, is_automatic): (&Rule, bool)| {
             let mode = settings.mode.unwrap_or(limits.mode);
             let same = previous.and_then(|previous| previous.all.get(&*settings.name));
             same.filter(|rule| rule.mode == mode && rule.settings == *settings).cloned().or_else(|| {
                 let (name, selector) = (settings.name.as_str().into(), settings.selector(keys).ok()?);
-                Some(Arc::new(ActiveRule { name, mode, settings: settings.clone(), selector }))
+                Some(Arc::new(ActiveRule { name, mode, settings: settings.clone(), is_automatic, selector }))
             })
         };
         Self {
-            all: limits.rule.iter().filter_map(rule).map(|rule| (rule.name.clone(), rule)).collect(),
+            brake_prefix: None,
+            all: all.filter_map(rule).map(|rule| (rule.name.clone(), rule)).collect(),
             max_waiters: limits.max_waiters,
             max_waiters_per_bucket: limits.max_waiters_per_bucket,
             max_held_bytes: limits.max_held_bytes.0 as usize,
@@ -121,10 +140,40 @@ impl Rules {
         self.all.get(&rule.name).is_some_and(|own| Arc::ptr_eq(own, rule))
     }
 
+    /// Whether a rule with `fields` has to know what this write replaces.
+    pub(super) fn needs_previous(&self, keys: &KeyMap, op: &WriteOp, request: &LimitRequest<'_, '_>) -> bool {
+        let mut rules = self.all.values().filter(|rule| rule.settings.fields.is_some()).peekable();
+        rules.peek().is_some() && {
+            let write = self.facts(op, None, keys);
+            rules.any(|rule| write.meets(rule, request))
+        }
+    }
+
+    fn facts<'a>(&self, op: &'a WriteOp, previous: Option<&'a StoredValue>, keys: &KeyMap) -> WriteFacts<'a> {
+        let is_a_brake = self.brake_prefix.as_ref().is_some_and(|prefix| op.key.starts_with(prefix.as_bytes()));
+        let (marks, protection, only_allocates, owner, diff, scopes, is_enforced) = Default::default();
+        let parts = keys.parse(&op.key);
+        WriteFacts {
+            op,
+            previous,
+            parts,
+            is_a_brake,
+            marks,
+            protection,
+            only_allocates,
+            owner,
+            diff,
+            scopes,
+            is_enforced,
+        }
+    }
+
     /// Every rule that matches a write applies to it. The work grows with rules times charged writes, and no faster.
     /// Also returns how many writes went uncharged because a rule had used its share of [`MAX_CLAIMS`].
     pub(super) fn claims(&self, keys: &KeyMap, request: &LimitRequest<'_, '_>) -> (Vec<BudgetClaim>, u64) {
-        let writes: Vec<_> = request.call.writes.iter().map(|op| WriteFacts::new(op, keys)).collect();
+        let previous = |position: usize| request.previous.get(position).and_then(Option::as_ref);
+        let writes = request.call.writes.iter().enumerate();
+        let writes: Vec<_> = writes.map(|(position, op)| self.facts(op, previous(position), keys)).collect();
         let charged = writes.get(..MAX_CHARGED_WRITES).unwrap_or(&writes);
         let rules = self.all.values().filter(|rule| charged.iter().any(|write| write.meets(rule, request)));
         let rules: Vec<_> = rules.collect();
@@ -146,8 +195,11 @@ impl Rules {
             Protection::Bitmap => (BITMAP_HOLD, false),
         });
         let (max_delay, refusable) = terms.fold((Duration::MAX, true), |a, b| (a.0.min(b.0), a.1 && b.1));
+        let has_a_brake = writes.iter().any(|write| write.is_a_brake);
+        let (max_delay, refusable) = if has_a_brake { (Duration::ZERO, false) } else { (max_delay, refusable) };
         for claim in &mut claims {
-            (claim.max_delay, claim.refusable) = (claim.max_delay.min(max_delay), refusable);
+            claim.max_delay = claim.max_delay.min(max_delay);
+            claim.refusable = refusable && !claim.bucket.rule.is_automatic;
         }
         (claims, skipped)
     }
@@ -175,7 +227,15 @@ fn add_claims(
             let bucket =
                 BucketId { rule: rule.clone(), scope: write.scope(rule.settings.per, writes).1.clone(), deleting };
             let max_delay = rule.settings.max_delay.0;
-            claims.push(BudgetClaim { bucket, cost: Cost::default(), writes: Vec::new(), max_delay, refusable: true });
+            claims.push(BudgetClaim {
+                bucket,
+                cost: Cost::default(),
+                bytes: 0.0,
+                writes: Vec::new(),
+                max_delay,
+                refusable: true,
+                parties: None,
+            });
         }
         let Some(claim) = index.and_then(|index| claims.get_mut(index)) else {
             skipped += 1;
@@ -185,6 +245,7 @@ fn add_claims(
         let is_new = is_counted.get_mut(slot(Per::Key)).is_some_and(|counted| !std::mem::replace(counted, true));
         claim.cost.writes += f64::from(is_new);
         claim.cost.bytes += (write.op.key.len() + write.op.value_bytes()) as f64;
+        claim.bytes = claim.cost.bytes;
         claim.writes.push(position);
     }
     skipped
@@ -202,24 +263,24 @@ fn scope_name(name: &[u8]) -> Bytes {
 /// What rules ask about one write. Each answer is worked out once, and only if it is needed.
 struct WriteFacts<'a> {
     op: &'a WriteOp,
+    previous: Option<&'a StoredValue>,
     parts: KeyParts<'a>,
+    is_a_brake: bool,
     marks: OnceCell<Marks>,
     protection: OnceCell<Protection>,
     only_allocates: OnceCell<bool>,
-    scopes: [OnceCell<(usize, Bytes)>; 3],
+    owner: OnceCell<Option<String>>,
+    diff: OnceCell<Option<Diff>>,
+    scopes: [OnceCell<(usize, Bytes)>; 4],
     /// An enforced rule applies to it.
     is_enforced: Cell<bool>,
 }
 
 impl<'a> WriteFacts<'a> {
-    fn new(op: &'a WriteOp, keys: &KeyMap) -> Self {
-        let (marks, protection, only_allocates, scopes, is_enforced) = Default::default();
-        Self { op, parts: keys.parse(&op.key), marks, protection, only_allocates, scopes, is_enforced }
-    }
-
     fn meets(&self, rule: &ActiveRule, request: &LimitRequest<'_, '_>) -> bool {
         let ActiveRule { selector, settings, .. } = rule;
-        selector.matches(&self.op.key, &self.parts)
+        !self.is_a_brake
+            && selector.matches(&self.op.key, &self.parts)
             // Under a prefix that levee does not know, it cannot tell which keys are leases.
             && (self.parts.resource != Resource::OTHER || selector.names_its_keys())
             && settings.covers(self.op.operation)
@@ -229,10 +290,45 @@ impl<'a> WriteFacts<'a> {
             && (settings.include_protected || self.protection() == Protection::None)
             && (self.protection() != Protection::Bitmap
                 || *self.only_allocates.get_or_init(|| (request.only_allocates)(self.op)))
+            && (!rule.is_automatic || self.is_readable())
+            // At a rate of zero, a budget for deletion would keep the object for ever.
+            && !(settings.writes_per_second == Some(0.0) && self.marks().deleting)
+            && settings.owner.as_ref().is_none_or(|typed| match self.owner() {
+                Some(owner) => names_owner(typed, owner),
+                None => settings.key.is_some() && !self.is_readable(),
+            })
+            && settings.fields.as_ref().is_none_or(|fields| self.changes(fields).unwrap_or(true))
+    }
+
+    fn value(&self) -> &[u8] {
+        self.op.value.as_deref().unwrap_or_default()
+    }
+
+    fn is_readable(&self) -> bool {
+        matches!(value::open(self.value()), Ok(Envelope::Protobuf { .. } | Envelope::Json(_)))
+    }
+
+    fn owner(&self) -> Option<&str> {
+        self.owner.get_or_init(|| fields::meta(self.value()).ok()?.owner).as_deref()
+    }
+
+    /// Whether it changes one of `paths`. `None` if levee cannot tell, and must go by the key.
+    fn changes(&self, paths: &[String]) -> Option<bool> {
+        if matches!(self.op.operation, Operation::Create | Operation::Delete) {
+            return Some(false);
+        }
+        let (revision, old) = self.previous?;
+        // A swap that has lost already changes nothing.
+        if *revision == 0 || self.op.expected_revision.is_some_and(|expected| expected != *revision) {
+            return Some(false);
+        }
+        let diff = self.diff.get_or_init(|| fields::diff(old, self.value()).ok()).as_ref()?;
+        let is_named = diff.changes.iter().any(|change| paths.iter().any(|path| names_field(path, &change.path)));
+        (is_named || diff.omitted == 0).then_some(is_named)
     }
 
     fn marks(&self) -> Marks {
-        *self.marks.get_or_init(|| marks(self.parts.resource, self.op.value.as_deref().unwrap_or_default()))
+        *self.marks.get_or_init(|| marks(self.parts.resource, self.value()))
     }
 
     fn protection(&self) -> Protection {
@@ -242,12 +338,23 @@ impl<'a> WriteFacts<'a> {
         })
     }
 
-    /// The position of the first of `all` with the same key, namespace or resource, and its name.
+    /// The position of the first of `all` with the same key, owner, namespace or resource, and its name.
     fn scope(&self, per: Per, all: &[Self]) -> &(usize, Bytes) {
         let first = |is_same: &dyn Fn(&Self) -> bool| all.iter().position(is_same).unwrap_or_default();
-        let (KeyParts { namespace, resource, .. }, [of_key, of_namespace, of_resource]) = (self.parts, &self.scopes);
+        let (KeyParts { namespace, resource, .. }, [of_key, of_owner, of_namespace, of_resource]) =
+            (self.parts, &self.scopes);
         match per {
             Per::Key => of_key.get_or_init(|| (first(&|it| it.op.key == self.op.key), scope_name(&self.op.key))),
+            Per::Owner => match self.owner() {
+                Some(owner) => of_owner.get_or_init(|| {
+                    let name = format!("{}/{owner}", namespace.unwrap_or_default());
+                    (
+                        first(&|it| it.owner() == Some(owner) && it.parts.namespace == namespace),
+                        scope_name(name.as_bytes()),
+                    )
+                }),
+                None => self.scope(Per::Key, all),
+            },
             Per::Namespace => of_namespace.get_or_init(|| {
                 (first(&|it| it.parts.namespace == namespace), scope_name(namespace.unwrap_or_default().as_bytes()))
             }),

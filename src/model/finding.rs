@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::rule::Rule;
+
 /// Stands in `writers` for those that nothing names.
 pub(crate) const UNKNOWN: &str = "unknown";
 
@@ -87,6 +89,12 @@ pub(crate) struct Finding {
     pub(crate) todo: String,
     /// Lines of TOML to paste into the configuration.
     pub(crate) rule: Option<String>,
+    /// The rule that `levee brake` applies. Unlike `rule`, it stays while the writes are held back.
+    pub(crate) remedy: Option<Rule>,
+    /// Its writes are proven waste: a fight, or changes that do not matter.
+    pub(crate) wasted: bool,
+    /// A rule or a brake is holding or refusing its writes, so its figures understate it.
+    pub(crate) held_back: bool,
     /// The shipped alert that it raises, unless it is only `info`.
     pub(crate) alert: Option<String>,
     /// When it opened. Absent only if it was found in replayed history, which has no times.

@@ -1,6 +1,7 @@
 //! The data that passes between modules, crosses a process or reaches a disk. It decides nothing.
 
 mod api;
+mod brake;
 mod finding;
 mod key_range;
 mod limits;
@@ -14,6 +15,7 @@ mod units;
 mod usage;
 
 pub(crate) use self::api::*;
+pub(crate) use self::brake::*;
 pub(crate) use self::finding::*;
 pub(crate) use self::key_range::*;
 pub(crate) use self::limits::*;

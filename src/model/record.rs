@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::brake::LimitRecord;
 use super::finding::{DailyCost, Finding, NamedRange, Severity, Totals};
 use super::observation::{Decision, Limited, Mode, Operation, Outcome, Source, Write};
 use crate::kube::key::{Resource, shown};
@@ -31,6 +32,8 @@ pub(crate) enum RecordBody {
     Write(Box<WriteRecord>),
     Finding(Box<FindingRecord>),
     Config(ConfigRecord),
+    Rule(Box<LimitRecord>),
+    Brake(Box<LimitRecord>),
     Summary(SummaryRecord),
     Gap(GapRecord),
 }
@@ -255,7 +258,7 @@ impl Record {
         Self::new(time, RecordBody::Gap(GapRecord { count, reason: reason.into(), key: Some(key) }))
     }
 
-    fn new(time: impl Into<Option<SystemTime>>, body: RecordBody) -> Self {
+    pub(crate) fn new(time: impl Into<Option<SystemTime>>, body: RecordBody) -> Self {
         Self { v: AUDIT_FORMAT, time: time.into().and_then(|time| time.try_into().ok()), body }
     }
 

@@ -17,6 +17,7 @@ use crate::kube::selector::Selector;
 pub(crate) enum Per {
     #[default]
     Key,
+    Owner,
     Namespace,
     Resource,
 }
@@ -30,6 +31,10 @@ pub(crate) struct Rule {
     pub(crate) namespace: Option<String>,
     pub(crate) prefix: Option<String>,
     pub(crate) key: Option<String>,
+    /// The controlling owner, as `Kind/name`.
+    pub(crate) owner: Option<String>,
+    /// Apply only to writes that change one of these paths.
+    pub(crate) fields: Option<Vec<String>>,
     /// Absent means all of them.
     pub(crate) operations: Option<Vec<Operation>>,
     /// Apply only while etcd's database is above this share of its quota.
@@ -55,6 +60,33 @@ fn one_second() -> Span {
 }
 
 impl Rule {
+    /// Every setting has its default, so it has no budget yet.
+    pub(crate) fn named(name: String) -> Self {
+        Self {
+            name,
+            resource: None,
+            namespace: None,
+            prefix: None,
+            key: None,
+            owner: None,
+            fields: None,
+            operations: None,
+            above_quota: None,
+            per: Per::Key,
+            writes_per_second: None,
+            burst: None,
+            bytes_per_second: None,
+            burst_bytes: None,
+            max_delay: one_second(),
+            mode: None,
+            include_protected: false,
+        }
+    }
+
+    pub(crate) fn names_one_key_or_owner(&self) -> bool {
+        self.key.iter().chain(&self.owner).any(|name| !name.contains('*') && !name.ends_with('/'))
+    }
+
     /// See [`Selector::new`].
     pub(crate) fn selector(&self, keys: &KeyMap) -> Result<Selector, (&'static str, String)> {
         Selector::new([&self.resource, &self.namespace, &self.prefix, &self.key], keys)

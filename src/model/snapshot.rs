@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::brake::InForce;
 use super::finding::Finding;
 use super::observation::{Mode, Operation, Source};
 use super::range::RangeView;
@@ -39,6 +40,7 @@ pub(crate) struct Snapshot {
     pub(crate) ranges: Vec<RangeView>,
     /// Only the rules that have delayed or refused a write, or would have.
     pub(crate) rules: Vec<RuleEffect>,
+    pub(crate) in_force: InForce,
     pub(crate) shield: ShieldEffect,
     pub(crate) space: SpaceView,
 }
@@ -207,6 +209,8 @@ pub(crate) struct RuleEffect {
     /// All its delays together.
     pub(crate) held_seconds: f64,
     pub(crate) last_key: String,
+    /// The keys, or for creates the owners, that it acted on most, the commonest first.
+    pub(crate) affected: Vec<FieldCount>,
 }
 
 /// Doomed swaps since the start.
@@ -282,6 +286,7 @@ impl Snapshot {
             silenced: Vec::new(),
             ranges: Vec::new(),
             rules: Vec::new(),
+            in_force: InForce::default(),
             shield: ShieldEffect::default(),
             space: SpaceView::default(),
         }

@@ -63,14 +63,15 @@ impl<S: CallService> Admit<S> {
     async fn admit(self, mut exchange: Box<Exchange>, call: Arc<Call>) -> Result<CallResult, Infallible> {
         let AdmitLayer { gate, cluster } = &*self.state;
         let quota_share = cluster.borrow().quota_share();
+        let (timeout, started) = (grpc::timeout(&exchange.head.headers), exchange.started);
         let max_wait = || {
-            let timeout = grpc::timeout(&exchange.head.headers);
             let usable = timeout.map_or(Duration::MAX, |timeout| timeout - DEADLINE_MARGIN.min(timeout / 2));
-            usable.saturating_sub(exchange.started.elapsed())
+            usable.saturating_sub(started.elapsed())
         };
-        let only_allocates = |write: &WriteOp| self.last_bitmap.only_allocates(write);
-        let arrival =
-            gate.arrive(&LimitRequest { call: &call, quota_share, only_allocates: &only_allocates }, max_wait);
+        let last_bitmap = &self.last_bitmap;
+        let only_allocates = |write: &WriteOp| last_bitmap.only_allocates(write);
+        let request = LimitRequest { call: &call, previous: &[], quota_share, only_allocates: &only_allocates };
+        let arrival = gate.arrive(&request, max_wait).await;
 
         let (mut ticket, mut limited) = (None, Vec::new());
         if let Some(arrival) = arrival {
@@ -93,6 +94,7 @@ impl<S: CallService> Admit<S> {
         let commit = commit.zip(result.answer.as_ref().map(|answer| answer.revision));
         if let Some((write, revision)) = commit {
             self.last_bitmap.committed(write, revision);
+            gate.committed(write, revision);
         }
         if let Some(ticket) = ticket {
             let sent = result.delivery == Delivery::Sent;

@@ -15,13 +15,12 @@ use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, Promet
 
 pub(crate) use self::health::{blind, blind_spots, degraded};
 pub(crate) use self::pulse::Pulse;
-pub(crate) use self::rules::{count_decision, declare_rule, rule_effects};
+pub(crate) use self::rules::{count_decision, declare_rules, in_force, rule_effects, set_in_force};
 pub(crate) use self::skipped::{dropped, unparsed};
 pub(crate) use self::traffic::TrafficCounters;
 use crate::model::{Snapshot, Source};
 
 const SIZE_BUCKETS: [f64; 9] = [256., 1024., 4096., 16384., 65536., 262144., 524288., 1048576., 1572864.];
-const TIME_BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10.];
 
 #[derive(Clone)]
 pub(crate) struct Metrics(PrometheusHandle);
@@ -30,7 +29,7 @@ impl Metrics {
     pub(crate) fn install(role: Source) -> Result<Self, BuildError> {
         let handle = PrometheusBuilder::new()
             .set_buckets_for_metric(Matcher::Suffix("_bytes".into()), &SIZE_BUCKETS)?
-            .set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &TIME_BUCKETS)?
+            .set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &rules::TIME_BUCKETS)?
             .install_recorder()?;
         metric::describe();
         let mode = if role == Source::Proxy { "serve" } else { "watch" };
@@ -47,7 +46,12 @@ impl Metrics {
     }
 
     pub(crate) fn render(&self, snapshot: &Snapshot, key_labels: bool) -> String {
-        let present = render_once(|| _ = (process::record(), snapshot::record(snapshot, key_labels)));
+        let mut held = String::new();
+        let present = render_once(|| {
+            process::record();
+            snapshot::record(snapshot, key_labels);
+            held = rules::record();
+        }) + &held;
         // The exporter's counters are whole numbers, so CPU seconds are set as a gauge.
         self.0.render() + &present.replace("_seconds_total gauge\n", "_seconds_total counter\n")
     }

@@ -1,18 +1,24 @@
 //! What each rule has done in each mode. The metric and the API are counted together, so they always agree.
-//! Like the metric's series, a row lasts as long as the process, whatever becomes of its rule.
+//! A row and its series go when its rule does.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use metrics::{Counter, counter, histogram};
+use metrics::{counter, histogram};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
 use super::metric;
 use crate::kube::key::{MAX_KEY_BYTES, shown};
-use crate::model::{Decision, Limited, Mode, RATE_SECONDS, RuleEffect};
+use crate::model::{Decision, FieldCount, InForce, Limited, Mode, RATE_SECONDS, RuleEffect};
+
+pub(super) const TIME_BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10.];
+const MAX_AFFECTED: usize = 16;
 
 static COUNTS: Mutex<BTreeMap<(Arc<str>, Mode), RuleCounts>> = Mutex::new(BTreeMap::new());
+static IN_FORCE: LazyLock<Mutex<InForce>> = LazyLock::new(Mutex::default);
 static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 #[derive(Default)]
@@ -21,6 +27,9 @@ struct RuleCounts {
     refused: RecentCount,
     held: Duration,
     last_key: Vec<u8>,
+    affected: Vec<FieldCount>,
+    /// The exporter cannot drop a series, so each rule's histogram has a recorder of its own.
+    histogram: Option<PrometheusRecorder>,
 }
 
 /// A total, and the count for each of the last seconds that had one.
@@ -30,23 +39,67 @@ struct RecentCount {
     seconds: VecDeque<(u64, u32)>,
 }
 
-/// Makes the rule's series exist at zero, because `increase` misses the first step of a new counter.
-pub(crate) fn declare_rule(rule: &Arc<str>, mode: Mode) {
-    [Decision::Delayed, Decision::Refused].into_iter().for_each(|decision| series(rule, mode, decision).increment(0));
+/// Forgets all other rules, and makes these exist at zero, because `increase` misses the first step of a new counter.
+pub(crate) fn declare_rules(rules: BTreeMap<Arc<str>, Mode>) {
+    let mut all = COUNTS.lock();
+    all.retain(|(name, _), _| rules.contains_key(name));
+    rules.into_iter().for_each(|rule| _ = all.entry(rule).or_default());
+}
+
+pub(crate) fn set_in_force(in_force: InForce) {
+    *IN_FORCE.lock() = in_force;
+}
+
+pub(crate) fn in_force() -> InForce {
+    IN_FORCE.lock().clone()
 }
 
 /// Counts one rule's decision on one request. `key` is the one that was over the rule's budget.
-pub(crate) fn count_decision(Limited { rule, mode, decision, delay }: &Limited, key: &[u8]) {
-    series(rule, *mode, *decision).increment(1);
-    if *mode == Mode::Enforce && !delay.is_zero() {
-        histogram!(metric::HELD_SECONDS, "rule" => rule.clone()).record(*delay);
-    }
+pub(crate) fn count_decision(Limited { rule, mode, decision, delay }: &Limited, key: &[u8], owner: Option<String>) {
+    let key = key.get(..=MAX_KEY_BYTES).unwrap_or(key);
+    let name = owner.unwrap_or_else(|| shown(key));
     let mut all = COUNTS.lock();
-    let counts = all.entry((rule.clone(), *mode)).or_default();
+    let Some(counts) = all.get_mut(&(rule.clone(), *mode)) else { return };
+    if *mode == Mode::Enforce && !delay.is_zero() {
+        let recorder = counts.histogram.get_or_insert_with(|| {
+            let recorder = PrometheusBuilder::new().set_buckets(&TIME_BUCKETS).unwrap_or_default().build_recorder();
+            metrics::with_local_recorder(&recorder, metric::describe);
+            recorder
+        });
+        metrics::with_local_recorder(recorder, || {
+            histogram!(metric::HELD_SECONDS, "rule" => rule.clone()).record(*delay)
+        });
+        recorder.handle().run_upkeep();
+    }
     let count = if *decision == Decision::Delayed { &mut counts.delayed } else { &mut counts.refused };
     count.add(STARTED.elapsed().as_secs());
     counts.held = counts.held.saturating_add(*delay);
-    key.get(..=MAX_KEY_BYTES).unwrap_or(key).clone_into(&mut counts.last_key);
+    key.clone_into(&mut counts.last_key);
+    // The rarest name makes way for a new one, so a count is never too high.
+    match counts.affected.iter_mut().find(|known| known.name == name) {
+        Some(known) => known.count = known.count.saturating_add(1),
+        None => {
+            counts.affected.truncate(MAX_AFFECTED - 1);
+            counts.affected.push(FieldCount { name, count: 1 });
+        }
+    }
+    counts.affected.sort_by_key(|known| Reverse(known.count));
+}
+
+/// Sets each rule's counters on the current recorder, and gives the text of their histograms.
+pub(super) fn record() -> String {
+    let mut histograms = String::new();
+    for ((rule, mode), counts) in COUNTS.lock().iter() {
+        for (decision, count) in [(Decision::Delayed, &counts.delayed), (Decision::Refused, &counts.refused)] {
+            let (decision, mode): (&str, &str) = (decision.into(), (*mode).into());
+            counter!(metric::LIMIT_DECISIONS_TOTAL, "rule" => rule.clone(), "decision" => decision, "mode" => mode)
+                .absolute(count.total);
+        }
+        histograms.extend(counts.histogram.iter().map(|recorder| recorder.handle().render()));
+    }
+    // Each recorder repeats the help and the type.
+    let mut seen = BTreeSet::new();
+    histograms.split_inclusive('\n').filter(|line| *line != "\n" && seen.insert(*line)).collect()
 }
 
 pub(crate) fn rule_effects() -> Vec<RuleEffect> {
@@ -60,13 +113,9 @@ pub(crate) fn rule_effects() -> Vec<RuleEffect> {
         refused_per_second: counts.refused.rate(now),
         held_seconds: counts.held.as_secs_f64(),
         last_key: shown(&counts.last_key),
+        affected: counts.affected.clone(),
     };
-    COUNTS.lock().iter().map(effect).collect()
-}
-
-fn series(rule: &Arc<str>, mode: Mode, decision: Decision) -> Counter {
-    let (decision, mode): (&str, &str) = (decision.into(), mode.into());
-    counter!(metric::LIMIT_DECISIONS_TOTAL, "rule" => rule.clone(), "decision" => decision, "mode" => mode)
+    COUNTS.lock().iter().filter(|(_, counts)| !counts.affected.is_empty()).map(effect).collect()
 }
 
 impl RecentCount {

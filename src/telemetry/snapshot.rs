@@ -6,7 +6,7 @@ use strum::VariantArray;
 use super::metric;
 use crate::kube::key::{REDACTED, Resource};
 use crate::kube::policy::has_private_names;
-use crate::model::{Alarm, By, KeyStats, Snapshot};
+use crate::model::{Alarm, By, InForce, KeyStats, Snapshot};
 
 /// For each of writes, bytes and size.
 const TOP_KEYS: usize = 10;
@@ -39,6 +39,17 @@ pub(crate) fn record(snapshot: &Snapshot, key_labels: bool) {
         let subject = subject(&finding.resource, finding.key.as_deref().unwrap_or_default());
         let labels = [label("kind", &finding.kind), label("severity", &finding.severity.to_string())];
         gauge!(metric::FINDING, labels.into_iter().chain(subject).collect::<Vec<_>>()).set(1);
+    }
+    let InForce { brakes, ignored, since, checksum, .. } = &snapshot.in_force;
+    if let Some(checksum) = checksum {
+        gauge!(metric::RULES_CHECKSUM).set(*checksum);
+        gauge!(metric::BRAKES_IGNORED).set(ignored.len() as f64);
+    }
+    since.keys().for_each(|rule| gauge!(metric::RULE, vec![label("rule", rule)]).set(1));
+    for brake in brakes {
+        let (mode, automatic) = (brake.rule.mode.unwrap_or_default().to_string(), brake.is_automatic().to_string());
+        let labels = vec![label("rule", &brake.rule.name), label("mode", &mode), label("automatic", &automatic)];
+        gauge!(metric::BRAKE, labels).set(1);
     }
     if let Some(database) = &snapshot.status.database {
         gauge!(metric::ETCD_DB_BYTES).set(database.bytes as f64);

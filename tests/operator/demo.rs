@@ -55,6 +55,7 @@ async fn the_demo_tells_the_whole_story_and_ends_by_itself() {
         "miss_storm  /registry/minions/10.0.0.11",
         "fight  /registry/cluster.example.io/clusters/default/prod",
         r#"fields    metadata.labels["example.io/skip"]"#,
+        "20 of 20 other edits",
         "network-operator",
         "cluster-operator",
         "CronJob/nightly-scan in scans",
@@ -70,7 +71,7 @@ async fn the_demo_tells_the_whole_story_and_ends_by_itself() {
         log.lines().filter_map(move |line| line.trim().strip_prefix(label)?.split_whitespace().next()?.parse().ok())
     };
     let measured: Vec<(f64, f64)> = figures("before:").zip(figures("after:")).collect();
-    assert!(measured.len() == 2 && measured.iter().all(|(before, after)| after < before), "{log}");
+    assert!(measured.len() == 3 && measured.iter().all(|(before, after)| after < before), "{log}");
 }
 
 #[tokio::test]

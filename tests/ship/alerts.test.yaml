@@ -296,6 +296,8 @@ tests:
       - {series: 'levee_upstream_state{instance="a", endpoint="e3", state="learner"}', values: 1x20}
       - {series: 'levee_dropped_total{instance="b", stage="audit"}', values: 0+5x10 50x10}
       - {series: 'levee_config_ok{instance="c"}', values: 0x10 1x10}
+      - {series: 'levee_rules_checksum{instance="a"}', values: 7x20}
+      - {series: 'levee_rules_checksum{instance="b"}', values: 9x10 7x10}
       - {series: 'levee_degraded{instance="a", part="admin"}', values: 1x10 0x10}
       - {series: 'levee_audit_log_up{instance="b"}', values: 0x10 1x10}
     alert_rule_test:
@@ -307,6 +309,14 @@ tests:
               summary: The rule events refuses 6.0 writes a second
               runbook_url: docs/metrics.md#leveewritesrefused
       - {eval_time: 15m, alertname: LeveeWritesRefused, exp_alerts: []}
+      - eval_time: 9m
+        alertname: LeveeRulesDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The sidecars do not all have the same rules and brakes
+              runbook_url: docs/metrics.md#leveerulesdiffer
+      - {eval_time: 15m, alertname: LeveeRulesDiffer, exp_alerts: []}
       - eval_time: 9m
         alertname: LeveeUpstreamDown
         exp_alerts:

@@ -166,6 +166,14 @@ groups:
           summary: 'The rule {{ $labels.rule }} refuses {{ $value | printf "%.1f" }} writes a second'
           runbook_url: docs/metrics.md#leveewritesrefused
 
+      - alert: LeveeRulesDiffer
+        expr: max by (cluster) (levee_rules_checksum) != min by (cluster) (levee_rules_checksum)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The sidecars do not all have the same rules and brakes
+          runbook_url: docs/metrics.md#leveerulesdiffer
+
       - alert: LeveeAbsent
         # A sidecar that an upgrade dropped is no longer a target, so `up` cannot show it. A pod that was replaced has
         # gone too, but leaves as many as there were before.

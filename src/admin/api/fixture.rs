@@ -71,6 +71,7 @@ pub(crate) fn snapshot() -> Snapshot {
         recent: vec![Arc::new(closed)],
         ranges: vec![range()],
         rules: vec![RuleEffect {
+            affected: Vec::new(),
             rule: "clusters".into(),
             delayed: 40,
             last_key: FOUGHT_OVER.into(),

@@ -44,7 +44,7 @@ pub(super) fn explain(snapshot: &Snapshot, config: &Config, query: &Query) -> Re
 }
 
 /// The etcd key, in printable form, for one that is typed in full or as `RESOURCE/[NAMESPACE/]NAME`.
-fn resolve(typed: &str, snapshot: &Snapshot, map: &KeyMap) -> Result<String, ApiError> {
+pub(super) fn resolve(typed: &str, snapshot: &Snapshot, map: &KeyMap) -> Result<String, ApiError> {
     let typed = printable(&from_printable(typed)).into_owned();
     let findings = snapshot.findings.iter().chain(snapshot.recent.iter().map(|finding| &**finding));
     let known: BTreeSet<_> = (snapshot.keys.iter().map(|key| &key.key))

@@ -1,6 +1,7 @@
 //! The JSON API. Each reply is a pure function of a snapshot, the configuration and the query.
 
 mod about;
+mod brake;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod key;
@@ -37,6 +38,7 @@ pub(super) fn routes<S>(current: Current) -> Router<S> {
         ("/key", route(&["key"], key::explain)),
         ("/ranges", route(&[], |snapshot, _, _| Ok(lists::ranges(snapshot)))),
         ("/space", route(&[], |snapshot, _, _| Ok(lists::space(snapshot)))),
+        ("/brake", route(&["target"], brake::plan)),
         ("/limits", route(&[], |snapshot, config, _| Ok(serde_json::json!(limits::limits(snapshot, config))))),
     ];
     let names: Vec<_> = routes.iter().map(|(path, _)| path.trim_start_matches('/')).collect();

@@ -63,7 +63,7 @@ function card(finding, now, expanded) {
         finding.writers.map((writer) => code(writer)),
       ],
       ["Seen by", finding.local && "this levee only: it rests on calls that passed through it"],
-["Ranges", finding.ranges?.map(({ name, range }) => code(`${name} ${range}`))],
+      ["Ranges", finding.ranges?.map(({ name, range }) => code(`${name} ${range}`))],
     ]),
     html(
       "details",
@@ -92,10 +92,11 @@ function subject({ key, resource, namespace }) {
  * @param {Finding} finding
  * @param {string} now
  */
-function age({ severity, since, until, silenced, unconfirmed_since: unconfirmed }, now) {
+function age({ severity, since, until, silenced, held_back: held, unconfirmed_since: unconfirmed }, now) {
   let text = "in replayed history";
   if (until) text = `${silenced ? "silenced" : unconfirmed ? "last seen" : "ended"} ${between(until, now)} ago`;
   else if (since) text = `${silenced ? "silenced, " : ""}for ${between(since, now)}`;
+  if (held) text += ", held back";
   if (unconfirmed) text += until ? ", before levee was blind" : `; unconfirmed for ${between(unconfirmed, now)}`;
   return html("span", { class: "note age" }, `${severity}, ${text}`);
 }

@@ -1,10 +1,10 @@
 // What each rule does, and what the shield saves.
 
 import { code, facts, html, keyLink, note, section } from "./dom.js";
-import { bytes, count, percent, rate } from "./format.js";
+import { between, bytes, count, percent, rate } from "./format.js";
 
 /** @param {LimitsReply} limits */
-export function limitsSection({ rules, shield, status }) {
+export function limitsSection({ rules, brakes, ignored_brakes: ignored, brakes_unavailable: off, shield, status }) {
   if (status.source === "watch") {
     const why = [
       code("levee watch"),
@@ -20,16 +20,44 @@ export function limitsSection({ rules, shield, status }) {
     html("h3", {}, "No rules"),
     note("A finding suggests one where it would help."),
   );
-  const cards = [rules.length > 0 ? rules.map(ruleCard) : none, shieldCard(shield)];
-  return section("limits", "Rules and the shield", html("div", { class: "cards" }, cards));
+  const cards = [
+    brakes.map((brake) => brakeCard(brake, status.time)),
+    rules.length > 0 ? rules.map(ruleCard) : none,
+    shieldCard(shield),
+  ];
+  return section("limits", "Rules and the shield", [
+    html("div", { class: "cards" }, cards),
+    off && note(`This levee applies no brakes: ${off}.`),
+    ignored.map((why) => note(`Ignored: ${why}.`)),
+  ]);
+}
+
+/**
+ * @param {BrakeStatus} brake
+ * @param {string} now
+ */
+function brakeCard({ name, mode, since, until, by, summary, effect }, now) {
+  const automatic = mode === "enforce" ? "automatic" : "automatic, and only reported";
+  return html(
+    "article",
+    { class: "card", "data-id": name },
+    html("h3", {}, `${name} `, html("span", { class: "note" }, until ? `ends in ${between(now, until)}` : automatic)),
+    note(`It ${summary}`),
+    facts([
+      ["Since", `${between(since, now)} ago`],
+      ["Set by", by],
+      ["Delayed", effect && `${count(effect.delayed)}; now ${rate(effect.delayed_per_second)}/s`],
+      ["Refused", effect && `${count(effect.refused)}; now ${rate(effect.refused_per_second)}/s`],
+    ]),
+  );
 }
 
 /** @param {RuleStatus} rule */
 function ruleCard({ name, mode, settings, effect, other_mode_effect: earlier, warnings }) {
   const enforced = mode === "enforce";
   const { writes_per_second: writes, bytes_per_second: volume, above_quota: share } = settings;
-  const limit = [writes && `${writes} writes/s`, volume && `${bytes(volume)}/s`].filter(Boolean).join(" and ");
-  const matchers = /** @type {const} */ (["resource", "namespace", "prefix", "key", "operations"])
+  const limit = [writes !== null && `${writes} writes/s`, volume && `${bytes(volume)}/s`].filter(Boolean).join(" and ");
+  const matchers = /** @type {const} */ (["resource", "namespace", "prefix", "key", "owner", "fields", "operations"])
     .filter((matcher) => settings[matcher])
     .map((matcher) => code(`${matcher} ${settings[matcher]}`));
   return html(

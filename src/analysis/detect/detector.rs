@@ -46,7 +46,7 @@ fn describe<D: Detector>(context: &DetectContext<'_>, about: &Detection, evidenc
         todo += " The apiserver's audit log can name the client: see --apiserver-audit-log.";
     }
     todo += about.remedy.sentence();
-    if let Remedy::Tighten(limited) = about.remedy {
+    if let Remedy::Tighten(limited, _) = about.remedy {
         figures.extend(self::figures(&serde_json::json!({ "limited": limited })));
     }
     if context.replayed {
@@ -59,6 +59,8 @@ fn describe<D: Detector>(context: &DetectContext<'_>, about: &Detection, evidenc
     let by_cost = cost.map(|cost| flow::severity(cost, had.unwrap_or(Severity::Info), context.settings()));
     let rule = about.remedy.toml(&id);
     Finding {
+        remedy: about.remedy.rule(&id),
+        wasted: about.remedy.is_for_waste(),
         id,
         severity: about.severity.or(by_cost).unwrap_or_default(),
         cost,

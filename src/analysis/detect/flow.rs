@@ -65,7 +65,7 @@ impl Flow {
         }
     }
 
-    pub(super) fn cost(&self) -> Option<DailyCost> {
+    pub(crate) fn cost(&self) -> Option<DailyCost> {
         let (Pace::PerSecond(writes), Pace::PerSecond(bytes)) = (self.pace, self.bytes) else { return None };
         let a_day = |rate: f64| (rate * DAY).round() as u64;
         matches!(self.verb, "written" | "created").then(|| DailyCost {

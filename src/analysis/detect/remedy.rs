@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::context::{DetectContext, Loop};
+use super::context::{DetectContext, Loop, Pattern};
 use super::words::Pace;
 use crate::analysis::traffic::{Key, Names};
-use crate::kube::key::{KeyParts, Resource};
-use crate::kube::policy::{self, Protection};
-use crate::model::{Operation, Per, Span};
+use crate::kube::fields::Unreadable;
+use crate::kube::key::{KeyParts, REDACTED, Resource};
+use crate::kube::policy::{self, Protection, Role};
+use crate::model::{Mode, Operation, Per, Rule, Span};
 
 const MAX_NAME_CHARS: usize = 56;
+/// For a rule that is slow, or that holds nobody but the culprit.
+const LONG_HOLD: Span = Span(Duration::from_secs(5));
 
 #[derive(Debug, Default)]
 pub(crate) enum Remedy {
@@ -21,7 +24,7 @@ pub(crate) enum Remedy {
     None,
     Rule(Box<SuggestedRule>),
     /// A rule already holds or refuses these writes, this often.
-    Tighten(Pace),
+    Tighten(Pace, Option<Box<SuggestedRule>>),
     Shield,
 }
 
@@ -29,6 +32,8 @@ pub(crate) enum Remedy {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct SuggestedRule {
     name: String,
+    /// Its own, so that pasting it turns on no other rule.
+    mode: Mode,
     /// Written by [`ascii_string`].
     #[serde(skip)]
     key: Option<String>,
@@ -36,26 +41,34 @@ pub(crate) struct SuggestedRule {
     prefix: Option<String>,
     resource: Option<String>,
     namespace: Option<String>,
+    owner: Option<String>,
+    fields: Option<Vec<String>>,
     per: Option<Per>,
     operations: Option<[Operation; 1]>,
     include_protected: Option<bool>,
     max_delay: Option<Span>,
     writes_per_second: toml::Value,
+    /// The writes that it covers are proven waste.
+    #[serde(skip)]
+    is_waste: bool,
+    #[serde(skip)]
+    is_encrypted: bool,
 }
 
 impl Remedy {
     /// `enforced` is how often a rule already holds or refuses these writes.
     pub(super) fn slow(rule: Option<SuggestedRule>, enforced: Pace) -> Self {
         if enforced.amount() > 0.0 {
-            Self::Tighten(enforced)
+            Self::Tighten(enforced, rule.map(Box::new))
         } else {
             rule.map(Box::new).map_or(Self::None, Self::Rule)
         }
     }
 
     /// A budget for each key of the resource, if these keys are fast enough for holding to slow them.
-    pub(super) fn for_each_key(context: &DetectContext<'_>, loops: &[&Loop<'_>]) -> Self {
-        let Some(Loop { key, .. }) = loops.iter().max_by_key(|it| context.count(&it.key.activity.writes, 30)) else {
+    pub(super) fn for_each_key(context: &DetectContext<'_>, loops: &[&Loop<'_>], fields: &[String]) -> Self {
+        let Some(Loop { key, pattern, .. }) = loops.iter().max_by_key(|it| context.count(&it.key.activity.writes, 30))
+        else {
             return Self::None;
         };
         let namespace = key
@@ -72,32 +85,64 @@ impl Remedy {
             max_delay: rule.max_delay,
             ..SuggestedRule::new("slow-each", &names, rule.writes_per_second)
         });
-        Self::slow(rule, context.pace(&key.activity.enforced))
+        Self::slow(rule.map(|rule| rule.aimed_at(*pattern, fields)), context.pace(&key.activity.enforced))
+    }
+
+    fn suggested(&self) -> Option<&SuggestedRule> {
+        match self {
+            Self::Rule(rule) | Self::Tighten(_, Some(rule)) => Some(rule),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_for_waste(&self) -> bool {
+        self.suggested().is_some_and(|rule| rule.is_waste)
+    }
+
+    pub(super) fn rule(&self, id: &str) -> Option<Rule> {
+        let it = self.suggested()?.clone();
+        let defaults = Rule::named(it.name_for(id));
+        Some(Rule {
+            resource: it.resource,
+            namespace: it.namespace,
+            prefix: it.prefix,
+            key: it.key,
+            owner: it.owner,
+            fields: it.fields,
+            operations: it.operations.map(Vec::from),
+            per: it.per.unwrap_or_default(),
+            writes_per_second: it.writes_per_second.try_into().ok(),
+            max_delay: it.max_delay.unwrap_or(defaults.max_delay),
+            mode: Some(it.mode),
+            include_protected: it.include_protected.is_some(),
+            ..defaults
+        })
     }
 
     pub(super) fn sentence(&self) -> &'static str {
         match self {
             Self::None => "",
-            Self::Rule(_) => " Meanwhile this rule slows it, once limits.mode is \"enforce\":",
-            Self::Tighten(_) => " A rule already applies to these writes: to slow them further, tighten it.",
+            Self::Rule(rule) if rule.is_encrypted => {
+                " The value is encrypted, so a rule cannot tell its fields, and holds every write to the key. \
+                 Meanwhile this one slows it:"
+            }
+            Self::Rule(_) => " Meanwhile this rule slows it:",
+            Self::Tighten(..) => " A rule already applies to these writes: to slow them further, tighten it.",
             Self::Shield => " Meanwhile the shield keeps swaps that cannot win out of Raft, and changes no answer:",
         }
     }
 
-    /// A rule's name ends in a checksum of the finding's `id`, since two rules may not share one.
     pub(super) fn toml(&self, id: &str) -> Option<String> {
         match self {
             Self::Rule(rule) => {
-                let mut sum = flate2::Crc::new();
-                sum.update(id.as_bytes());
-                let named = SuggestedRule { name: format!("{}-{:08x}", rule.name, sum.sum()), ..(**rule).clone() };
+                let named = SuggestedRule { name: rule.name_for(id), ..(**rule).clone() };
                 let text = toml::to_string(&BTreeMap::from([("limits", BTreeMap::from([("rule", [named])]))])).ok()?;
                 let keys =
                     rule.key.iter().map(|key| ("key", key)).chain(rule.prefix.iter().map(|prefix| ("prefix", prefix)));
                 Some(keys.fold(text, |text, (name, key)| format!("{text}{name} = {}\n", ascii_string(key))))
             }
             Self::Shield => Some("[shield]\nenabled = true\n".into()),
-            Self::None | Self::Tighten(_) => None,
+            Self::None | Self::Tighten(..) => None,
         }
     }
 }
@@ -113,6 +158,11 @@ impl SuggestedRule {
         let (key, prefix, resource, namespace, per, operations, include_protected, max_delay) = Default::default();
         Self {
             name,
+            mode: Mode::Enforce,
+            owner: None,
+            fields: None,
+            is_waste: false,
+            is_encrypted: false,
             key,
             prefix,
             resource,
@@ -123,6 +173,50 @@ impl SuggestedRule {
             max_delay,
             writes_per_second,
         }
+    }
+
+    /// It ends in a checksum of the finding's `id`, since two rules may not share a name.
+    fn name_for(&self, id: &str) -> String {
+        let mut sum = flate2::Crc::new();
+        sum.update(id.as_bytes());
+        format!("{}-{:08x}", self.name, sum.sum())
+    }
+
+    /// Narrows it to the writes that change the fields of a loop, so that other edits of the object pass.
+    pub(super) fn aimed_at(mut self, pattern: Pattern, fields: &[String]) -> Self {
+        let has_fields = matches!(pattern, Pattern::Fight | Pattern::OrderOnly | Pattern::TimestampOnly);
+        if has_fields && !fields.is_empty() && !fields.iter().any(|field| field.ends_with("...")) {
+            // In a fight over what is wanted, the status only follows, and its controller is a bystander.
+            let mut aimed = fields.to_vec();
+            aimed.retain(|field| pattern != Pattern::Fight || !field.starts_with("status."));
+            self.fields = Some(if aimed.is_empty() { fields.to_vec() } else { aimed });
+            self.max_delay = Some(LONG_HOLD);
+        }
+        self.is_waste = self.fields.is_some() || (pattern == Pattern::IdenticalWrites && self.key.is_some());
+        self
+    }
+
+    /// As [`Self::aimed_at`]. Each round of a fight over a workload also brings several writes of its status.
+    pub(super) fn for_loop(Loop { key, pattern, .. }: &Loop<'_>, fields: &[String], pace: Pace) -> Option<Self> {
+        let mut rule = Self::for_key(key, pace)?.aimed_at(*pattern, fields);
+        let is_fast = rule.writes_per_second.is_integer();
+        if *pattern == Pattern::Fight && key.names.role == Role::CountsPods && rule.fields.is_some() && is_fast {
+            rule.writes_per_second = 0.25.into();
+        }
+        Some(rule)
+    }
+
+    /// Narrows it to the objects of one owner, or else to those whose names have one start.
+    pub(super) fn for_family(self, owner: Option<&String>, name_prefix: Option<&String>) -> Self {
+        let is_exact = |text: &&String| !text.contains(['*', '\\']) && !text.contains(REDACTED);
+        let owner = owner.filter(is_exact).cloned();
+        // The apiserver cuts a longer `generateName`.
+        let start = name_prefix.filter(is_exact).filter(|start| start.is_ascii() && start.len() <= 58);
+        let key = match (&self.resource, &self.namespace, start, &owner) {
+            (Some(resource), Some(namespace), Some(start), None) => Some(format!("{resource}/{namespace}/{start}*")),
+            _ => None,
+        };
+        Self { owner, key, ..self }
     }
 
     /// Holds a loop on one key to a fraction of its rate. Holding calms a loop, and refusing does not.
@@ -140,7 +234,8 @@ impl SuggestedRule {
         Some(Self {
             key: Some(exact.into()),
             include_protected: (protected || Resource::OTHER.is(&key.names.resource)).then_some(true),
-            max_delay: slow.then_some(Span(Duration::from_secs(5))),
+            max_delay: slow.then_some(LONG_HOLD),
+            is_encrypted: matches!(key.changes.unreadable, Some(Unreadable::Encrypted { .. })),
             ..Self::new("slow", &key.names, if slow { 0.2.into() } else { 1.into() })
         })
     }

@@ -24,6 +24,11 @@ pub(super) fn line(entry: &AuditEntry<'_>) -> Line<'static> {
             let details = entry.error.clone().unwrap_or_else(|| format!("mode {}", text(&entry.mode)));
             ("config", plain(format!("{:9}", text(&entry.event))), vec![details])
         }
+        "rule" | "brake" => (
+            &*entry.record_type,
+            plain(format!("{:9}", text(&entry.event))),
+            vec![text(&entry.name), text(&entry.note)],
+        ),
         "gap" => {
             let lost = if entry.count == 0 { "an unknown number".into() } else { counted(entry.count, "record") };
             ("gap", alarm("lost     "), vec![format!("{lost}: {}", text(&entry.reason))])

@@ -113,7 +113,7 @@ impl AuditTally {
             "summary" => self.add_writes(entry, entry.count, entry.bytes, entry.limited),
             "finding" => self.add_finding(entry),
             "gap" => self.add_gap(entry),
-            "config" => {}
+            "config" | "rule" | "brake" => {}
             _ => summary.records_of_unknown_type += 1,
         }
     }

@@ -70,6 +70,12 @@ impl Flags {
         Client { addresses: self.admin.clone().map_or(defaults, |address| vec![address]) }
     }
 
+    /// Whether the levee that answered is one that the user named, or one that only root could have put there.
+    pub(super) fn trusts(&self, client: &Client) -> bool {
+        let own = [Source::Proxy, Source::Watch].map(|role| Address::Unix(defaults::socket(SOCKET_FOLDER, role)));
+        self.admin.is_some() || client.addresses.iter().all(|address| own.contains(address))
+    }
+
     /// Prints one reply, as JSON or through `view`.
     pub(super) fn show<T: DeserializeOwned>(
         &self,

@@ -14,11 +14,12 @@ struct Bench {
     quota_share: Option<f64>,
     only_allocates: bool,
     timeout: Duration,
+    previous: Vec<Option<(i64, Bytes)>>,
 }
 
 fn rules(text: &str, previous: Option<&Rules>) -> Arc<Rules> {
     let limits: LimitSettings = toml::from_str(&format!("mode = 'enforce'\n[[rule]]\nname = 'r'\n{text}")).unwrap();
-    Arc::new(Rules::new(&limits, previous, &KeyMap::default()))
+    Arc::new(Rules::new(&limits, &[], previous, &KeyMap::default()))
 }
 
 fn write(key: &str) -> Call {
@@ -33,13 +34,24 @@ fn ticket(decided: Decided) -> Ticket {
 impl Bench {
     fn new(rule: &str) -> Self {
         let limiter = Limiter::new(rules(rule, None));
-        Self { limiter, now: Instant::now(), quota_share: None, only_allocates: true, timeout: Duration::MAX }
+        Self {
+            limiter,
+            now: Instant::now(),
+            quota_share: None,
+            only_allocates: true,
+            timeout: Duration::MAX,
+            previous: Vec::new(),
+        }
     }
 
     fn arrive(&mut self, call: &Call) -> Result<Decided, WaiterId> {
         let rules = self.limiter.rules.clone();
-        let request = LimitRequest { call, quota_share: self.quota_share, only_allocates: &|_| self.only_allocates };
-        let (claims, _) = rules.claims(&KeyMap::default(), &request);
+        let Self { quota_share, only_allocates, .. } = *self;
+        let request = LimitRequest { call, previous: &self.previous, quota_share, only_allocates: &|_| only_allocates };
+        let (mut claims, _) = rules.claims(&KeyMap::default(), &request);
+        if let Some(short) = self.limiter.first_short(&claims, self.now) {
+            claims[short].parties = Some(Parties::of(&claims[short].bucket, &call.writes[0], None));
+        }
         self.limiter.arrive(claims, &rules, call, self.timeout, self.now)
     }
 
@@ -252,7 +264,7 @@ fn a_waiter_that_left_spends_nothing() {
 fn other_writers_leave_a_tenth_and_one_burst_of_debt() {
     let mut bench = Bench::new("writes_per_second = 10");
     let others_write = |bench: &mut Bench| {
-        let request = LimitRequest { call: &write(KEY), quota_share: None, only_allocates: &|_| true };
+        let request = LimitRequest { call: &write(KEY), previous: &[], quota_share: None, only_allocates: &|_| true };
         let claims = bench.limiter.rules.claims(&KeyMap::default(), &request).0;
         (0..1000).for_each(|_| bench.limiter.charge_other(&claims, bench.now));
     };
@@ -287,9 +299,72 @@ fn huge_keys_have_budgets_of_their_own_and_push_none_out() {
 fn the_claims_of_a_request_and_of_all_waiters_are_bounded() {
     let more = (1..1000).map(|n| format!("\n[[rule]]\nname = 'r{n}'\n{TEN}")).collect::<String>();
     let mut bench = Bench::new(&format!("{TEN}{more}"));
-    bench.limiter.rules =
-        Arc::new(Rules { max_waiters_per_bucket: 32, all: bench.limiter.rules.all.clone(), ..*bench.limiter.rules });
+    bench.limiter.rules = Arc::new(Rules {
+        max_waiters_per_bucket: 32,
+        all: bench.limiter.rules.all.clone(),
+        brake_prefix: None,
+        ..*bench.limiter.rules
+    });
     let txn = always((0..128).map(|n| put(&format!("{KEY}{n}"), b"")).collect());
     assert_eq!(ticket(bench.arrive(&txn).unwrap()).0.len(), 1000, "not one for each rule and write");
     assert_eq!((0..12).filter(|_| bench.arrive(&txn).is_err()).count(), MAX_WAITING_CLAIMS.div_ceil(1000));
+}
+
+fn pod(name: &str, owner: &str) -> Call {
+    let owners = serde_json::json!([{"kind": "ReplicaSet", "name": owner, "controller": true}]);
+    let value = serde_json::json!({"metadata": {"ownerReferences": owners}}).to_string();
+    always(vec![put(&format!("/registry/pods/a/{name}"), value.as_bytes())])
+}
+
+#[test]
+fn a_rule_can_name_an_owner_or_give_each_a_budget() {
+    for (rule, last) in [("owner = 'rs/flood'\nper = 'namespace'", 0), ("per = 'owner'", 100)] {
+        let mut bench = Bench::new(&format!("{TEN}\n{rule}"));
+        let pods = [pod("1", "flood"), pod("2", "flood"), pod("3", "web"), pod("4", "web")];
+        assert_eq!(pods.map(|pod| bench.send(&pod).1), [0, 100, 0, last], "{rule}");
+    }
+}
+
+#[test]
+fn a_rule_with_fields_holds_only_current_writes_that_change_them() {
+    for (old, new, expected_revision, delay) in [
+        (r#"{"spec":{"replicas":1}}"#, r#"{"spec":{"replicas":2}}"#, 5, 100),
+        (r#"{"spec":{"replicas":1}}"#, r#"{"spec":{"replicas":1,"paused":true}}"#, 5, 0),
+        (r#"{"spec":{"replicas":1}}"#, r#"{"spec":{"replicas":2}}"#, 4, 0),
+        ("k8s:enc:aescbc:v1:a", "k8s:enc:aescbc:v1:b", 5, 100),
+    ] {
+        let rule = format!("{TEN}\nfields = ['spec.replicas']");
+        let mut bench = Bench { previous: vec![Some((5, old.into()))], ..Bench::new(&rule) };
+        assert_eq!(bench.second_of(&swap(KEY, new.as_bytes(), expected_revision)), (true, delay), "{new}");
+    }
+}
+
+#[test]
+fn whoever_has_used_least_goes_first_and_is_not_the_one_refused() {
+    let hot_key: fn(usize) -> Call = |_| write(KEY);
+    for busy in [hot_key, |n| pod(&n.to_string(), "flood")] {
+        let mut bench = Bench::new(&format!("{TEN}\nper = 'namespace'"));
+        let waiting: Vec<_> = (0..20).filter_map(|n| bench.arrive(&busy(n)).err()).collect();
+        assert_eq!(bench.send(&pod("quiet", "web")), (true, 100));
+        assert!(matches!(bench.wait(waiting[7]).verdict, LimitVerdict::Refuse(_)));
+        assert!(matches!(bench.wait(waiting[0]).verdict, LimitVerdict::Pass(_)));
+    }
+}
+
+#[test]
+fn a_rate_of_zero_stores_nothing_but_a_deletion() {
+    let mut bench = Bench::new(&format!("key = '{KEY}'\nwrites_per_second = 0"));
+    assert_eq!(bench.send(&write(KEY)), (false, 1000));
+    assert_eq!(bench.second_of(&always(vec![put(KEY, br#"{"metadata":{"deletionTimestamp":"2026"}}"#)])), (true, 0));
+}
+
+#[test]
+fn a_trial_learns_the_rate_and_the_burst_that_it_would_have_needed() {
+    let mut bench = Bench::new(&format!("{TEN}\nmode = 'observe'"));
+    for _ in 0..3 {
+        (0..30).for_each(|_| assert_eq!(bench.send(&write(KEY)), (true, 0)));
+        bench.now += Duration::from_secs(1);
+    }
+    let Demand { peak_writes_per_second, peak_burst, .. } = bench.limiter.demand["r"];
+    assert_eq!((peak_writes_per_second, peak_burst), (30.0, 70.0));
 }

@@ -119,7 +119,8 @@ fn measure(context: &DetectContext<'_>, resource: &ResourceTraffic, group: &Grou
         name_prefix,
         owner: common(|origin| origin.owner.as_deref()),
     };
-    let rule = SuggestedRule::for_group(names, Operation::Create, evidence.creates);
+    let rule = SuggestedRule::for_group(names, Operation::Create, evidence.creates)
+        .map(|rule| rule.for_family(evidence.owner.as_ref(), evidence.name_prefix.as_ref()));
     let detection = Detection {
         flow: Some(flow),
         weight: evidence.bytes.amount(),

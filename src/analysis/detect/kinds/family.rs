@@ -162,6 +162,7 @@ fn measure(context: &DetectContext<'_>, family: &Family) -> Option<(Detection, F
     };
     let deeds = context.deeds(&family.deeds, if piling { Action::Create } else { Action::Write }, age as u32);
     let rule = SuggestedRule::for_group(names, Operation::Create, flow.pace).filter(|_| !may_be_meant);
+    let rule = rule.map(|rule| rule.for_family(latest.owner.as_ref(), latest.stem.as_ref()));
     let detection = Detection {
         object: format!("{}{which}{}", objects(resource), clause(" in namespace ", &names.namespace)),
         flow: Some(flow),

@@ -104,7 +104,10 @@ fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(De
         Detection {
             cause: if pattern == Pattern::HotKey { Cause::Rate } else { Cause::Pattern },
             owner: context.owner_of(key),
-            remedy: Remedy::slow(SuggestedRule::for_key(key, flow.pace), context.pace(&activity.enforced)),
+            remedy: Remedy::slow(
+                SuggestedRule::for_loop(group.first()?, &fields, flow.pace),
+                context.pace(&activity.enforced),
+            ),
             ..Detection::of_key(key)
         }
     } else {
@@ -115,7 +118,7 @@ fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(De
             object: listed(&texts(group.iter().map(|it| object(it.key)))),
             main_namespace: namespace.clone().filter(|_| group.iter().all(|it| it.key.names.namespace == *namespace)),
             members: group.iter().map(|it| it.key.id).collect(),
-            remedy: Remedy::for_each_key(context, &group),
+            remedy: Remedy::for_each_key(context, &group, &fields),
             ..Detection::default()
         }
     };

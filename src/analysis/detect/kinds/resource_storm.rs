@@ -202,7 +202,8 @@ fn measure<'a>(
     };
     let rule = match prefix {
         Some(prefix) => SuggestedRule::for_prefix(&home.names, prefix, flow.pace),
-        None => SuggestedRule::for_group(&home.names, Operation::Update, flow.pace),
+        None => SuggestedRule::for_group(&home.names, Operation::Update, flow.pace)
+            .map(|rule| rule.aimed_at(pattern, &fields)),
     };
     let in_namespace = || objects(&group.names.resource).to_owned() + &clause(" in namespace ", &home.names.namespace);
     let detection = Detection {
