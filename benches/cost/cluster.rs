@@ -25,6 +25,8 @@ async fn measure(etcd: &Etcd, levees: &[Levee]) -> Vec<(f64, bool)> {
         tokio::time::sleep(std::time::Duration::from_secs(4)).await;
         etcd.metrics().await.sum("etcd_network_client_grpc_sent_bytes_total", &[])
     };
+    // levee's own watch takes this long to give way to the apiservers' new watches.
+    tokio::time::sleep(std::time::Duration::from_secs(10)).await;
     let mut results = Vec::new();
     for (_, path, bytes, objects) in LOADS {
         let before = sent().await;

@@ -13,6 +13,9 @@ pub const FIRST_RANGE: &str = "10.152.183.0/24";
 
 pub const SECOND_RANGE: &str = "192.152.183.0/24";
 
+/// One for each apiserver. The first levee reads both, so that it can name every user.
+const LOGS: [&str; 2] = ["apiserver-1.log", "apiserver-2.log"];
+const POLICY: &str = "policy.yaml";
 const AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -27,7 +30,7 @@ pub struct Stage {
     pub levee: Levee,
     pub etcd: Etcd,
     pub binary: PathBuf,
-    _files: TempDir,
+    files: TempDir,
 }
 
 impl Stage {
@@ -36,31 +39,22 @@ impl Stage {
         let this = std::env::current_exe().expect("the demo's own path");
         let binary = this.ancestors().nth(2).expect("examples/ is beside the binary").join("levee");
         let files = lab::scratch();
-        let [policy, log] =
-            ["policy.yaml", "apiserver-audit.log"].map(|name| files.path().join(name).display().to_string());
-        std::fs::write(&policy, AUDIT_POLICY).expect("the audit policy");
-        std::fs::write(&log, "").expect("the apiserver's audit log");
+        std::fs::write(files.path().join(POLICY), AUDIT_POLICY).expect("the audit policy");
+        let logs = LOGS.map(|name| format!("--apiserver-audit-log={}", files.path().join(name).display()));
 
         let etcd = Etcd::start().await;
         say(format!("  etcd            {}  (pid {})", etcd.url(), etcd.process.pid()));
-        let levee = Levee::serve(&binary, &etcd.url()).config("").flags(["--apiserver-audit-log", &log]).start().await;
+        let levee = Levee::serve(&binary, &etcd.url()).config("").flags(logs).start().await;
         say(format!(
             "  levee           {}  (pid {}), page at http://{}/",
             levee.url(),
             levee.process.pid(),
             levee.admin
         ));
-        let auditing = [
-            "--audit-policy-file",
-            &policy,
-            "--audit-log-path",
-            &log,
-            "--audit-log-maxsize=20",
-            "--audit-log-maxbackup=1",
-        ];
+        let auditing = audit_flags(&files, LOGS[0]);
         let apiserver = Apiserver::builder(&levee.url()).service_range(FIRST_RANGE).flags(auditing).start().await;
         say(format!("  kube-apiserver  {}  (pid {})", apiserver.url, apiserver.process.pid()));
-        Self { apiserver, levee, etcd, binary, _files: files }
+        Self { apiserver, levee, etcd, binary, files }
     }
 
     /// Starts another apiserver on the same etcd, behind a levee of its own.
@@ -71,7 +65,11 @@ impl Stage {
         );
         let levee = Levee::serve(&self.binary, &self.etcd.url()).config("").start().await;
         say(format!("  levee           {}  (pid {})", levee.url(), levee.process.pid()));
-        let apiserver = Apiserver::builder(&levee.url()).service_range(SECOND_RANGE).start().await;
+        let apiserver = Apiserver::builder(&levee.url())
+            .service_range(SECOND_RANGE)
+            .flags(audit_flags(&self.files, LOGS[1]))
+            .start()
+            .await;
         say(format!("  kube-apiserver  {}  (pid {})", apiserver.url, apiserver.process.pid()));
         (apiserver, levee)
     }
@@ -117,6 +115,16 @@ impl Stage {
         self.levee.write_config(toml);
         lab::wait_until("levee to reload", async || in_force(&self.levee.api("/api/v1/limits").await)).await;
     }
+}
+
+fn audit_flags(files: &TempDir, log: &str) -> [String; 4] {
+    let [policy, log] = [POLICY, log].map(|name| files.path().join(name).display().to_string());
+    [
+        format!("--audit-policy-file={policy}"),
+        format!("--audit-log-path={log}"),
+        "--audit-log-maxsize=20".into(),
+        "--audit-log-maxbackup=1".into(),
+    ]
 }
 
 /// A reader who has gone away, as `head` does, is no reason to stop without tidying up.

@@ -16,7 +16,7 @@ use super::effects::Effects;
 use super::held::is_held_back;
 use super::meter::Moment;
 use super::notice::Notice;
-use super::ranges::Ranges;
+use super::ranges::{LoadedRanges, Ranges};
 use super::space::Space;
 use super::table::Id;
 use super::tracker::FindingTracker;
@@ -143,6 +143,9 @@ impl Analyst {
     fn guarded(&mut self, key: &[u8], analyse: impl FnOnce(&mut Self)) {
         if catch_unwind(AssertUnwindSafe(|| analyse(self))).is_err() {
             self.traffic.keys.remove(self.traffic.id(key));
+            if Ranges::follows(&self.key_map.parse(key)) {
+                self.ranges.reload(None);
+            }
             self.panicked += 1;
             telemetry::dropped("analysis", 1);
         }
@@ -179,6 +182,12 @@ impl Analyst {
         }
     }
 
+    pub(super) fn ranges_loaded(&mut self, asked: i64, loaded: Vec<LoadedRanges>, at: Moment) {
+        let has = |key| loaded.iter().any(|it| it.bitmaps.contains_key(key));
+        debug_assert!(!self.panic_on_key.as_ref().is_some_and(has), "a test asked for this panic");
+        self.ranges.loaded(asked, loaded, at);
+    }
+
     /// etcd sent these on a client's watch, whose range starts at `key`.
     pub(super) fn watched(&mut self, at: Moment, key: &[u8], events: u64, bytes: u64) {
         if events > 0 {
@@ -189,8 +198,7 @@ impl Analyst {
     /// To be called several times a second.
     pub(super) fn advance(&mut self, at: Moment) {
         self.take_commits(at, false);
-        let lost = self.commits.replan(at);
-        if lost > 0 {
+        if let Some(lost) = self.commits.replan(at) {
             self.gap(at, lost, "some commits did not reach levee in time".into(), None);
         }
         // History says nothing of the ranges' present state, so they are read where it ends.
@@ -218,7 +226,9 @@ impl Analyst {
         let replay = self.replay.as_mut().filter(|replay| !replay.done && revision <= replay.last_revision);
         let replayed = replay.map(|replay| replay.revision = revision).is_some();
 
-        let change = self.traffic.write(at, &subject, write, write.source == self.source, &self.config.findings);
+        // With one log, another apiserver's commit could only match the wrong request.
+        let is_logged = write.source == self.source || self.config.apiserver_audit_log.len() > 1;
+        let change = self.traffic.write(at, &subject, write, is_logged, &self.config.findings);
         self.effects.write(at, write);
 
         let audited = match replayed {
@@ -333,8 +343,12 @@ impl Analyst {
             KINDS.iter().map(|kind| kind.needs.missing(self.source, around.etcd, around.blind)).collect();
         let sees_no_writes = around.blind.iter().any(|spot| matches!(spot.part.as_str(), "etcd" | "watch"));
         self.tracker.hold_back(at, |about| is_held_back(&self.traffic, about, at));
-        self.tracker.update(at, found, &self.config.findings, |rank| {
-            sees_no_writes && KINDS[rank].needs_etcd() || missing[rank].is_some()
+        let resting: Vec<_> =
+            self.commits.resting().map(|range| self.key_map.parse(&range.start).resource.to_string()).collect();
+        self.tracker.update(at, found, &self.config.findings, |Candidate { rank, finding, .. }| {
+            sees_no_writes && KINDS[*rank].needs_etcd()
+                || missing[*rank].is_some()
+                || resting.contains(&finding.resource)
         });
         let unavailable = KINDS
             .iter()

@@ -86,7 +86,7 @@ impl Analysis {
     }
 
     pub(crate) async fn ranges_loaded(&self, asked: i64, loaded: Vec<LoadedRanges>) {
-        _ = self.ask(move |analyst, moment| analyst.ranges.loaded(asked, loaded, moment)).await;
+        _ = self.ask(move |analyst, moment| analyst.ranges_loaded(asked, loaded, moment)).await;
     }
 
     pub(crate) fn set_watching(&self) {

@@ -115,17 +115,17 @@ impl FindingTracker {
         }
     }
 
-    /// Takes all that is true now. `is_blind_to` says, by rank, which kinds could be true unseen.
+    /// Takes all that is true now. `is_blind_to` says which open findings could be true unseen.
     pub(super) fn update(
         &mut self,
         at: Moment,
         mut found: Vec<Candidate>,
         settings: &FindingSettings,
-        is_blind_to: impl Fn(usize) -> bool,
+        is_blind_to: impl Fn(&Candidate) -> bool,
     ) {
         found.iter_mut().for_each(|new| new.finding.silenced = is_silenced(new, settings));
         for mut entry in std::mem::take(&mut self.open) {
-            if is_blind_to(entry.candidate.rank) {
+            if is_blind_to(&entry.candidate) {
                 entry.absent_since = at.elapsed + TIME_TO_SEE_AGAIN;
             }
             let old = &mut entry.candidate;

@@ -132,7 +132,7 @@ impl Worker {
 
 /// Absent if the watcher cannot be relied on to bring every commit in its range.
 fn covering(watcher: &Watcher, at: Moment) -> Option<ClientWatch> {
-    let complete = match *watcher.flow.lock() {
+    let complete = match *watcher.state.lock() {
         WatcherState::Complete => true,
         WatcherState::Blocked(since) => at.instant < since + STALLED,
         WatcherState::Partial => false,

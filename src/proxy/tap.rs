@@ -83,9 +83,9 @@ impl Tap {
     /// Whether the client is taking no more bytes.
     pub(super) fn set_blocked(&mut self, blocked: bool) {
         if std::mem::replace(&mut self.stream.blocked, blocked) != blocked {
-            let flows = self.stream.watchers.values().map(|(watcher, _)| watcher.flow.lock());
+            let states = self.stream.watchers.values().map(|(watcher, _)| watcher.state.lock());
             let now = if blocked { WatcherState::Blocked(Instant::now()) } else { WatcherState::Complete };
-            flows.filter(|flow| **flow != WatcherState::Partial).for_each(|mut flow| *flow = now);
+            states.filter(|state| **state != WatcherState::Partial).for_each(|mut state| *state = now);
         }
     }
 
@@ -105,7 +105,7 @@ impl WatchListener for TappedStream {
                 .ok()
                 .and_then(|bytes| self.taps.gathering.clone().try_acquire_many_owned(bytes).ok());
             if self.gathering.is_none() {
-                *watcher.flow.lock() = WatcherState::Partial;
+                *watcher.state.lock() = WatcherState::Partial;
                 return false;
             }
         }
@@ -114,6 +114,14 @@ impl WatchListener for TappedStream {
 
     fn event(&mut self, head: WatchHead, WatchEvent { deleted, kv, prev_kv }: WatchEvent) {
         self.gathering = None;
+        if let Some(((watcher, is_read), kv)) = self.watchers.get_mut(&head.watch_id).zip(kv.as_ref())
+            && *watcher.state.lock() == WatcherState::Partial
+        {
+            // It skipped an event, and covers its range again from the next revision on.
+            *watcher =
+                Watcher::new(watcher.range.clone(), watcher.since.max(kv.mod_revision + 1), WatcherState::Complete);
+            *is_read = self.taps.observations.watchers.add(watcher);
+        }
         // A watch that resumes from an old revision brings commits that are no news.
         let is_new = |revision| self.watchers.get(&head.watch_id).is_some_and(|(watcher, _)| revision >= watcher.since);
         let Some(kv) = kv.filter(|kv| is_new(kv.mod_revision)) else { return };
@@ -130,13 +138,9 @@ impl WatchListener for TappedStream {
 
     fn response_ended(&mut self, head: WatchHead, bytes: usize) {
         if let Some(request) = head.created.then(|| self.unanswered.pop_front()).flatten().filter(|_| !head.canceled) {
-            let watcher = Arc::new(Watcher {
-                range: KeyRange::new(&request.key, &request.range_end),
-                since: request.start_revision.max(head.revision + 1),
-                flow: if request.filters.is_empty() { WatcherState::Complete } else { WatcherState::Partial }.into(),
-                events: AtomicU64::new(0),
-                bytes: AtomicU64::new(0),
-            });
+            let state = if request.filters.is_empty() { WatcherState::Complete } else { WatcherState::Partial };
+            let since = request.start_revision.max(head.revision + 1);
+            let watcher = Watcher::new(KeyRange::new(&request.key, &request.range_end), since, state);
             let is_read = self.taps.observations.watchers.add(&watcher) && request.filters.is_empty();
             self.watchers.insert(head.watch_id, (watcher, is_read));
         }

@@ -19,7 +19,7 @@ pub(crate) struct Watcher {
     pub(crate) range: KeyRange,
     /// The first revision whose events levee reads from it.
     pub(crate) since: i64,
-    pub(crate) flow: Mutex<WatcherState>,
+    pub(crate) state: Mutex<WatcherState>,
     /// What etcd has sent on it, until the analysis takes the counts.
     pub(crate) events: AtomicU64,
     pub(crate) bytes: AtomicU64,
@@ -32,6 +32,12 @@ pub(crate) enum WatcherState {
     Blocked(Instant),
     /// It filters events, or levee has skipped one.
     Partial,
+}
+
+impl Watcher {
+    pub(crate) fn new(range: KeyRange, since: i64, state: WatcherState) -> Arc<Self> {
+        Arc::new(Self { range, since, state: state.into(), events: AtomicU64::new(0), bytes: AtomicU64::new(0) })
+    }
 }
 
 impl Watchers {

@@ -20,7 +20,7 @@ async fn fails_open(status: i32, cause: &str, broken: impl Fn(LeveeBuilder) -> L
     connect(&levee).await.call("KV/Put", &put("a", "1")).await.ok();
     levee.logged(cause).await;
     let get = async |path: &str| lab::http_get(&format!("http://{metrics}{path}")).await.unwrap();
-    assert_eq!(get("/readyz").await.0, 200);
+    lab::wait_until("levee to be ready", async || get("/readyz").await.0 == 200).await;
     let metrics = Metrics::parse(get("/metrics").await.1);
     assert!(levee.stop().await.success());
     metrics

@@ -1,5 +1,6 @@
 //! The release, the ways to install it, and the files in config/.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::process::Command;
 
@@ -53,7 +54,9 @@ async fn the_release_works_outside_the_checkout() {
 async fn cargo_installs_it_from_git() {
     // The same URL and commit each time, and the tests' own build folder, so that cargo reuses all that it can.
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
-    let (repository, root) = (dir.join("levee.git"), lab::scratch());
+    // cargo never runs a git source's build script again, so another schema needs another URL.
+    let schema = BuildHasherDefault::<DefaultHasher>::default().hash_one(read(source("proto/kv.proto")));
+    let (repository, root) = (dir.join(format!("levee-{schema:x}.git")), lab::scratch());
     let commit = "rm -rf \"$GIT_DIR\" && mkdir -p \"$GIT_DIR\" && git init -q && git add -A && \
         git -c user.name=test -c user.email=test@example.invalid commit -qm 'The working tree'";
     let mut git = Command::new("sh");

@@ -16,7 +16,7 @@ async fn swap(client: &mut Client, key: &str, value: String, revision: i64) -> i
 }
 
 #[tokio::test]
-async fn a_fight_between_two_sidecars_is_found_by_both_and_only_then_watched() {
+async fn a_fight_between_two_sidecars_is_found_by_both() {
     const KEY: &str = "/registry/example.io/widgets/default/w";
     let etcd = Etcd::start().await;
     let start = async || Levee::serve(LEVEE, &etcd.url()).audit_all().start().await;
@@ -41,16 +41,17 @@ async fn a_fight_between_two_sidecars_is_found_by_both_and_only_then_watched() {
     };
     assert!((rate("w") / rate("alone") - 1.0).abs() < 0.25, "a write is counted once, whoever makes it: {keys}");
     let detail = sidecars[0].api("/api/v1/key?key=/registry/configmaps/a/alone").await.to_string();
-    assert!(detail.contains(r#""followed":false"#), "{detail}");
+    assert!(detail.contains(r#""followed":true"#), "{detail}");
     let mut revisions = Vec::new();
     for levee in &sidecars {
         levee.stop().await;
-        revisions.extend(levee.audited_writes(KEY).iter().filter_map(|record| record["revision"].as_i64()));
+        let own = levee.audited_writes(KEY).into_iter().filter(|record| record["source"] == "proxy");
+        revisions.extend(own.filter_map(|record| record["revision"].as_i64()));
     }
     let audited = revisions.len();
     revisions.sort();
     revisions.dedup();
-    assert!(audited > 40 && revisions.len() == audited, "each sidecar audits only its own writes");
+    assert!(audited > 40 && revisions.len() == audited, "one sidecar carried each write");
 }
 
 #[tokio::test]

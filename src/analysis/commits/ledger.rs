@@ -19,7 +19,7 @@ pub(super) type Place = (i64, u64);
 pub(super) struct Ledger {
     hasher: foldhash::quality::RandomState,
     /// The newer first, each with its highest revision.
-    seen: [(HashSet<u64>, i64); 2],
+    seen: [(HashSet<Place>, i64); 2],
     /// Up to this revision, a commit cannot be told from a repeat.
     floor: i64,
     /// There is no hole up to this revision. Absent until the stream has a start.
@@ -28,8 +28,8 @@ pub(super) struct Ledger {
     ahead: BTreeSet<i64>,
     /// The highest revision that etcd is known to have reached.
     pub(super) highest: i64,
-    /// Holes that fell below the floor, and are not yet reported.
-    pub(super) lost: u64,
+    /// Holes that were given up on, and are not yet reported. Zero stands for an unknown number.
+    pub(super) lost: Option<u64>,
 }
 
 impl Ledger {
@@ -38,8 +38,8 @@ impl Ledger {
         (revision, self.hasher.hash_one((revision, &commit.key)))
     }
 
-    pub(super) fn has(&self, (_, id): Place) -> bool {
-        self.seen.iter().any(|(ids, _)| ids.contains(&id))
+    pub(super) fn has(&self, place: Place) -> bool {
+        self.seen.iter().any(|(ids, _)| ids.contains(&place))
     }
 
     pub(super) fn is_forgotten(&self, (revision, _): Place) -> bool {
@@ -63,20 +63,37 @@ impl Ledger {
     }
 
     pub(super) fn add(&mut self, (revision, id): Place) {
-        let [(ids, highest), (_, older_highest)] = &self.seen;
+        let (ids, highest) = &self.seen[0];
         if ids.len() >= if revision == *highest { MAX_IN_A_REVISION } else { REMEMBERED } {
-            self.floor = self.floor.max((revision - 1).min(*older_highest));
-            self.seen = [Default::default(), std::mem::take(&mut self.seen[0])];
-            self.lost += self.skip_to(self.floor);
+            self.forget_older(revision);
         }
         let (ids, highest) = &mut self.seen[0];
-        ids.insert(id);
+        ids.insert((revision, id));
         *highest = revision.max(*highest);
         self.heard_of(revision);
         if self.frontier == Some(revision - 1) {
             self.skip_to(revision);
         } else if self.frontier < Some(revision) {
             self.ahead.insert(revision);
+        }
+    }
+
+    /// Drops the older generation, when the stream has reached `revision`.
+    fn forget_older(&mut self, revision: i64) {
+        let (mut later, highest) = std::mem::take(&mut self.seen[1]);
+        // This proxy's own commits run ahead of a watch that is catching up, which will bring them again.
+        later.retain(|(other, _)| *other > revision);
+        later.shrink_to_fit();
+        let (floor, kept) = match later.len() {
+            0 => (highest.min(revision - 1), Default::default()),
+            count if count <= REMEMBERED / 2 => (revision - 1, (later, highest)),
+            _ => (highest, Default::default()),
+        };
+        self.floor = self.floor.max(floor);
+        self.seen = [kept, std::mem::take(&mut self.seen[0])];
+        let holes = self.skip_to(self.floor);
+        if holes > 0 {
+            *self.lost.get_or_insert(0) += holes;
         }
     }
 

@@ -5,15 +5,17 @@
 
 mod ledger;
 mod plan;
+mod replies;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use self::ledger::Ledger;
 use self::plan::Planner;
 pub(crate) use self::plan::{ClientWatch, WatchPlan};
+use self::replies::WaitingReplies;
 use super::meter::Moment;
 use crate::model::{KeyRange, KeySet, Source, Write};
 
@@ -28,9 +30,8 @@ pub(crate) struct CommitStream {
     role: Source,
     ledger: Ledger,
     planner: Planner,
-    /// Replies whose commits are not in the ledger yet, by revision and ID.
-    replies: BTreeMap<(i64, u64), (Moment, Write)>,
-    reply_bytes: usize,
+    /// Replies whose commits are not in the ledger yet.
+    replies: WaitingReplies,
     /// In the ledger, and not yet taken. One that no reply has matched has [`Source::Watch`].
     admitted: VecDeque<(Moment, Write)>,
     admitted_bytes: usize,
@@ -40,8 +41,8 @@ pub(crate) struct CommitStream {
 
 impl CommitStream {
     pub(super) fn new(role: Source) -> Self {
-        let (ledger, replies, reply_bytes, admitted, admitted_bytes, last_put) = Default::default();
-        Self { role, ledger, planner: Planner::new(role), replies, reply_bytes, admitted, admitted_bytes, last_put }
+        let (ledger, replies, admitted, admitted_bytes, last_put) = Default::default();
+        Self { role, ledger, planner: Planner::new(role), replies, admitted, admitted_bytes, last_put }
     }
 
     /// Takes the reply to a write that committed. Gives it back if its commit has been taken as another's already.
@@ -57,8 +58,7 @@ impl CommitStream {
             self.admitted_bytes += event.memory();
         } else if self.planner.sees(&reply.key) && !self.ledger.is_forgotten(place) {
             self.ledger.heard_of(place.0);
-            self.reply_bytes += reply.memory();
-            self.replies.insert(place, (at, reply));
+            self.replies.insert(place, at, reply);
             self.admit_replies(at);
         } else {
             self.admit(at, reply);
@@ -87,8 +87,11 @@ impl CommitStream {
     pub(super) fn event(&mut self, at: Moment, mut event: Write) {
         let place = self.ledger.place(&event);
         if !self.ledger.has(place) && !self.ledger.is_forgotten(place) {
-            if let Some((_, reply)) = self.replies.remove(&place) {
-                self.reply_bytes -= reply.memory();
+            // The key's earlier commits may be older than the watcher, so that only their replies will come.
+            while let Some((at, reply)) = self.replies.take_earlier(&event) {
+                self.admit(at, reply);
+            }
+            if let Some((_, reply)) = self.replies.take(place) {
                 merge(&mut event, reply);
             }
             self.planner.saw_event(at, place.0);
@@ -99,15 +102,12 @@ impl CommitStream {
 
     /// A reply stands for its commit once all earlier ones have come, unless an event with the previous value is due.
     fn admit_replies(&mut self, now: Moment) {
-        while let Some(first) = self.replies.first_entry() {
-            let (at, reply) = first.get();
-            let is_due = self.ledger.is_next(first.key().0) && !self.planner.is_tapped(&reply.key);
-            if !is_due && now.elapsed < at.elapsed + WAIT_FOR_EVENT && self.reply_bytes <= MAX_WAITING_BYTES {
+        while let Some((place, (at, reply))) = self.replies.first() {
+            let is_due = self.ledger.is_next(place.0) && !self.planner.is_tapped(&reply.key);
+            if !is_due && now.elapsed < at.elapsed + WAIT_FOR_EVENT && self.replies.bytes <= MAX_WAITING_BYTES {
                 return;
             }
-            let (at, reply) = first.remove();
-            self.reply_bytes -= reply.memory();
-            self.admit(at, reply);
+            self.replies.take(place).into_iter().for_each(|(at, reply)| self.admit(at, reply));
         }
     }
 
@@ -166,11 +166,11 @@ impl CommitStream {
         self.planner.too_heavy(at, range, self.has_unmatched())
     }
 
-    /// To be called several times a second. Gives the number of revisions that were lost by waiting too long.
-    pub(super) fn replan(&mut self, at: Moment) -> u64 {
+    /// To be called several times a second. If commits were given up on, gives their number, or zero if that is unknown.
+    pub(super) fn replan(&mut self, at: Moment) -> Option<u64> {
         let has_unmatched = self.has_unmatched();
         self.planner.update(at, &mut self.ledger, has_unmatched);
-        std::mem::take(&mut self.ledger.lost)
+        self.ledger.lost.take()
     }
 
     fn has_unmatched(&self) -> bool {

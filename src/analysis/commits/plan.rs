@@ -18,6 +18,8 @@ const KEEP_WATCHING: Duration = Duration::from_secs(15);
 const DISTRUST: Duration = Duration::from_secs(20);
 /// How long keys that were too heavy are left out.
 const REST: Duration = Duration::from_secs(60);
+/// Each change of plan repeats [`SETTLE`] of events, so the watch gives keys up to clients' watches no more often.
+const NARROW_AFTER: Duration = Duration::from_secs(10);
 const OVERLOAD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,6 +67,8 @@ pub(super) struct Planner {
     last_other_writer: Option<Duration>,
     distrust_until: Duration,
     overloaded_until: Duration,
+    skipped_in_overload: bool,
+    last_change: Duration,
 }
 
 impl Planner {
@@ -145,7 +149,10 @@ impl Planner {
         let is_catching_up = now < self.last_event.0 + SETTLE && self.last_event.1 < settled.polled;
         let has_been_on = self.on_since.is_some_and(|since| now >= since + SETTLE);
         if now < self.overloaded_until {
-            ledger.skip_to(ledger.highest);
+            self.skipped_in_overload |= ledger.skip_to(ledger.highest) > 0;
+        } else if std::mem::take(&mut self.skipped_in_overload) {
+            // The queue has counted those that it shed, and levee cannot tell them from other writers'.
+            ledger.lost.get_or_insert(0);
         } else if !complete && has_been_on && !is_catching_up {
             ledger.skip_to(settled.polled);
         } else if complete && has_been_on && has_old_hole && !is_catching_up {
@@ -164,11 +171,16 @@ impl Planner {
         self.covered = trusted.map(|watch| watch.range.clone()).collect();
         let others_write = self.last_other_writer.is_some_and(|last| now < last + KEEP_WATCHING)
             || has_unmatched && self.on_since.is_some();
-        let on = self.always_on || !complete || others_write || has_hole && now >= self.overloaded_until;
+        // In an overload its events would only be shed, or make this proxy's own shed writes look like another's.
+        let on = self.always_on || (!complete || others_write || has_hole) && now >= self.overloaded_until;
         self.on_since = on.then(|| self.on_since.unwrap_or(now));
-        let keys = if on { self.watchable.without(&self.covered) } else { KeySet::default() };
+        let mut left_out = self.covered.clone();
+        if now < self.last_change + NARROW_AFTER {
+            left_out = left_out.without(&self.plan.keys);
+        }
+        let keys = if on { self.watchable.without(&left_out) } else { KeySet::default() };
         if keys != self.plan.keys {
-            self.plan = WatchPlan { keys, from_revision };
+            (self.plan, self.last_change) = (WatchPlan { keys, from_revision }, now);
         }
     }
 }

@@ -78,7 +78,7 @@ impl Bench {
             }
         }
         self.stream.polled([KeyRange::ALL].into_iter().collect(), self.revision(), self.revision());
-        assert_eq!(self.stream.replan(self.now), 0);
+        assert_eq!(self.stream.replan(self.now), None);
         self.taken.extend(std::iter::from_fn(|| self.stream.take(self.now, false)).map(|(_, commit)| commit));
     }
 
@@ -164,4 +164,52 @@ fn a_reply_that_follows_its_event_adds_its_rules_to_the_commit() {
     assert!(stream.reply(now, Write { source: Source::Proxy, limited: vec![held], ..event }).is_none());
     let (_, commit) = stream.take(now, false).unwrap();
     assert_eq!((commit.source, commit.limited.len(), stream.admitted_bytes), (Source::Proxy, 1, 0));
+}
+
+#[test]
+fn commits_that_an_overload_skips_are_reported_when_it_ends() {
+    let Bench { mut stream, now, .. } = Bench::new();
+    stream.overloaded(now);
+    stream.polled([KeyRange::ALL].into_iter().collect(), 1, 5);
+    let reports = [1, 6, 7].map(|second| stream.replan(Moment { elapsed: Duration::from_secs(second), ..now }));
+    assert_eq!(reports, [None, Some(0), None]);
+}
+
+#[test]
+fn an_own_commit_is_not_repeated_after_a_long_catch_up() {
+    let (mut ledger, own) = (Ledger::default(), (50_000, 0));
+    ledger.start(1);
+    ledger.add(own);
+    (2..own.0).for_each(|revision| ledger.add((revision, 0)));
+    assert_eq!((ledger.has(own), ledger.frontier, ledger.lost), (true, Some(own.0), None));
+}
+
+#[test]
+fn a_clients_watch_that_comes_and_goes_changes_the_plan_rarely() {
+    let (mut bench, mut plans) = (Bench::new(), Vec::new());
+    for turn in 0..8 {
+        if turn % 2 == 0 {
+            bench.open_client_watch()
+        } else {
+            bench.client = None
+        }
+        for _ in 0..25 {
+            bench.commit(&["/registry/events/a"], false);
+            bench.step(true);
+            plans.push(bench.stream.plan().clone());
+        }
+    }
+    plans.dedup();
+    assert!(plans.len() <= 5, "{plans:?}");
+}
+
+#[test]
+fn replies_that_wait_behind_a_hole_stay_ahead_of_their_keys_later_events() {
+    let mut bench = Bench::new();
+    bench.commit(&["/registry/events/a"], false);
+    bench.commit(&["/registry/pods/a"], true);
+    let Bench { mut stream, now, .. } = bench;
+    stream.event(now, Write::committed("/registry/pods/a".into(), Operation::Update, Some("v".into()), 4));
+    let revisions: Vec<_> = std::iter::from_fn(|| stream.take(now, true)?.1.revision).collect();
+    assert_eq!(revisions, [3, 4]);
 }

@@ -24,7 +24,7 @@ pub(crate) struct LoadedRanges {
     /// The paths that levee may not read.
     pub(super) refused: Vec<&'static str>,
     /// Each with the revision that wrote it.
-    pub(super) bitmaps: BTreeMap<Vec<u8>, (i64, Bytes)>,
+    pub(crate) bitmaps: BTreeMap<Vec<u8>, (i64, Bytes)>,
     pub(super) cidrs: Vec<ServiceCidr>,
     pub(super) inconsistencies: Vec<(Vec<u8>, i64, Inconsistency)>,
     pub(super) services: Vec<(Arc<str>, i64, Holdings)>,

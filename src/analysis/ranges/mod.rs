@@ -61,6 +61,10 @@ pub(crate) struct Ranges {
 }
 
 impl Ranges {
+    pub(super) fn follows(key: &KeyParts<'_>) -> bool {
+        Tracked::of(key).is_some()
+    }
+
     pub(super) fn sets(&self) -> impl Iterator<Item = &RangeSet> {
         self.sets.values()
     }

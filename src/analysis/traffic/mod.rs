@@ -120,7 +120,7 @@ impl Traffic {
         at: Moment,
         subject: &Subject<'_>,
         write: &Write,
-        is_own: bool,
+        is_logged: bool,
         settings: &FindingSettings,
     ) -> Option<Arc<Change>> {
         let now = at.second();
@@ -195,8 +195,8 @@ impl Traffic {
                 Operation::Update | Operation::Put => Action::Write,
             };
             let mut call = WaitingCall::new(at, action, subject).changing(change.as_deref());
-            // Another apiserver's commit is not in this one's log, where it could only match the wrong request.
-            call.object.take_if(|_| write.operation == Operation::Put || !is_own);
+
+            call.object.take_if(|_| write.operation == Operation::Put || !is_logged);
             if let Some(origin) = origin {
                 call.manager.clone_from(&origin.creator);
                 // An object that comes back under its old name is followed as a key.

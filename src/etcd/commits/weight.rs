@@ -37,11 +37,13 @@ impl Scale {
         if left <= 0.0 || self.by_directory.len() >= MAX_DIRECTORIES {
             self.by_directory.clear();
         }
-        let directory = match event.key.iter().skip(1).position(|byte| *byte == b'/') {
-            _ if parts.resource != Resource::OTHER => {
-                format!("{}/{}/", parts.prefix, storage_path(parts.resource)).into()
-            }
-            slash => event.key.iter().take(slash.map_or(usize::MAX, |slash| slash + 2)).copied().collect(),
+        // Never a whole prefix, which holds the allocators too.
+        let directory = if parts.resource == Resource::OTHER {
+            let slashes = event.key.iter().enumerate().skip(parts.prefix.len() + 1).filter(|(_, byte)| **byte == b'/');
+            let end = slashes.map(|(at, _)| at + 1).next().unwrap_or(event.key.len());
+            event.key[..end].to_vec()
+        } else {
+            format!("{}/{}/", parts.prefix, storage_path(parts.resource)).into()
         };
         let bytes = event.key.len() + event.value_bytes;
         *self.by_directory.entry(directory).or_default() += bytes;
@@ -52,5 +54,24 @@ impl Scale {
         self.excess.0 = 0.0;
         let (heaviest, _) = self.by_directory.drain().max_by_key(|(_, bytes)| *bytes)?;
         Some(if heaviest.ends_with(b"/") { KeyRange::under(&heaviest) } else { KeyRange::new(&heaviest, b"") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_heavy_directory_is_left_out() {
+        for (key, directory) in [
+            ("/registry/events/a/e", "/registry/events/"),
+            ("/registry/my_app/x", "/registry/my_app/"),
+            ("/calico/ipam/x", "/calico/"),
+        ] {
+            let (mut scale, now) = (Scale::new(crate::config::Config::default().key_map()), Instant::now());
+            let event = Write::watched(key.into(), Some(vec![0; 1 << 20].into()), 2, 2);
+            let heavy = (0..10).find_map(|_| scale.add(&event, now));
+            assert_eq!(heavy, Some(KeyRange::under(directory.as_bytes())));
+        }
     }
 }
