@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 
 use super::audit::AuditSettings;
+use super::limits::BrakeSettings;
 use super::{Config, text};
+use crate::kube::key::KeyMap;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Error {
@@ -65,7 +67,12 @@ pub(super) fn without_rules(text: &str) -> Option<Config> {
     }
     // With the default `[audit]` in place of a sound one, rotation would overwrite files that were to be kept.
     table.retain(|name, value| {
-        !defaults[name].is_object() || name == "audit" && value.clone().try_into::<AuditSettings>().is_ok()
+        // Nor may a mistake elsewhere turn on the brakes that the file turns off.
+        let has_sound_brakes =
+            || value.clone().try_into().is_ok_and(|it: BrakeSettings| it.validate(&KeyMap::default()).is_ok());
+        !defaults[name].is_object()
+            || name == "brakes" && has_sound_brakes()
+            || name == "audit" && value.clone().try_into::<AuditSettings>().is_ok()
     });
     parse(Path::new(""), &toml::to_string(&table).ok()?, &[]).ok()
 }

@@ -14,6 +14,8 @@ use crate::model::KeyRange;
 
 /// Only this many keys under the prefix are read.
 const MAX_KEYS: i64 = 256;
+/// An expired token is refused too, until the reader of commits has logged in again.
+const MAX_REFUSALS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(100);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -30,6 +32,7 @@ pub(crate) type BrakeKeys = Result<Vec<BrakeKey>, String>;
 
 /// While etcd is away, the last keys stay: each brake still ends at its own time.
 pub(crate) async fn follow(etcd: Etcd, mut config: Live, keys: watch::Sender<BrakeKeys>) {
+    let mut refusals = 0;
     loop {
         let settings = config.borrow_and_update().brakes.clone();
         let run = async {
@@ -40,9 +43,13 @@ pub(crate) async fn follow(etcd: Etcd, mut config: Live, keys: watch::Sender<Bra
             let session = etcd.session().await;
             tokio::select! {
                 // The reader of commits meets the same errors, and replaces the session.
-                Err(error) = watch(&session, &settings.prefix, &keys) => {
+                Err(error) = watch(&session, &settings.prefix, &keys, &mut refusals) => {
                     tracing::debug!("the watch on brakes failed: {}", client::describe(&error));
-                    sleep(if client::is_about_auth(&error) { STAND_DOWN } else { PAUSE * 5 }).await;
+                    refusals = if client::is_about_auth(&error) { refusals + 1 } else { 0 };
+                    if refusals > MAX_REFUSALS {
+                        _ = keys.send_replace(Err(format!("etcd does not let levee read {}", settings.prefix)));
+                    }
+                    sleep(if refusals > MAX_REFUSALS { STAND_DOWN } else { PAUSE * 5 }).await;
                 }
                 () = session.lost() => {}
             }
@@ -54,11 +61,15 @@ pub(crate) async fn follow(etcd: Etcd, mut config: Live, keys: watch::Sender<Bra
     }
 }
 
-async fn watch(session: &Session, prefix: &str, keys: &watch::Sender<BrakeKeys>) -> Result<Infallible, Error> {
+async fn watch(
+    session: &Session,
+    prefix: &str,
+    keys: &watch::Sender<BrakeKeys>,
+    refusals: &mut u32,
+) -> Result<Infallible, Error> {
     // A watch is asked first, because a refused read would count towards etcd's alerts.
-    while !scope::may_watch(session, &KeyRange::under(prefix.as_bytes())).await? {
-        _ = keys.send_replace(Err(format!("etcd does not let levee read {prefix}")));
-        sleep(STAND_DOWN).await;
+    if !scope::may_watch(session, &KeyRange::under(prefix.as_bytes())).await? {
+        return Err(Error::WatchError("permission denied".into()));
     }
     let mut events = session.watch.clone().watch(prefix, Some(WatchOptions::new().with_prefix())).await?;
     // The first message says that the watch has begun, so no change can fall between it and the list.
@@ -66,6 +77,7 @@ async fn watch(session: &Session, prefix: &str, keys: &watch::Sender<BrakeKeys>)
         // Takes in what else has come, so that a storm under the prefix costs few lists.
         _ = timeout(PAUSE, async { while events.message().await.is_ok_and(|message| message.is_some()) {} }).await;
         let list = session.kv.clone().get(prefix, Some(listing())).await?;
+        *refusals = 0;
         _ = keys.send_replace(Ok(list.kvs().iter().map(BrakeKey::from).collect()));
     }
     Err(Error::WatchError("etcd ended the watch".into()))

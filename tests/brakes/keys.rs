@@ -148,3 +148,40 @@ async fn no_rule_limits_a_brakes_key_and_a_trial_says_whom_it_would_hold() {
     let said = levee.cli(["limits"]).await.success();
     assert!(said.contains(&format!("{KEY} (4)")) && said.contains("a burst of 5"), "{said}");
 }
+
+#[tokio::test]
+async fn a_broken_file_does_not_turn_brakes_on() {
+    let etcd = Etcd::start().await;
+    let config = "[brakes]\nenabled = false\n[[limits.rule]]\nname = 'no budget'";
+    let levee = Levee::serve(LEVEE, &etcd.url()).config(config).flags(["--fail-open"]).start().await;
+    limits(&levee, "brakes to be off", |limits| limits["brakes_unavailable"] == "brakes.enabled is false").await;
+}
+
+#[tokio::test]
+async fn with_auth_on_a_brake_needs_no_flag_but_the_right_to_write() {
+    let etcd = Etcd::start().await;
+    let mut client = etcd.client().await;
+    client.user_add("root", "secret", None).await.unwrap();
+    client.role_add("root").await.unwrap();
+    client.user_grant_role("root", "root").await.unwrap();
+    client.auth_enable().await.unwrap();
+    let (dir, without) = (lab::scratch(), sidecar(&etcd, "").await);
+    let file = dir.path().join("credentials");
+    std::fs::write(&file, "root:secret").unwrap();
+    let flags = ["--etcd-credentials-file", file.to_str().unwrap()];
+    let levee = Levee::serve(LEVEE, &etcd.url()).flags(flags).start().await;
+    ask(&levee, &["brake", KEY]).await;
+    until_brakes(&levee, 1).await;
+    let refused = json!("etcd does not let levee read /levee/");
+    limits(&without, "the refusal to show", |limits| limits["brakes_unavailable"] == refused).await;
+    assert_eq!(without.cli(["release", "--all"]).await.code, Some(1));
+}
+
+#[tokio::test]
+async fn a_brake_finds_the_certificates_of_the_levee_that_it_asks() {
+    let pki = lab::Pki::new().await;
+    let etcd = Etcd::builder().tls(&pki).start().await;
+    let levee = Levee::serve(LEVEE, &etcd.url()).etcd_tls(&pki).unix_socket().start().await;
+    ask(&levee, &["brake", KEY]).await;
+    until_brakes(&levee, 1).await;
+}
