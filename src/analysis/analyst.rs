@@ -15,8 +15,10 @@ use super::detect::kinds::KINDS;
 use super::effects::Effects;
 use super::held::is_held_back;
 use super::meter::Moment;
+use super::minutes::MinuteCounter;
 use super::notice::Notice;
 use super::ranges::{LoadedRanges, Ranges};
+use super::removals::Removals;
 use super::space::Space;
 use super::table::Id;
 use super::tracker::FindingTracker;
@@ -27,8 +29,8 @@ use crate::audit::apiserver::Callers;
 use crate::config::{AuditLevel, Config};
 use crate::kube::key::{KeyMap, shown};
 use crate::model::{
-    BlindSpot, EtcdStatus, Event, Finding, KeyStats, Observation, Outcome, Record, ReplayProgress, Snapshot, Source,
-    Status, Unavailable, Write,
+    BlindSpot, EtcdStatus, Event, Finding, KeyStats, MinuteRecord, Observation, Outcome, Record, RecordBody,
+    ReplayProgress, Snapshot, Source, Status, Unavailable, Write,
 };
 use crate::telemetry;
 
@@ -56,8 +58,10 @@ pub(super) struct Analyst {
     /// Commits that did not pass through this levee, until they are taken for the budgets or the counters.
     pub(super) others: Vec<Write>,
     effects: Effects,
-    tracker: FindingTracker,
+    pub(super) tracker: FindingTracker,
     auditor: Auditor,
+    removals: Removals,
+    minutes: MinuteCounter,
     /// Keys that a detector has just found to be written too often.
     looping: HashSet<Id>,
     replay: Option<ReplayProgress>,
@@ -69,6 +73,8 @@ pub(super) struct Analyst {
     /// Not yet in a gap record: observations that the queue shed, and those that met a panic.
     lost: u64,
     panicked: u64,
+    /// And requests that levee could not read, but etcd may have stored.
+    unparsed: u64,
     /// Lets a test see what a panic costs.
     pub(super) panic_on_key: Option<Vec<u8>>,
 }
@@ -89,6 +95,8 @@ impl Analyst {
             effects: Effects::default(),
             tracker: FindingTracker::default(),
             auditor: Auditor::default(),
+            removals: Removals::default(),
+            minutes: MinuteCounter::default(),
             looping: HashSet::new(),
             replay: None,
             untimed_until: 0,
@@ -96,6 +104,7 @@ impl Analyst {
             skipped: 0,
             lost: 0,
             panicked: 0,
+            unparsed: 0,
             panic_on_key: None,
         }
     }
@@ -119,10 +128,32 @@ impl Analyst {
         all.filter(move |_| wanted)
     }
 
-    /// Before a stop, gives up waiting for what would complete a record.
-    pub(super) fn flush(&mut self, at: Moment) {
+    /// Gives up waiting for what would complete a record, and makes the last ones.
+    pub(super) fn stop(&mut self, at: Moment) {
         self.ranges.flush(at.instant);
         self.auditor.release(None, &self.traffic.authors);
+        self.removals.settle(None, self.commits.through(), &mut self.auditor.records);
+        self.record_minute(at, true);
+        self.tracker.interrupt(at);
+        // The tracker's records are taken last.
+        self.tracker.records.push(Record::new(at.time, RecordBody::Stop { revision: self.commits.through() }));
+    }
+
+    /// Level `all` has a record of each write, and needs a minute's only for its findings.
+    fn record_minute(&mut self, at: Moment, stopping: bool) {
+        let Some((since, rows)) = self.minutes.take(at.time, stopping) else { return };
+        let shown = self.tracker.open().map(|open| &open.finding).filter(|finding| !finding.silenced);
+        let open = shown.filter_map(|finding| Some((finding.id.clone(), finding.totals?))).collect();
+        let since = since.try_into().unwrap_or_default();
+        let minute = MinuteRecord { since, source: self.source, revision: self.commits.through(), rows, open };
+        if !minute.open.is_empty() || !minute.rows.is_empty() && self.config.audit_level != AuditLevel::All {
+            self.record(Record::new(at.time, RecordBody::Minute(Box::new(minute))));
+        }
+    }
+
+    fn settle_removals(&mut self, at: Moment) {
+        let through = self.commits.through().filter(|_| self.commits.sees_all());
+        self.removals.settle(Some(at), through, &mut self.auditor.records);
     }
 
     pub(super) fn observe(&mut self, observation: &Observation) {
@@ -134,9 +165,14 @@ impl Analyst {
             Event::Write(write) => self.guarded(&write.key, |analyst| analyst.write(at, write)),
             Event::Read(read) => self.guarded(&read.key, |it| it.traffic.read(at, read, &it.key_map)),
             Event::Lease { ttl } => self.traffic.leases.add(at, *ttl),
+            Event::Revoked(revocation) => self.removals.revoked(at, *revocation),
+            Event::Unparsed => self.unparsed += 1,
             Event::Slow { waited, answered } => self.traffic.stalls.add(at, *waited, *answered),
         }
         self.take_commits(at, false);
+        if self.removals.is_full() {
+            self.settle_removals(at);
+        }
     }
 
     /// A panic costs one observation, and what was known of its key.
@@ -153,18 +189,30 @@ impl Analyst {
 
     fn own_commit(&mut self, at: Moment, reply: &Write) {
         self.coverage[1].commit(reply.revision.unwrap_or_default());
+        let revision = reply.revision.unwrap_or_default();
+        if !reply.range_end.is_empty() {
+            self.removals.range_deleted(at, revision);
+        }
         let needs_a_record = if reply.range_end.is_empty() {
             // A reply this late finds its commit analysed, and at level `all` recorded, as another writer's.
             let is_late = self.commits.reply(at, reply.clone()).is_some();
-            is_late && (self.config.audit_level != AuditLevel::All || !reply.limited.is_empty())
+            let is_recorded = self.config.audit_level == AuditLevel::All && reply.limited.is_empty();
+            if is_late && is_recorded {
+                self.record(Record::new(at.time, RecordBody::Carried { revision }));
+                self.minutes.add(reply, &self.key_map.parse(&reply.key));
+            }
+            is_late && !is_recorded
         } else if self.commits.range_deleted(at, reply) {
             true
         } else {
             return self.guarded(&reply.key, |it| it.write(at, reply));
         };
         if needs_a_record {
-            let resource = self.key_map.parse(&reply.key).resource;
-            let analysed = Analysed { at, replayed: false, looping: false, write: reply, resource, change: None };
+            let parts = self.key_map.parse(&reply.key);
+            self.minutes.add(reply, &parts);
+            let resource = parts.resource;
+            let analysed =
+                Analysed { at, replayed: false, looping: false, leased: false, write: reply, resource, change: None };
             self.auditor.write(analysed, None, &self.config);
         }
     }
@@ -230,6 +278,10 @@ impl Analyst {
         let is_logged = write.source == self.source || self.config.apiserver_audit_log.len() > 1;
         let change = self.traffic.write(at, &subject, write, is_logged, &self.config.findings);
         self.effects.write(at, write);
+        let leased = self.removals.commit(at, replayed, write, subject.parts.resource);
+        if write.source == self.source && !replayed {
+            self.minutes.add(write, &subject.parts);
+        }
 
         let audited = match replayed {
             true => self.ranges.on_replayed(write, &subject.parts),
@@ -238,8 +290,15 @@ impl Analyst {
         // Another sidecar has the record of another's commit, so only the fullest level repeats it.
         if !audited && (write.source == self.source || self.config.audit_level == AuditLevel::All) {
             let looping = self.looping.contains(&subject.id);
-            let analysed =
-                Analysed { at, replayed, looping, write, resource: subject.parts.resource, change: change.as_deref() };
+            let analysed = Analysed {
+                at,
+                replayed,
+                looping,
+                leased,
+                write,
+                resource: subject.parts.resource,
+                change: change.as_deref(),
+            };
             self.auditor.write(analysed, self.traffic.keys.get(subject.id), &self.config);
         }
         if at.untimed && self.traffic.total.group.activity.writes.untimed.is_multiple_of(UNTIMED_A_TURN) {
@@ -295,6 +354,8 @@ impl Analyst {
                     Some(ReplayProgress { first_revision, last_revision, revision: first_revision, done: false });
             }
             Notice::ReplayEnds => {
+                // In a proxy, the last of it is still waiting for replies.
+                self.take_commits(at, true);
                 self.replay =
                     self.replay.map(|replay| ReplayProgress { revision: replay.last_revision, done: true, ..replay });
                 // The apiserver's audit log tells of the present, not of history.
@@ -328,6 +389,8 @@ impl Analyst {
         self.advance(at);
         self.auditor.summarise(at);
         self.record_gaps(at);
+        self.settle_removals(at);
+        self.record_minute(at, false);
         self.traffic.join(at, around.callers);
         self.auditor.release(Some(at), &self.traffic.authors);
         self.traffic.tick(at);
@@ -358,6 +421,9 @@ impl Analyst {
     }
 
     fn record_gaps(&mut self, at: Moment) {
+        if let count @ 1.. = std::mem::take(&mut self.unparsed) {
+            self.record(Record::gap(at.time, count, "etcd may have stored requests that levee could not read"));
+        }
         for (count, reason) in [
             (std::mem::take(&mut self.lost), "the analysis fell behind, and skipped reads and writes"),
             (std::mem::take(&mut self.panicked), "the analysis failed on a key, and forgot it"),

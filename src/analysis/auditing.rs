@@ -84,6 +84,8 @@ pub(super) struct Analysed<'a> {
     pub(super) replayed: bool,
     /// A finding about how often its key is written holds.
     pub(super) looping: bool,
+    /// A delete of a key that was on a lease.
+    pub(super) leased: bool,
     pub(super) write: &'a Write,
     pub(super) resource: Resource<'a>,
     pub(super) change: Option<&'a Change>,
@@ -91,17 +93,18 @@ pub(super) struct Analysed<'a> {
 
 impl Auditor {
     pub(super) fn write(&mut self, analysed: Analysed<'_>, key: Option<&Key>, config: &Config) {
-        let Analysed { at, replayed, looping, write, resource, change } = analysed;
+        let Analysed { at, replayed, looping, leased, write, resource, change } = analysed;
         let wanted = match config.audit_level {
             AuditLevel::None => false,
             AuditLevel::All => true,
+            AuditLevel::Notable if !write.range_end.is_empty() => true,
             AuditLevel::Notable => {
                 (looping && !at.untimed || is_notable(at, write, key, &config.findings))
                     && (at.untimed || key.is_none_or(|key| self.allowance(key).allows(at, write)))
             }
         };
         if wanted {
-            let mut record = WriteRecord::new(write, resource);
+            let mut record = WriteRecord { leased, late: at.untimed && !replayed, ..WriteRecord::new(write, resource) };
             if let Some(change) = change {
                 record.fields = change.fields.iter().map(|field| field.path.clone()).collect();
                 record.writer.clone_from(&change.writer);

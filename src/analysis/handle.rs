@@ -14,7 +14,7 @@ use super::commits::WatchPlan;
 use super::meter::Moment;
 use super::notice::Notice;
 use super::ranges::LoadedRanges;
-use crate::model::{Record, Snapshot, Source, Write};
+use crate::model::{Finding, Record, Snapshot, Source, Write};
 use crate::queue::ObservationQueue;
 use crate::telemetry;
 
@@ -70,6 +70,11 @@ impl Analysis {
         drop(self.ask(|analyst, _| analyst.record(record)));
     }
 
+    /// Brings back the findings of earlier runs, each with whether it is still open in the audit log.
+    pub(crate) fn recall(&self, earlier: Vec<(Finding, bool)>) {
+        drop(self.ask(|analyst, moment| analyst.tracker.recall(moment, earlier)));
+    }
+
     /// What levee's own watch is to bring.
     pub(crate) fn plans(&self) -> watch::Receiver<WatchPlan> {
         self.0.plan.subscribe()
@@ -98,10 +103,10 @@ impl Analysis {
         self.0.watching.load(Ordering::Relaxed)
     }
 
-    /// Waits for the thread to finish what is queued.
-    pub(crate) fn close(&self, timeout: Duration) {
+    /// Waits for the thread to finish what is queued, and says whether it did.
+    pub(crate) fn close(&self, timeout: Duration) -> bool {
         self.0.observations.close();
         let (finished, changed) = &self.0.finished;
-        changed.wait_while_for(&mut finished.lock(), |finished| !*finished, timeout);
+        !changed.wait_while_for(&mut finished.lock(), |finished| !*finished, timeout).timed_out()
     }
 }

@@ -12,9 +12,11 @@ mod effects;
 mod handle;
 mod held;
 mod meter;
+mod minutes;
 mod notice;
 mod publish;
 pub(crate) mod ranges;
+mod removals;
 mod space;
 mod table;
 #[cfg(test)]

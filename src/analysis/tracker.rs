@@ -175,6 +175,24 @@ impl FindingTracker {
         }
     }
 
+    /// levee is stopping, so nothing may stay open in the log.
+    pub(super) fn interrupt(&mut self, at: Moment) {
+        for mut entry in std::mem::take(&mut self.open) {
+            entry.candidate.finding.unconfirmed_since = Timestamp::try_from(entry.last_true.time).ok();
+            self.close(at, entry, false);
+        }
+    }
+
+    /// Takes earlier runs' findings, the oldest first, and closes those that are still open in the log.
+    pub(super) fn recall(&mut self, at: Moment, mut earlier: Vec<(Finding, bool)>) {
+        for (finding, _) in earlier.iter_mut().filter(|(_, is_open)| *is_open) {
+            finding.unconfirmed_since = finding.until;
+            self.records.push(Record::finding(at.time, finding.clone(), FindingState::Closed));
+        }
+        self.recent.extend(earlier.into_iter().rev().map(|(finding, _)| Arc::new(finding)));
+        self.recent.truncate(MAX_RECENT);
+    }
+
     /// What replayed history shows was never open here, and has no times.
     pub(super) fn add_replayed(&mut self, at: Moment, mut found: Vec<Candidate>, settings: &FindingSettings) {
         found.retain(|candidate| !is_silenced(candidate, settings));

@@ -89,7 +89,7 @@ impl Worker {
                 self.publish(&mut analyst, at, pulse);
             }
             if taken.closed {
-                analyst.flush(at);
+                analyst.stop(at);
                 self.hand_on(&mut analyst);
                 *mailbox.finished.0.lock() = true;
                 mailbox.finished.1.notify_all();

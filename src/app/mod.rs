@@ -1,5 +1,6 @@
 //! levee's two processes. `supervisor` starts a `worker`, which goes through `preflight`, `wiring` and `shutdown`.
 
+mod audit_log;
 mod error;
 mod limits;
 mod ports;

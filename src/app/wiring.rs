@@ -6,18 +6,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
 use super::error::Error;
 use super::preflight::{self, Preflight};
 use super::reload::Reloader;
 use super::supervisor::{Restarts, STARTED};
 use super::tasks::Tasks;
-use super::{limits, ports, shutdown};
+use super::{audit_log, limits, ports, shutdown};
 use crate::admin;
 use crate::analysis::{self, Analysis};
+use crate::audit::Audit;
 use crate::audit::apiserver::{self, Callers};
-use crate::audit::{self, Audit};
-use crate::config::{AuditLevel, Config, Live};
+use crate::audit::recall::LogEnd;
+use crate::config::{AuditLevel, Live};
 use crate::etcd::brakes::BrakeKeys;
 use crate::etcd::commits::CommitReader;
 use crate::etcd::members::Members;
@@ -47,18 +49,21 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
     let bypass = Arc::new(AtomicBool::new(!restarts.bypass.is_zero()));
     let bypass_notice = announce_bypass(restarts.bypass);
     let gap = restarts.cause.map(|cause| format!("{cause}, and its last records may be lost{bypass_notice}"));
-    let audit =
-        if reloader.has_audit_log() { start_audit(tasks, &config, keep_trying, gap)? } else { Audit::discard() };
-
     let observations = ObservationQueue::default();
+    let (analysis, (ended, log_end)) = (Analysis::new(observations.clone(), role), watch::channel(None));
+    let audit = match reloader.has_audit_log() {
+        true => audit_log::start(tasks, (&live, role), &analysis, keep_trying, gap, ended)?,
+        false => Audit::discard(),
+    };
     let feeds = Feeds {
         etcd: etcd.clone(),
         config: live.clone(),
-        analysis: Analysis::new(observations.clone(), role),
+        analysis,
+        log_end,
         observations: observations.clone(),
         traffic: TrafficCounters::new(config.key_map()),
         gate: Arc::new(Gate::new(config.key_map(), &config.limits)),
-        brakes: tokio::sync::watch::Sender::new(Err("levee has not read them from etcd yet".into())),
+        brakes: watch::Sender::new(Err("levee has not read them from etcd yet".into())),
         callers: if config.apiserver_audit_log.is_empty() { Callers::default() } else { Callers::following() },
     };
     let analysis = &feeds.analysis;
@@ -128,7 +133,8 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
         failed = analyse => failed?,
         () = stop => {}
     }
-    shutdown::run(tasks, forwarding, analysis, &audit).await;
+    let is_audited = feeds.config.borrow().audit_level != AuditLevel::None;
+    shutdown::run(tasks, forwarding, analysis, &audit, is_audited).await;
     Ok(())
 }
 
@@ -141,8 +147,9 @@ struct Feeds {
     observations: ObservationQueue,
     traffic: TrafficCounters,
     gate: Arc<Gate>,
-    brakes: tokio::sync::watch::Sender<BrakeKeys>,
+    brakes: watch::Sender<BrakeKeys>,
     callers: Callers,
+    log_end: watch::Receiver<Option<LogEnd>>,
 }
 
 impl Feeds {
@@ -153,8 +160,8 @@ impl Feeds {
         }
         let etcd = self.etcd.clone();
         self.gate.read_with(move |key| etcd.clone().value_of(key));
-        let Self { etcd, config, analysis, observations, brakes, .. } = self.clone();
-        let reader = CommitReader { etcd, config, analysis, observations, role, history };
+        let Self { etcd, config, analysis, observations, brakes, log_end, .. } = self.clone();
+        let reader = CommitReader { etcd, config, analysis, observations, role, history, log_end };
         tasks.future("etcd_client", move || {
             let (reader, brakes) = (reader.clone(), brakes.clone());
             async move {
@@ -203,11 +210,4 @@ fn admin_state(
         metrics: Arc::new(render),
         ready: Arc::new(ready),
     }
-}
-
-fn start_audit(tasks: &Tasks, config: &Config, keep_trying: bool, gap: Option<String>) -> Result<Audit, Error> {
-    let gap = gap.filter(|_| config.audit_level != AuditLevel::None);
-    let (audit, writer) = audit::open(&config.audit_log, &config.audit, keep_trying, gap).map_err(Error::start)?;
-    tasks.thread("audit", writer)?;
-    Ok(audit)
 }

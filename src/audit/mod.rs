@@ -1,8 +1,10 @@
 //! The audit log: one JSON object a line, never with a stored value in it.
 
 pub(crate) mod apiserver;
+pub(crate) mod merge;
 mod queue;
 pub(crate) mod reader;
+pub(crate) mod recall;
 mod sink;
 mod writer;
 

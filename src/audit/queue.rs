@@ -22,6 +22,7 @@ pub(super) struct Queue {
     waiting: Mutex<Waiting>,
     work: Condvar,
     done: Condvar,
+    instance: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -47,8 +48,9 @@ impl Audit {
         Self(None)
     }
 
-    pub(crate) fn record(&self, record: Record) {
+    pub(crate) fn record(&self, mut record: Record) {
         let Some(queue) = &self.0 else { return };
+        record.instance.clone_from(&queue.instance);
         let batch = &mut queue.waiting.lock().batch;
         let before = batch.lines.len();
         if before >= MAX_BYTES {
@@ -75,6 +77,10 @@ impl Audit {
 }
 
 impl Queue {
+    pub(super) fn new(instance: Option<Arc<str>>) -> Self {
+        Self { instance, ..Self::default() }
+    }
+
     /// Waits up to `timeout` for records.
     pub(super) fn take(&self, timeout: Duration) -> Batch {
         let mut waiting = self.waiting.lock();

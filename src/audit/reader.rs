@@ -1,7 +1,7 @@
 //! Reads audit logs of any size a line at a time, whatever state they are in.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::LazyLock;
 
@@ -11,10 +11,10 @@ use memchr::memmem;
 use serde::Deserialize;
 
 use crate::kube::key::{CREDENTIALS, REDACTED};
-use crate::model::AUDIT_FORMAT;
+use crate::model::{AUDIT_FORMAT, MinuteRow, Totals};
 
 /// Far more than any record; a longer line is skipped without being held.
-const MAX_LINE_BYTES: u64 = 1 << 20;
+pub(super) const MAX_LINE_BYTES: u64 = 1 << 20;
 const BUFFER_BYTES: usize = 128 << 10;
 
 /// A record of any type. Unlike [`super::Record`] it borrows from its line, and takes types and
@@ -66,6 +66,46 @@ pub(crate) struct AuditEntry<'a> {
     pub(crate) event: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) error: Option<String>,
+    pub(crate) instance: Option<String>,
+    pub(crate) revision: Option<i64>,
+    pub(crate) range_end: Option<String>,
+    pub(crate) deleted: Option<u64>,
+    pub(crate) lease: Option<String>,
+    pub(crate) last_key: Option<String>,
+    #[serde(default)]
+    pub(crate) keys: Vec<String>,
+    #[serde(default)]
+    pub(crate) leased: bool,
+    #[serde(default)]
+    pub(crate) late: bool,
+    pub(crate) user: Option<String>,
+    pub(crate) user_agent: Option<String>,
+    pub(crate) pod: Option<String>,
+    pub(crate) namespace: Option<String>,
+    #[serde(default)]
+    pub(crate) writers: Vec<String>,
+    pub(crate) since: Option<Timestamp>,
+    pub(crate) until: Option<Timestamp>,
+    pub(crate) target: Option<String>,
+    pub(crate) by: Option<String>,
+    #[serde(default)]
+    pub(crate) interrupted: bool,
+    #[serde(default)]
+    pub(crate) rows: Vec<MinuteRow>,
+    #[serde(default)]
+    pub(crate) open: BTreeMap<String, Totals>,
+    #[serde(default)]
+    pub(crate) resumes: bool,
+    /// In no log: the merge of logs adds it to a commit that none of their proxies carried.
+    #[serde(default)]
+    pub(crate) direct: bool,
+}
+
+impl AuditEntry<'_> {
+    /// Revisions before and after this record belong to different histories.
+    pub(crate) fn is_restore(&self) -> bool {
+        self.record_type == "gap" && self.reason.as_ref().is_some_and(|reason| reason.starts_with("etcd was restored"))
+    }
 }
 
 /// One rule's part in a record: a `decision` in a write, or counts in a summary.
@@ -135,7 +175,7 @@ impl<'a> Reader<'a> {
 
 /// Older logs hold names that are credentials: in keys, in a finding's text, and in the name of a suggested rule,
 /// which has dashes for slashes.
-fn redact(line: &mut Vec<u8>) {
+pub(super) fn redact(line: &mut Vec<u8>) {
     static PATHS: LazyLock<Vec<memmem::Finder<'_>>> = LazyLock::new(|| {
         let paths = CREDENTIALS.iter().flat_map(|path| [path.to_string(), path.replace(['/', '.'], "-")]);
         paths.map(|path| memmem::Finder::new(&path).into_owned()).collect()

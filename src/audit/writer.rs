@@ -30,11 +30,16 @@ pub(crate) fn open(
     limits: &config::audit::AuditSettings,
     keep_trying: bool,
     restart: Option<String>,
+    instance: &str,
 ) -> Result<(Audit, impl Fn(&Pulse) + Send + Sync + use<>), Error> {
     metrics::gauge!(metric::AUDIT_LOG_UP).set(1);
     crate::telemetry::dropped("audit", 0);
     let restart = restart.map(|reason| Record::gap(SystemTime::now(), 0, reason));
-    let mut writer = Writer { restart, ..Writer::new(Sink::new(path, limits)) };
+    let mut writer = Writer {
+        restart,
+        instance: (!instance.is_empty()).then(|| instance.into()),
+        ..Writer::new(Sink::new(path, limits))
+    };
     // Clients are waiting for a restarted worker, so it must not wait for the disk.
     if writer.restart.is_none() && !writer.sink.may_block_on_open() {
         match writer.sink.write(&mut &[][..]) {
@@ -42,7 +47,7 @@ pub(crate) fn open(
             result => writer.report(result),
         }
     }
-    let queue = Arc::new(Queue::default());
+    let queue = Arc::new(Queue::new(writer.instance.clone()));
     // A replacement waits for this lock, since two writers would mix their lines.
     let writer = Mutex::new(writer);
     Ok((Audit::new(queue.clone()), move |pulse: &Pulse| writer.lock().run(&queue, pulse)))
@@ -50,6 +55,7 @@ pub(crate) fn open(
 
 struct Writer {
     sink: Sink,
+    instance: Option<Arc<str>>,
     /// The gap that a restart left, until it is written.
     restart: Option<Record>,
     /// Records that no `gap` has told of yet: shed by the queue, and refused by the sink.
@@ -61,7 +67,7 @@ struct Writer {
 
 impl Writer {
     fn new(sink: Sink) -> Self {
-        Self { sink, restart: None, shed: 0, unwritten: 0, failing: false, warned: None }
+        Self { sink, instance: None, restart: None, shed: 0, unwritten: 0, failing: false, warned: None }
     }
 
     fn run(&mut self, queue: &Queue, pulse: &Pulse) {
@@ -93,6 +99,8 @@ impl Writer {
     fn write_gaps(&mut self) -> io::Result<()> {
         let mut write = |gap: &Record| {
             let mut line = Vec::new();
+            let mut gap = gap.clone();
+            gap.instance.clone_from(&self.instance);
             gap.append_to(&mut line);
             self.sink.write(&mut line.as_slice())
         };
@@ -133,7 +141,7 @@ mod tests {
     const TIMEOUT: Duration = Duration::from_secs(30);
 
     fn start(path: &Path, limits: &config::audit::AuditSettings, keep_trying: bool) -> Result<Audit, Error> {
-        let (audit, writer) = open(path, limits, keep_trying, None)?;
+        let (audit, writer) = open(path, limits, keep_trying, None, "")?;
         std::thread::spawn(move || writer(&Pulse::default()));
         Ok(audit)
     }

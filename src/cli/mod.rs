@@ -15,6 +15,7 @@ mod limits;
 mod page;
 mod ranges;
 mod render;
+mod report;
 mod serve;
 mod top;
 mod usage;
@@ -43,6 +44,7 @@ pub(crate) enum Command {
     Decode(decode::Args),
     Diff(diff::Args),
     Audit(audit::Args),
+    Report(report::Args),
     Check(check::Args),
     KubeadmPatch(kubeadm_patch::Args),
     Completions(completions::Args),
@@ -64,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Decode(args) => decode::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Audit(args) => audit::run(args),
+        Command::Report(args) => report::run(args),
         Command::Check(args) => check::run(args),
         Command::KubeadmPatch(args) => kubeadm_patch::run(args),
         Command::Completions(args) => completions::run(args, Command::command()),

@@ -62,6 +62,12 @@ pub(crate) fn of(resource: Resource<'_>) -> (Protection, Role) {
     }
 }
 
+/// Whether the apiserver puts this resource's objects on a lease, so that etcd deletes them in time.
+pub(crate) fn expires(resource: Resource<'_>) -> bool {
+    let plurals = ["events", "masterleases", "peerserverleases", "oauthaccesstokens", "oauthauthorizetokens"];
+    resource.group.is_none() && plurals.contains(&resource.plural)
+}
+
 /// A few keys are more protected than their resource.
 pub(crate) fn protection_of_key(key: &[u8], parts: &KeyParts<'_>) -> Protection {
     match of(parts.resource) {

@@ -190,7 +190,8 @@ impl Gate {
     pub(crate) fn charge_other(&self, commit: Write, quota_share: Option<f64>) {
         let Write { key, range_end, operation, value, revision, previous_value, .. } = commit;
         let (rules, revision, mut call) = (self.rules.load(), revision.unwrap_or_default(), Call::default());
-        let write = WriteOp { key, range_end, operation, value, expected_revision: None, position: None };
+        let write =
+            WriteOp { key, range_end, operation, value, expected_revision: None, leased: false, position: None };
         call.writes.push(write.clone());
         let request = LimitRequest { call: &call, previous: &[], quota_share, only_allocates: &|_| true };
         let needs_previous = rules.needs_previous(&self.keys, &write, &request);

@@ -155,6 +155,7 @@ impl Rules {
         let parts = keys.parse(&op.key);
         WriteFacts {
             op,
+            index: 0,
             previous,
             parts,
             is_a_brake,
@@ -168,12 +169,17 @@ impl Rules {
         }
     }
 
-    /// Every rule that matches a write applies to it. The work grows with rules times charged writes, and no faster.
+    /// Every rule that matches a write applies to it. The work grows with rules times writes, and no faster.
     /// Also returns how many writes went uncharged because a rule had used its share of [`MAX_CLAIMS`].
     pub(super) fn claims(&self, keys: &KeyMap, request: &LimitRequest<'_, '_>) -> (Vec<BudgetClaim>, u64) {
         let previous = |position: usize| request.previous.get(position).and_then(Option::as_ref);
         let writes = request.call.writes.iter().enumerate();
-        let writes: Vec<_> = writes.map(|(position, op)| self.facts(op, previous(position), keys)).collect();
+        let mut writes: Vec<_> =
+            writes.map(|(index, op)| WriteFacts { index, ..self.facts(op, previous(index), keys) }).collect();
+        if writes.len() > MAX_CHARGED_WRITES {
+            // Writes that no rule is about must not take the places of those that one is.
+            writes.sort_by_cached_key(|write| !self.all.values().any(|rule| write.meets(rule, request)));
+        }
         let charged = writes.get(..MAX_CHARGED_WRITES).unwrap_or(&writes);
         let rules = self.all.values().filter(|rule| charged.iter().any(|write| write.meets(rule, request)));
         let rules: Vec<_> = rules.collect();
@@ -187,8 +193,15 @@ impl Rules {
             return (claims, 0);
         }
         // A Txn passes or is refused whole, so it gets the terms of its most protected write.
+        // A delete protects only the writes of its own branch, or any Txn could escape by adding one that never runs.
+        let is_idle_delete = |write: &WriteFacts<'_>| {
+            write.op.operation == Operation::Delete
+                && policy::protection_of_key(&write.op.key, &write.parts) == Protection::None
+                && charged.iter().any(|other| other.is_enforced.get() && !other.op.runs_with(write.op))
+        };
         let terms = writes.iter().map(|write| match write.protection() {
             Protection::None => (Duration::MAX, true),
+            _ if is_idle_delete(write) => (Duration::MAX, true),
             _ if writes.len() > 1 && !write.is_enforced.get() => (Duration::ZERO, false),
             Protection::OptIn => (Duration::MAX, true),
             Protection::NeverRefused => (Duration::MAX, false),
@@ -217,7 +230,7 @@ fn add_claims(
     // By the position of the first write with that scope, or with that key, and then by `deleting`.
     let mut claim_of = vec![None; 2 * writes.len()];
     let mut is_counted = vec![false; 2 * writes.len()];
-    for (position, write) in writes.iter().enumerate().filter(|(_, write)| write.meets(rule, request)) {
+    for write in writes.iter().filter(|write| write.meets(rule, request)) {
         write.is_enforced.update(|is| is || rule.mode == Mode::Enforce);
         let deleting = write.marks().deleting;
         let slot = |per| 2 * write.scope(per, writes).0 + usize::from(deleting);
@@ -246,7 +259,7 @@ fn add_claims(
         claim.cost.writes += f64::from(is_new);
         claim.cost.bytes += (write.op.key.len() + write.op.value_bytes()) as f64;
         claim.bytes = claim.cost.bytes;
-        claim.writes.push(position);
+        claim.writes.push(write.index);
     }
     skipped
 }
@@ -264,6 +277,8 @@ fn scope_name(name: &[u8]) -> Bytes {
 struct WriteFacts<'a> {
     op: &'a WriteOp,
     previous: Option<&'a StoredValue>,
+    /// Among the request's writes.
+    index: usize,
     parts: KeyParts<'a>,
     is_a_brake: bool,
     marks: OnceCell<Marks>,

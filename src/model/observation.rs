@@ -108,6 +108,10 @@ pub(crate) struct Write {
     pub(crate) shielded: Option<Mode>,
     /// What etcd said, if it answered with an error. Safe to show.
     pub(crate) error: Option<Arc<str>>,
+    /// The keys that a delete of a range removed.
+    pub(crate) deleted: Option<u64>,
+    /// A put that is known to have attached its key to a lease.
+    pub(crate) leased: bool,
 }
 
 impl Write {
@@ -152,8 +156,20 @@ impl Write {
             is_later_in_txn: false,
             shielded: None,
             error: None,
+            deleted: None,
+            leased: false,
         }
     }
+}
+
+/// A client's request to end a lease, which deletes its keys.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Revocation {
+    pub(crate) lease: u64,
+    pub(crate) outcome: Outcome,
+    /// etcd's revision after it.
+    pub(crate) revision: Option<i64>,
+    pub(crate) sent: SystemTime,
 }
 
 /// A Range that etcd answered, wholly or in part.
@@ -178,6 +194,9 @@ pub(crate) enum Event {
     Lease {
         ttl: Option<Duration>,
     },
+    Revoked(Revocation),
+    /// etcd may have stored a write that levee could not read.
+    Unparsed,
     /// A small call waited this long for etcd.
     Slow {
         waited: Duration,

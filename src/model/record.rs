@@ -2,6 +2,8 @@
 //!
 //! Keys, field paths and writers are other people's text, stored as [`crate::kube::key::printable`] gives them.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
@@ -13,6 +15,10 @@ use super::observation::{Decision, Limited, Mode, Operation, Outcome, Source, Wr
 use crate::kube::key::{Resource, shown};
 
 pub(crate) const AUDIT_FORMAT: u32 = 1;
+/// Ends the `instance` of a `levee watch`.
+pub(crate) const WATCH_INSTANCE: &str = "/watch";
+/// Stands in a minute's row for the namespaces or resources that have no row of their own.
+pub(crate) const REST: &str = "*";
 /// The most addresses or ports that one record lists in each direction.
 const MAX_LISTED: usize = 256;
 
@@ -24,6 +30,9 @@ pub(crate) struct Record {
     pub(crate) time: Option<Timestamp>,
     #[serde(flatten)]
     pub(crate) body: RecordBody,
+    /// The levee that wrote it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) instance: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +45,92 @@ pub(crate) enum RecordBody {
     Brake(Box<LimitRecord>),
     Summary(SummaryRecord),
     Gap(GapRecord),
+    Start(StartRecord),
+    /// Every commit up to `revision` has been dealt with.
+    Stop {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        revision: Option<i64>,
+    },
+    Minute(Box<MinuteRecord>),
+    Removal(Box<RemovalRecord>),
+    /// This levee carried a commit that it has recorded with `source` `watch`, because the reply was late.
+    Carried {
+        revision: i64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StartRecord {
+    pub(crate) version: String,
+    /// levee can read this log back, and so writes a gap itself if the last run left one.
+    pub(crate) resumes: bool,
+}
+
+/// The writes from `since` to the record's time: a proxy's own, or all that a watch saw.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MinuteRecord {
+    pub(crate) since: Timestamp,
+    pub(crate) source: Source,
+    /// As in a `stop`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) revision: Option<i64>,
+    pub(crate) rows: Vec<MinuteRow>,
+    /// The totals so far of the open findings, by `id`, in case levee is killed before they close.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) open: BTreeMap<String, Totals>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct MinuteRow {
+    pub(crate) resource: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) namespace: String,
+    #[serde(flatten)]
+    pub(crate) counts: WriteCounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct WriteCounts {
+    /// Of any outcome.
+    pub(crate) writes: u64,
+    pub(crate) committed: u64,
+    /// Of committed values.
+    pub(crate) bytes: u64,
+    pub(crate) conflicts: u64,
+    pub(crate) limited: u64,
+}
+
+impl WriteCounts {
+    pub(crate) fn add(&mut self, more: Self) {
+        self.writes = self.writes.saturating_add(more.writes);
+        self.committed = self.committed.saturating_add(more.committed);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.conflicts = self.conflicts.saturating_add(more.conflicts);
+        self.limited = self.limited.saturating_add(more.limited);
+    }
+}
+
+/// The revocation of a `lease`, or a revision that removed several keys and did not pass through this levee.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RemovalRecord {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) lease: Option<String>,
+    pub(crate) outcome: Option<Outcome>,
+    pub(crate) source: Option<Source>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) revision: Option<i64>,
+    /// Absent if it is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) deleted: Option<u64>,
+    /// The lowest and the highest of the keys, and the first few.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) last_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +146,15 @@ pub(crate) struct WriteRecord {
     pub(crate) source: Source,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) revision: Option<i64>,
+    /// The keys that a delete of a range removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) deleted: Option<u64>,
+    /// A delete of a key that was on a lease, which may have expired.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) leased: bool,
+    /// levee caught up on it, so it happened before its `time`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) late: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) rule: Option<String>,
     /// In `observe` mode the rule's `decision` was not carried out.
@@ -150,6 +254,61 @@ pub(crate) struct FindingRecord {
     /// A silence closed it. It need not have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) silenced: bool,
+    /// When it was last known to be true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) until: Option<Timestamp>,
+    /// It was still open when levee stopped or lost sight of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) interrupted: bool,
+}
+
+impl From<FindingRecord> for Finding {
+    fn from(record: FindingRecord) -> Self {
+        let FindingRecord {
+            id,
+            cost,
+            totals,
+            kind,
+            resource,
+            namespace,
+            key,
+            fields,
+            writers,
+            ranges,
+            summary,
+            evidence,
+            advice,
+            since,
+            silenced,
+            until,
+            ..
+        } = record;
+        // `advice` is the prose and then, after an empty line, the rule.
+        let (todo, rule) = advice.split_once("\n\n").map_or((&*advice, None), |(todo, rule)| (todo, Some(rule.into())));
+        Self {
+            severity: record.severity.unwrap_or_default(),
+            unconfirmed_since: until.filter(|_| record.interrupted),
+            todo: todo.into(),
+            rule,
+            id,
+            cost,
+            totals,
+            kind,
+            resource,
+            namespace,
+            key,
+            fields,
+            writers,
+            ranges,
+            summary,
+            evidence,
+            advice,
+            since,
+            silenced,
+            until,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,6 +382,8 @@ impl Record {
         let record = FindingRecord {
             state,
             id: finding.id,
+            until: finding.until,
+            interrupted: finding.unconfirmed_since.is_some(),
             severity: Some(finding.severity),
             cost: finding.cost,
             totals: finding.totals,
@@ -259,7 +420,7 @@ impl Record {
     }
 
     pub(crate) fn new(time: impl Into<Option<SystemTime>>, body: RecordBody) -> Self {
-        Self { v: AUDIT_FORMAT, time: time.into().and_then(|time| time.try_into().ok()), body }
+        Self { v: AUDIT_FORMAT, time: time.into().and_then(|time| time.try_into().ok()), body, instance: None }
     }
 
     pub(crate) fn append_to(&self, lines: &mut Vec<u8>) {
@@ -289,6 +450,9 @@ impl WriteRecord {
             value_bytes: write.value_bytes as u64,
             source: write.source,
             revision: write.revision,
+            deleted: write.deleted,
+            leased: false,
+            late: false,
             rule: limited.map(|limited| limited.rule.to_string()),
             mode: limited.map(|limited| limited.mode),
             decision: limited.map(|limited| limited.decision),

@@ -131,15 +131,18 @@ impl CallResult {
         Self { delivery, ..Self::default() }
     }
 
+    /// What became of a write whose reply levee has not read.
+    pub(super) fn unanswered_outcome(&self) -> Outcome {
+        match self.delivery {
+            Delivery::Refused => Outcome::Refused,
+            Delivery::Sent if self.status != Some(StatusClass::Rejected) => Outcome::Unknown,
+            Delivery::Sent | Delivery::Unsent => Outcome::Failed,
+        }
+    }
+
     /// `None` for a write in the failure branch of a Txn that succeeded.
     pub(super) fn outcome(&self, call: &Call, write: &WriteOp) -> Option<Outcome> {
-        let Some(answer) = &self.answer else {
-            return Some(match self.delivery {
-                Delivery::Refused => Outcome::Refused,
-                Delivery::Sent if self.status != Some(StatusClass::Rejected) => Outcome::Unknown,
-                Delivery::Sent | Delivery::Unsent => Outcome::Failed,
-            });
-        };
+        let Some(answer) = &self.answer else { return Some(self.unanswered_outcome()) };
         match call.op_result(write.position, answer) {
             // Deleting nothing makes no revision.
             OpResult::Ran(answer) if write.operation == Operation::Delete && !answer.found => Some(Outcome::Conflict),

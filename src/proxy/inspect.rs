@@ -17,13 +17,13 @@ use super::exchange::{CallFuture, CallResult, CallService, Delivery, Exchange};
 use super::request::{self, RequestBudget};
 use super::tap::{Tap, Taps};
 use crate::kube::key::printable_cut;
-use crate::model::{Event, Mode, Observation, Outcome, Read, Source, Write};
+use crate::model::{Event, Mode, Observation, Outcome, Read, Revocation, Source, Write};
 use crate::queue::ObservationQueue;
 use crate::telemetry::{self, TrafficCounters, metric};
 use crate::wire::call::{self, Call, OpResult, ReadOp, WriteOp};
 use crate::wire::grpc::StatusClass;
 use crate::wire::protobuf::{self, Value};
-use crate::wire::{Method, WATCH_PATH};
+use crate::wire::{Method, WATCH_PATH, decoded_path};
 
 const MAX_ERROR_BYTES: usize = 256;
 /// Under the 2 s after which the apiserver's probes give up.
@@ -81,12 +81,13 @@ impl<S: CallService> Service<Box<Exchange>> for Inspect<S> {
 
     fn call(&mut self, mut exchange: Box<Exchange>) -> CallFuture {
         let inspects = !self.state.bypass.load(Ordering::Relaxed);
-        if inspects && exchange.head.uri.path() == WATCH_PATH {
+        let path = decoded_path(exchange.head.uri.path());
+        if inspects && path == WATCH_PATH {
             exchange.tap = Some(Tap::new(self.state.taps.clone()));
         }
-        match Method::from_path(exchange.head.uri.path()).filter(|_| inspects) {
+        match Method::from_path(&path).filter(|_| inspects) {
             Some(method) => Box::pin(self.clone().inspect(exchange, method)),
-            None => match exchange.head.uri.path() {
+            None => match &*path {
                 "/etcdserverpb.Lease/LeaseGrant" => Box::pin(self.clone().lease(exchange, true)),
                 "/etcdserverpb.Lease/LeaseRevoke" => Box::pin(self.clone().lease(exchange, false)),
                 _ => self.inner.call(exchange),
@@ -97,18 +98,31 @@ impl<S: CallService> Service<Box<Exchange>> for Inspect<S> {
 
 impl<S: CallService> Inspect<S> {
     async fn lease(self, mut exchange: Box<Exchange>, is_grant: bool) -> Result<CallResult, Infallible> {
-        let ttl = match request::read(&mut exchange, &self.state.budget).await {
-            Ok(message) => protobuf::fields(&message).map_while(Result::ok).fold(0, |ttl, field| match field {
-                (1, Value::Varint(seconds)) => seconds.cast_signed().max(0).cast_unsigned(),
-                _ => ttl,
-            }),
+        // A grant's time to live, or the lease to revoke.
+        let number = match request::read(&mut exchange, &self.state.budget).await {
+            Ok(message) => {
+                protobuf::request_fields(&message).map_while(Result::ok).fold(0, |last, field| match field {
+                    (1, Value::Varint(number)) => number,
+                    _ => last,
+                })
+            }
             Err(request::Error::Oversized | request::Error::Malformed) => 0,
             Err(error) => return Ok(give_up(&mut exchange, error)),
         };
+        // The reply to a revocation has only a header, like that to a Put.
+        exchange.call = (!is_grant).then(|| (Method::Put, Arc::default()));
+        let sent = SystemTime::now();
         let result = self.inner.oneshot(exchange).await?;
-        if result.status == Some(StatusClass::Ok) {
-            let ttl = is_grant.then(|| Duration::from_secs(ttl));
+        let is_done = result.status == Some(StatusClass::Ok);
+        if is_done {
+            let ttl = is_grant.then(|| Duration::from_secs(number.cast_signed().max(0).cast_unsigned()));
             self.state.observations.push(Observation::now(Event::Lease { ttl }));
+        }
+        if !is_grant {
+            let outcome = if is_done { Outcome::Committed } else { result.unanswered_outcome() };
+            let revision = result.answer.as_ref().map(|answer| answer.revision);
+            let revocation = Revocation { lease: number, outcome, revision, sent };
+            self.state.observations.push(Observation::now(Event::Revoked(revocation)));
         }
         Ok(result)
     }
@@ -141,7 +155,11 @@ impl<S: CallService> Inspect<S> {
             Err(request::Error::Malformed) => telemetry::unparsed("request"),
             Err(error) => return Ok(give_up(&mut exchange, error)),
         }
-        self.inner.oneshot(exchange).await
+        let result = self.inner.oneshot(exchange).await?;
+        if !matches!(method, Method::Range | Method::RangeStream) && result.unanswered_outcome() == Outcome::Unknown {
+            self.state.observations.push(Observation::now(Event::Unparsed));
+        }
+        Ok(result)
     }
 }
 
@@ -219,6 +237,11 @@ impl Report<'_> {
             previous_value: None,
             limited: self.result.limited.iter().take(if is_later_in_txn { 1 } else { usize::MAX }).cloned().collect(),
             is_later_in_txn,
+            deleted: match self.result.answer.as_ref().map(|answer| self.call.op_result(op.position, answer)) {
+                Some(OpResult::Ran(answer)) if !op.range_end.is_empty() => Some(answer.deleted),
+                _ => None,
+            },
+            leased: op.leased,
             shielded: self.result.shielded,
             error: self.result.error.as_ref().map(|text| printable_cut(text.as_bytes(), MAX_ERROR_BYTES).into()),
         })

@@ -106,7 +106,7 @@ impl Observation {
             + match &self.event {
                 Event::Write(write) | Event::Tapped(write) => write.memory() - size_of_val(write),
                 Event::Read(read) => read.key.len() + read.range_end.len(),
-                Event::Lease { .. } | Event::Slow { .. } => 0,
+                Event::Lease { .. } | Event::Revoked(_) | Event::Unparsed | Event::Slow { .. } => 0,
             }
     }
 

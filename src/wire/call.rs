@@ -1,14 +1,13 @@
 //! What a KV request asks for, as slices of the request.
 
 use bytes::Bytes;
-use prost::Message;
 
-use super::grpc;
 use super::method::{MAX_DEPTH, MAX_PARTS, Method, Operation};
 use super::proto::compare::{self, Operand, Target};
 use super::proto::request_op::Request;
 use super::proto::{Compare, DeleteRangeRequest, PutRequest, RangeRequest, RequestOp, TxnRequest};
 use super::reply::Answer;
+use super::{decode, grpc};
 use crate::wire::protobuf::{self, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,8 +18,8 @@ pub(crate) enum Error {
     TooComplex,
 }
 
-impl From<prost::DecodeError> for Error {
-    fn from(_: prost::DecodeError) -> Self {
+impl From<protobuf::Error> for Error {
+    fn from(_: protobuf::Error) -> Self {
         Self::Malformed
     }
 }
@@ -43,10 +42,18 @@ pub(crate) struct WriteOp {
     pub(crate) value: Option<Bytes>,
     /// The revision that the key must have for this to run; 0 means absent.
     pub(crate) expected_revision: Option<i64>,
+    /// A put that attaches its key to a lease.
+    pub(crate) leased: bool,
     pub(crate) position: Option<TxnPosition>,
 }
 
 impl WriteOp {
+    /// Whether a Txn runs both or neither.
+    pub(crate) fn runs_with(&self, other: &Self) -> bool {
+        let branch = |op: &Self| op.position.map(|position| (position.txn, position.on_success));
+        branch(self) == branch(other)
+    }
+
     pub(crate) fn value_bytes(&self) -> usize {
         self.value.as_ref().map_or(0, Bytes::len)
     }
@@ -93,9 +100,9 @@ impl Call {
     pub(crate) fn parse(method: Method, message: Bytes) -> Result<Self, Error> {
         let mut call = Self { message: message.clone(), ..Self::default() };
         match method {
-            Method::Range | Method::RangeStream => call.add_read(RangeRequest::decode(message)?, None),
-            Method::Put => call.add_put(PutRequest::decode(message)?, None, None),
-            Method::DeleteRange => call.add_delete(DeleteRangeRequest::decode(message)?, None, None),
+            Method::Range | Method::RangeStream => call.add_read(decode::range(&message)?, None),
+            Method::Put => call.add_put(decode::put(&message)?, None, None),
+            Method::DeleteRange => call.add_delete(decode::delete(&message)?, None, None),
             Method::Txn => call.add_txn(message, None, None, 0, &mut 0)?,
         }
         Ok(call)
@@ -120,7 +127,7 @@ impl Call {
     /// This Txn without its success branch, with its gRPC prefix.
     pub(crate) fn read_only(&self) -> Bytes {
         let mut message = Vec::new();
-        for field in protobuf::fields(&self.message) {
+        for field in protobuf::request_fields(&self.message) {
             if let Ok((number @ (1 | 3), Value::Bytes(part))) = field {
                 prost::encoding::bytes::encode(number, &part.to_vec(), &mut message);
             }
@@ -137,14 +144,22 @@ impl Call {
         parts: &mut usize,
     ) -> Result<(), Error> {
         let fields =
-            protobuf::fields(&message).take(MAX_PARTS + 1).try_fold(0, |count, field| field.map(|_| count + 1));
+            protobuf::request_fields(&message).take(MAX_PARTS + 1).try_fold(0, |count, field| field.map(|_| count + 1));
         *parts += fields.map_err(|_| Error::Malformed)?;
         if depth > MAX_DEPTH || *parts > MAX_PARTS {
             return Err(Error::TooComplex);
         }
         let (compare, success, failure) = (for_one(), for_one(), for_one());
         let mut request = TxnRequest { compare, success, failure };
-        request.merge(message)?;
+        for field in protobuf::request_fields(&message) {
+            match field? {
+                (1, Value::Bytes(part)) => request.compare.push(decode::compare(&message.slice_ref(part))?),
+                (2, Value::Bytes(part)) => request.success.push(decode::operation(&message.slice_ref(part))?),
+                (3, Value::Bytes(part)) => request.failure.push(decode::operation(&message.slice_ref(part))?),
+                (1..=3, _) => return Err(Error::Malformed),
+                _ => {}
+            }
+        }
         // Exactly three fields, because a fourth that levee does not know could change the meaning.
         self.is_plain_swap = *parts == 3 && depth == 0 && is_plain_swap(&request);
         for (on_success, ops) in [(true, request.success), (false, request.failure)] {
@@ -176,10 +191,10 @@ impl Call {
             Some(Some(0)) => (Operation::Create, Some(0)),
             Some(revision) => (Operation::Update, revision),
         };
-        let value = (!put.ignore_value).then_some(put.value);
+        let (value, leased) = ((!put.ignore_value).then_some(put.value), put.lease != 0 || put.ignore_lease);
         push(
             &mut self.writes,
-            WriteOp { key: put.key, range_end: Bytes::new(), operation, value, expected_revision, position },
+            WriteOp { key: put.key, range_end: Bytes::new(), operation, value, expected_revision, leased, position },
         );
     }
 
@@ -193,7 +208,15 @@ impl Call {
         let expected_revision = expectation(conditions, &key).flatten();
         push(
             &mut self.writes,
-            WriteOp { key, range_end, operation: Operation::Delete, value: None, expected_revision, position },
+            WriteOp {
+                key,
+                range_end,
+                operation: Operation::Delete,
+                value: None,
+                expected_revision,
+                leased: false,
+                position,
+            },
         );
     }
 }
@@ -254,6 +277,8 @@ fn is_plain_swap(txn: &TxnRequest) -> bool {
 /// Requests for the unit tests of this and other modules.
 #[cfg(test)]
 pub(crate) mod examples {
+    use prost::Message;
+
     use super::*;
 
     pub(crate) fn compare(key: &str, revision: i64) -> Compare {

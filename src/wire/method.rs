@@ -1,5 +1,7 @@
 //! etcd's methods, and the operations that a write can be.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
 
@@ -24,6 +26,11 @@ impl Method {
     pub(crate) fn from_path(path: &str) -> Option<Self> {
         path.strip_prefix("/etcdserverpb.KV/")?.parse().ok()
     }
+}
+
+/// Over TLS, etcd decodes percent signs before it looks for the method.
+pub(crate) fn decoded_path(path: &str) -> Cow<'_, str> {
+    percent_encoding::percent_decode_str(path).decode_utf8_lossy()
 }
 
 /// Streams that stay open until someone ends them.

@@ -2,6 +2,7 @@
 
 pub(crate) mod authority;
 pub(crate) mod call;
+mod decode;
 pub(crate) mod frames;
 pub(crate) mod grpc;
 mod method;
@@ -10,4 +11,4 @@ pub(crate) mod protobuf;
 pub(crate) mod reply;
 pub(crate) mod watch;
 
-pub(crate) use self::method::{Method, Operation, WATCH_PATH, is_long_lived};
+pub(crate) use self::method::{Method, Operation, WATCH_PATH, decoded_path, is_long_lived};

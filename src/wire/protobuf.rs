@@ -33,7 +33,35 @@ pub(crate) fn bytes_field(message: &[u8], number: u32) -> Result<Option<&[u8]>, 
 fn next_field<'a>(rest: &mut &'a [u8]) -> Result<(u32, Value<'a>), Error> {
     let tag = varint(rest)?;
     let number = u32::try_from(tag >> 3).ok().filter(|number| *number > 0).ok_or(Error::Malformed)?;
-    let value = match tag & 7 {
+    Ok((number, value(tag, rest)?))
+}
+
+/// As [`fields`], but as lenient as etcd is with a request. A group comes as an empty [`Value::Fixed`].
+pub(crate) fn request_fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u32, Value<'_>), Error>> {
+    std::iter::from_fn(move || {
+        (!message.is_empty()).then(|| next_request_field(&mut message).inspect_err(|_| message = &[]))
+    })
+}
+
+fn next_request_field<'a>(rest: &mut &'a [u8]) -> Result<(u32, Value<'a>), Error> {
+    let tag = varint(rest)?;
+    let number = u32::try_from((tag >> 3) as i32).ok().filter(|number| *number > 0).ok_or(Error::Malformed)?;
+    if tag & 7 != 3 {
+        return Ok((number, value(tag, rest)?));
+    }
+    let mut depth = 1usize;
+    while depth > 0 {
+        match varint(rest)? & 7 {
+            3 => depth += 1,
+            4 => depth -= 1,
+            other => _ = value(other, rest)?,
+        }
+    }
+    Ok((number, Value::Fixed(&[])))
+}
+
+fn value<'a>(tag: u64, rest: &mut &'a [u8]) -> Result<Value<'a>, Error> {
+    Ok(match tag & 7 {
         0 => Value::Varint(varint(rest)?),
         1 => Value::Fixed(rest.split_off(..8).ok_or(Error::Truncated)?),
         5 => Value::Fixed(rest.split_off(..4).ok_or(Error::Truncated)?),
@@ -42,8 +70,7 @@ fn next_field<'a>(rest: &mut &'a [u8]) -> Result<(u32, Value<'a>), Error> {
             Value::Bytes(rest.split_off(..length).ok_or(Error::Truncated)?)
         }
         _ => return Err(Error::Malformed),
-    };
-    Ok((number, value))
+    })
 }
 
 pub(crate) fn varint(rest: &mut &[u8]) -> Result<u64, Error> {

@@ -15,6 +15,8 @@ pub(crate) struct Answer {
     pub(crate) succeeded: bool,
     /// A range found a key, or a delete removed one.
     pub(crate) found: bool,
+    /// The keys that a delete removed.
+    pub(crate) deleted: u64,
     /// The revision of the first key that a range returned.
     pub(crate) mod_revision: i64,
     pub(crate) bytes: u64,
@@ -180,7 +182,8 @@ impl Scanner {
                 match (inside, field) {
                     (MessageType::Header, 3) => self.answer.revision = varint as i64,
                     (MessageType::Txn, 2) => self.answer.succeeded = varint != 0,
-                    (MessageType::Delete, 2) | (MessageType::Range, 4) => self.answer.found |= varint != 0,
+                    (MessageType::Delete, 2) => (self.answer.found, self.answer.deleted) = (varint != 0, varint),
+                    (MessageType::Range, 4) => self.answer.found |= varint != 0,
                     (MessageType::KeyValue, 3) => self.answer.mod_revision = varint as i64,
                     _ => {}
                 }

@@ -44,6 +44,8 @@ async fn the_page_takes_an_operator_from_a_storm_to_its_cause() {
     browser.screenshot("lost").await;
     storm.levee.restart().await;
     browser.expect("#findings", &["No open findings"]).await;
+    browser.expect("#heat:has(.ended .strip rect)", &["Storms that have ended", FOUGHT_OVER, " UTC: "]).await;
+    browser.screenshot("ended").await;
     assert_eq!(browser.eval("document.getElementById('lost').hidden").await, true);
 }
 

@@ -153,6 +153,9 @@ async fn a_patched_apiserver_becomes_ready_through_its_sidecar() {
     write(node.path("levee/levee.toml").as_ref(), read(crate::source("config/observe.toml")));
     lab::wait_until("the configuration to load", async || scrape().await.sum("levee_config_ok", &[]) == 1.0).await;
 
+    let audit_log = pod.volume("levee-log").join("audit.jsonl");
+    lab::wait_until("a start in the audit log", async || read(&audit_log).contains(r#""type":"start""#)).await;
+
     // The mount of a single file shows a new certificate only if it is written into the same inode.
     let (inode, before) = (cert.metadata().unwrap().ino(), read(&cert));
     let no_cluster = format!("--kubeconfig={}", node.path("none"));

@@ -8,6 +8,9 @@ use tempfile::TempDir;
 
 use crate::{LEVEE, items, text};
 
+/// The node's folder for the audit log, which a test must not write to.
+const LOG_VOLUME: &str = "levee-log";
+
 pub struct Pod {
     spec: Value,
     /// A folder for each volume that is not the node's.
@@ -17,7 +20,9 @@ pub struct Pod {
 impl Pod {
     pub fn new(spec: &Value) -> Self {
         let pod = Self { spec: spec.clone(), volumes: lab::scratch() };
-        for volume in items(&spec["volumes"]).filter(|volume| volume["hostPath"].is_null()) {
+        for volume in
+            items(&spec["volumes"]).filter(|volume| volume["hostPath"].is_null() || volume["name"] == LOG_VOLUME)
+        {
             std::fs::create_dir(pod.volume(text(&volume["name"]))).unwrap();
         }
         pod
@@ -30,7 +35,10 @@ impl Pod {
 
     pub fn volume(&self, name: &str) -> PathBuf {
         let volume = items(&self.spec["volumes"]).find(|volume| volume["name"] == name).expect(name);
-        volume["hostPath"]["path"].as_str().map_or_else(|| self.volumes.path().join(name), PathBuf::from)
+        volume["hostPath"]["path"]
+            .as_str()
+            .filter(|_| name != LOG_VOLUME)
+            .map_or_else(|| self.volumes.path().join(name), PathBuf::from)
     }
 
     /// Each path in a container, and where it is here.

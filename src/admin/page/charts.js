@@ -1,7 +1,7 @@
 // Pictures of a history: writes a second in steps of ten seconds, the last of which is now.
 
-import { html, svg } from "./dom.js";
-import { duration, rate, secondsBetween } from "./format.js";
+import { html, keyLink, svg } from "./dom.js";
+import { bytes, clock, count, period, rate, secondsBetween } from "./format.js";
 
 const MOST_STEPS = 90;
 const STEPS_A_MINUTE = 6;
@@ -50,21 +50,59 @@ export function sparkline(history, steps) {
 /**
  * @param {number[]} history
  * @param {number} steps
+ * @param {string} now
  */
-export function heatStrip(history, steps) {
+export function heatStrip(history, steps, now) {
   const cells = history.map((value, index) => {
     const back = history.length - index;
     const shade = HEAT.filter((least) => value >= least).length;
-    const tip = svg("title", {}, `${rate(value)} writes/s, ${duration((back - 1) * STEP_SECONDS)} ago`);
+    const tip = svg(
+      "title",
+      {},
+      `${rate(value)} writes/s, ${clock(Date.parse(now) - (back - 1) * STEP_SECONDS * 1000)} UTC`,
+    );
     return value > 0 && svg("rect", { class: `heat-${shade}`, x: steps - back, width: 1, height: 10 }, tip);
   });
   return chart("strip", steps, history, cells);
 }
 
-/** @param {number} steps */
-export function timeAxis(steps) {
-  const third = minutes(steps) / 3;
-  const marks = [`${3 * third} min ago`, `${2 * third}`, `${third}`, "now"].map((mark) => html("span", {}, mark));
+/**
+ * Storms that have ended, from their findings, which outlast both the charts' span and a restart.
+ * @param {Finding[]} recent
+ * @param {string} now
+ */
+export function endedStorms(recent, now) {
+  const storms = recent.flatMap(({ totals, ...rest }) => (totals ? [{ ...rest, totals }] : [])).slice(0, 10);
+  if (storms.length === 0) return null;
+  const seconds = Math.max(60, ...storms.map(({ totals }) => secondsBetween(totals.start, now)));
+  /** @param {string} time */
+  const x = (time) => MOST_STEPS * (1 - secondsBetween(time, now) / seconds);
+  const rows = storms.map(({ id, since, key, resource, totals }) => {
+    const told = `${period(totals.start, totals.end)}: ${count(totals.count)} in all, ${bytes(totals.bytes)}`;
+    const shade = HEAT.filter((least) => totals.peak_per_second >= least).length;
+    const width = Math.max(x(totals.end) - x(totals.start), 0.5);
+    const bar = svg("rect", { class: `heat-${shade}`, x: x(totals.start), width, height: 10 }, svg("title", {}, told));
+    const frame = { viewBox: `0 0 ${MOST_STEPS} 10`, preserveAspectRatio: "none" };
+    return html(
+      "div",
+      { class: "heat-row ended", "data-id": `${id} ${since}` },
+      html("div", {}, key ? keyLink(key) : resource, html("div", { class: "note" }, told)),
+      svg("svg", { class: "strip", role: "img", "aria-label": told, ...frame }, bar),
+      html("span", { class: "note number" }, `peak ${rate(totals.peak_per_second)}/s`),
+    );
+  });
+  const foot = html("div", { class: "heat-row" }, html("span", {}), timeAxis(seconds / STEP_SECONDS, now));
+  return [html("h3", {}, "Storms that have ended"), rows, foot];
+}
+
+/**
+ * @param {number} steps
+ * @param {string} now
+ */
+export function timeAxis(steps, now) {
+  /** @param {number} thirds */
+  const ago = (thirds) => clock(Date.parse(now) - (thirds * steps * STEP_SECONDS * 1000) / 3).slice(0, 5);
+  const marks = [`${ago(3)} UTC`, ago(2), ago(1), "now"].map((mark) => html("span", {}, mark));
   return html("div", { class: "axis note", "aria-hidden": true }, marks);
 }
 

@@ -1,7 +1,7 @@
 // Findings: what is wrong, who does it, and what to do.
 
 import { address, code, facts, html, keyLink, note, section } from "./dom.js";
-import { between, bytes, count, rate } from "./format.js";
+import { between, bytes, count, period, rate } from "./format.js";
 
 /**
  * @param {FindingList} reply
@@ -56,6 +56,12 @@ function card(finding, now, expanded) {
     html("p", {}, finding.summary),
     facts([
       ["Id", code(finding.id)],
+      [
+        "When",
+        finding.since &&
+          finding.until &&
+          period(finding.totals?.start ?? finding.since, finding.totals?.end ?? finding.until),
+      ],
       ["Cost a day", finding.cost && cost(finding.cost)],
       ["Fields", finding.fields.map((field) => code(field))],
       [

@@ -46,3 +46,15 @@ export const secondsBetween = (earlier, later) => (Date.parse(later) - Date.pars
  * @param {string} later
  */
 export const between = (earlier, later) => duration(secondsBetween(earlier, later));
+
+/**
+ * In UTC, as the audit log has it.
+ * @param {string | number} time
+ */
+export const clock = (time) => new Date(time).toISOString().slice(11, 19);
+
+/**
+ * @param {string} start
+ * @param {string} end
+ */
+export const period = (start, end) => `${start.slice(0, 10)} ${clock(start)} to ${clock(end)} UTC`;

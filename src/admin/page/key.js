@@ -1,6 +1,6 @@
 // One key: what it is, how fast it changes, what changes, and who does it.
 
-import { peak, sparkline, stepsWatched, timeAxis } from "./charts.js";
+import { endedStorms, peak, sparkline, stepsWatched, timeAxis } from "./charts.js";
 import { code, facts, html, keyLink, keyText, note, section, table } from "./dom.js";
 import { findingsSection } from "./findings.js";
 import { between, bytes, count, rate } from "./format.js";
@@ -16,6 +16,7 @@ export function keyPage(reply) {
     html("h1", { class: "key" }, keyText(key)),
     html("p", {}, about),
     reply.tracked ? [traffic(reply, status), !isRange && causes(reply)] : !isRange && untracked(reply.similar),
+    endedStorms(reply.recent, status.time),
     (reply.tracked || reply.findings.length + reply.recent.length > 0) && findingsSection(reply, true, null),
     isRange && rangesSection(ranges, status, 20),
     reply.tracked && !isRange && reply.changes.length > 0 && changes(reply.changes, status.time),
@@ -47,7 +48,13 @@ function traffic(activity, status) {
   );
   const caption = `${count(activity.writes)} writes seen; at most ${rate(peak(activity.history))} a second.`;
   const steps = stepsWatched(status);
-  const history = html("div", { class: "history" }, note(caption), sparkline(activity.history, steps), timeAxis(steps));
+  const history = html(
+    "div",
+    { class: "history" },
+    note(caption),
+    sparkline(activity.history, steps),
+    timeAxis(steps, status.time),
+  );
   return html("div", { class: "card" }, html("div", { class: "figures" }, figures), activity.writes > 0 && history);
 }
 

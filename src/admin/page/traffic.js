@@ -1,6 +1,6 @@
 // The heat map, and the table of the busiest keys, namespaces or resources.
 
-import { heatLegend, heatStrip, minutes, peak, sparkline, stepsWatched, timeAxis } from "./charts.js";
+import { endedStorms, heatLegend, heatStrip, minutes, peak, sparkline, stepsWatched, timeAxis } from "./charts.js";
 import { address, html, keyLink, note, section, table } from "./dom.js";
 import { between, bytes, rate } from "./format.js";
 
@@ -29,17 +29,31 @@ const coverage = (share) =>
   share < 0.995 &&
   note(`These rows cover ${Math.round(100 * share)}% of the traffic that this levee sees.`);
 
-/** @param {KeyList} reply */
-export function heatSection({ keys, share, status }) {
+/**
+ * @param {KeyList} reply
+ * @param {Finding[]} recent
+ */
+export function heatSection({ keys, share, status }, recent) {
   const steps = stepsWatched(status);
   const young = minutes(steps) < 15 ? ` (levee started ${between(status.started, status.time)} ago)` : "";
   const rows = keys.map(({ key, history }) => {
     const most = html("span", { class: "note number" }, `peak ${rate(peak(history))}/s`);
-    return html("div", { class: "heat-row", "data-id": key }, keyLink(key), heatStrip(history, steps), most);
+    return html(
+      "div",
+      { class: "heat-row", "data-id": key },
+      keyLink(key),
+      heatStrip(history, steps, status.time),
+      most,
+    );
   });
-  const foot = html("div", { class: "heat-row" }, heatLegend(), timeAxis(steps));
+  const foot = html("div", { class: "heat-row" }, heatLegend(), timeAxis(steps, status.time));
   const title = `Writes in the last ${minutes(steps)} minutes${young}`;
-  return section("heat", title, rows.length > 0 ? [rows, foot, coverage(share)] : note("None so far."));
+  return section(
+    "heat",
+    title,
+    rows.length > 0 ? [rows, foot, coverage(share)] : note("None so far."),
+    endedStorms(recent, status.time),
+  );
 }
 
 /**

@@ -77,7 +77,7 @@ async function overview(parameters, total) {
     content: [
       findingsSection(found, false, calm(status, total)),
       spaceSection(space),
-      heatSection(heat),
+      heatSection(heat, found.recent),
       topSection(top, { ...query, group }),
       rangesSection(ranges, status, 3),
       limitsSection(limits),

@@ -214,6 +214,7 @@ impl CommitStream {
 /// Adds what only the proxy knows of a commit.
 fn merge(event: &mut Write, reply: Write) {
     (event.source, event.operation, event.limited) = (reply.source, reply.operation, reply.limited);
+    event.leased |= reply.leased;
     (event.shielded, event.is_later_in_txn) = (reply.shielded, reply.is_later_in_txn);
     event.previous_revision = event.previous_revision.or(reply.previous_revision);
 }

@@ -1,17 +1,21 @@
 //! `levee audit`.
 
-mod filter;
-mod records;
+pub(super) mod filter;
+pub(super) mod records;
 mod report;
-mod scan;
+pub(super) mod scan;
+pub(super) mod series;
 mod tally;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use self::filter::Filter;
 use self::scan::Scan;
+use self::series::TrafficSeries;
 use self::tally::AuditTally;
+use super::render::format::counted;
 use super::render::{Output, print_json};
 use crate::cli::error::Failure;
 
@@ -21,6 +25,8 @@ Examples:
   levee audit audit.log --since 15m --outcome refused
   levee audit audit.log --key configmaps/default/foo --records
   levee audit audit.log --address 10.96.0.10 --records   When an address was taken and given back
+  levee audit node-*/audit.log* --direct --records       Writes that went round the apiservers
+  levee audit audit.log --namespace shop --every 5m      Counts over time
   levee audit audit.log --type finding --records --json | jq .summary";
 
 /// Filter and summarise audit logs
@@ -36,6 +42,9 @@ pub(crate) struct Args {
     /// How many keys, resources and findings the summary lists
     #[arg(long, default_value_t = 10, value_name = "N")]
     limit: usize,
+    /// Add counts over time to the summary, in steps of this length, such as `1m`
+    #[arg(long, value_name = "DURATION", value_parser = step, conflicts_with = "records")]
+    every: Option<Duration>,
     /// Print JSON: the summary, or with --records one record a line
     #[arg(long)]
     json: bool,
@@ -44,7 +53,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(mut args: Args) -> Result<(), Failure> {
-    args.filter.check()?;
+    args.filter.span.check()?;
     if args.files.is_empty() {
         if io::stdin().is_terminal() {
             return Err(Failure::Usage("name an audit log, or pipe one in: levee audit audit.log*".into()));
@@ -55,7 +64,8 @@ pub(crate) fn run(mut args: Args) -> Result<(), Failure> {
     let mut scan = Scan::new(args.files, !(args.records && io::stdout().is_terminal()));
     if args.records {
         let mut output = Output::new();
-        scan.run(|entry, json, live| {
+        let live = scan.is_live() && !args.filter.direct;
+        scan.run(live, |entry, json, _| {
             if args.filter.admits(entry) {
                 if args.json { output.json_line(json) } else { output.line(&records::line(entry)) }?;
                 if live {
@@ -65,22 +75,40 @@ pub(crate) fn run(mut args: Args) -> Result<(), Failure> {
             Ok(())
         })?;
         output.flush()?;
+        warn_of_unattributed(&args.filter, &scan);
         return scan.verdict();
     }
 
     let mut tally = AuditTally::default();
-    scan.run(|entry, _, _| {
+    let mut series = TrafficSeries::new(args.every.unwrap_or(Duration::from_secs(60)));
+    scan.run(false, |entry, _, _| {
         if args.filter.admits(entry) {
             tally.add(entry);
-        } else if entry.record_type == "gap" && args.filter.covers(entry.time) {
+            series.add(entry, &args.filter);
+        } else if entry.record_type == "gap" && args.filter.span.covers(entry.time) {
             // What was lost might have matched.
             tally.add_gap(entry);
         }
         Ok(())
     })?;
     if scan.records > 0 || scan.verdict().is_ok() {
-        let summary = tally.summary(args.limit, scan.records, scan.bad_lines);
+        let mut summary = tally.summary(args.limit, scan.records, scan.bad_lines);
+        summary.traffic = series.busiest(if series.has_minutes { args.limit } else { 0 });
+        summary.over_time = args.every.map(|_| series.steps());
+        warn_of_unattributed(&args.filter, &scan);
         if args.json { print_json(&summary) } else { Output::print(|page| report::write(page, &summary)) }?;
     }
     scan.verdict()
+}
+
+fn warn_of_unattributed(filter: &Filter, scan: &Scan) {
+    if filter.direct && scan.merge.unattributed > 0 {
+        let commits = counted(scan.merge.unattributed, "more commit");
+        eprintln!("levee: {commits} may be direct, but some levee's log does not show whether it carried them");
+    }
+}
+
+fn step(text: &str) -> Result<Duration, &'static str> {
+    let step = humantime::parse_duration(text).ok().filter(|step| step.as_secs() > 0 && step.subsec_nanos() == 0);
+    step.ok_or("expected whole seconds or more, such as 10s, 1m or 1h")
 }

@@ -3,6 +3,7 @@
 use super::tally::{Row, Summary};
 use crate::cli::render::format::{self, count, counted};
 use crate::cli::render::{Document, Table, alarm, bold, dim, plain, warning};
+use crate::model::WriteCounts;
 
 pub(super) fn write(page: &mut Document, summary: &Summary) {
     match summary.first.zip(summary.last) {
@@ -19,6 +20,14 @@ pub(super) fn write(page: &mut Document, summary: &Summary) {
     totals(page, summary);
     findings(page, summary);
     rules(page, summary);
+    let name = |resource: &str, namespace: &str| format!("{resource} {namespace}").trim_end().to_owned();
+    let traffic = summary.traffic.iter().map(|row| (name(&row.resource, &row.namespace), row.counts));
+    counts(page, "ALL WRITES, BY RESOURCE AND NAMESPACE", traffic.collect());
+    counts(
+        page,
+        "FROM",
+        summary.over_time.iter().flatten().map(|step| (format::time(step.time), step.counts)).collect(),
+    );
     if !summary.keys.is_empty() {
         rows(page, "RESOURCE", &summary.resources);
         rows(page, "KEY", &summary.keys);
@@ -49,6 +58,16 @@ fn totals(page: &mut Document, summary: &Summary) {
     }
     if totals.allocated > 0 || totals.released > 0 {
         page.item("ranges", format!("{} taken, {} given back", count(totals.allocated), count(totals.released)));
+    }
+    if summary.removals > 0 {
+        let (keys, calls) = (counted(summary.removed_keys, "key"), counted(summary.removals, "removal"));
+        page.item("removed", format!("{keys}, in {calls} by range or lease"));
+    }
+    if summary.direct > 0 {
+        page.item(
+            "direct",
+            format!("{} that none of these levees carried: see --direct --records", counted(summary.direct, "commit")),
+        );
     }
     if summary.gaps > 0 {
         let (lost, gaps) = (counted(summary.lost_records, "record"), counted(summary.gaps, "gap"));
@@ -104,6 +123,20 @@ fn rules(page: &mut Document, summary: &Summary) {
         let writes = counted(writes, "limited write");
         page.paragraph(0, warning(format!("This leaves out {writes} in records that do not list every rule.")));
     }
+}
+
+fn counts(page: &mut Document, title: &str, rows: Vec<(String, WriteCounts)>) {
+    if rows.is_empty() {
+        return;
+    }
+    let mut table = Table::new(&[">WRITES", ">COMMITTED", ">BYTES", ">CONFLICTS", ">LIMITED", title]);
+    for (name, WriteCounts { writes, committed, bytes, conflicts, limited }) in rows {
+        table.row(
+            [count(writes), count(committed), format::bytes(bytes), count(conflicts), count(limited), name].map(plain),
+        );
+    }
+    page.gap();
+    page.lines.extend(table.lines(0));
 }
 
 fn rows(page: &mut Document, title: &str, rows: &[Row]) {

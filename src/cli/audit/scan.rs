@@ -1,6 +1,7 @@
-//! Walks the named logs from oldest to newest, with progress and complaints on stderr.
+//! Reads the named logs side by side, as one, with progress and complaints on stderr.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::audit::reader::{AuditEntry, Reader};
+use crate::audit::merge::Merge;
+use crate::audit::reader::{self, AuditEntry, Reader};
 use crate::cli::error::Failure;
 use crate::cli::render::{format, safe};
 
@@ -16,64 +18,114 @@ use crate::cli::render::{format, safe};
 const MAX_COMPLAINTS: u64 = 10;
 const LINES_BETWEEN_CLOCK_READS: u64 = 4096;
 
-pub(super) struct Scan {
-    files: Vec<PathBuf>,
+pub(crate) struct Scan {
+    /// With the time of each one's first record, the earliest first.
+    files: Vec<(Timestamp, PathBuf)>,
     progress: Progress,
-    unread_files: u64,
-    pub(super) records: u64,
-    pub(super) bad_lines: u64,
+    pub(crate) merge: Merge,
+    pub(crate) first: Option<Timestamp>,
+    pub(crate) unread_files: u64,
+    pub(crate) records: u64,
+    pub(crate) bad_lines: u64,
+}
+
+/// A log that is being read.
+struct OpenLog<'a> {
+    index: usize,
+    name: String,
+    reader: Reader<'a>,
+    line: u64,
+    /// Of its last record that has one.
+    time: Timestamp,
 }
 
 impl Scan {
-    pub(super) fn new(mut files: Vec<PathBuf>, show_progress: bool) -> Self {
-        // A glob puts audit.log before audit.log.1, and audit.log.10 before audit.log.2.
-        if files.len() > 1 {
-            files.sort_by_cached_key(|path| first_time(path).unwrap_or(Timestamp::MAX));
+    pub(crate) fn new(paths: Vec<PathBuf>, show_progress: bool) -> Self {
+        let (mut merge, mut files, mut seen) = (Merge::default(), Vec::new(), HashSet::new());
+        // Two globs may name one file.
+        for path in paths.into_iter().filter(|path| seen.insert(fs::canonicalize(path).unwrap_or(path.clone()))) {
+            files.push((first_record(&path), path));
         }
-        let progress = Progress::new(files.iter().map(|path| size(path)).sum(), show_progress);
-        Self { files, progress, unread_files: 0, records: 0, bad_lines: 0 }
+        // A pipe can be looked at only once, so it is opened at the start.
+        let start = |first: &Option<(Timestamp, _)>, path: &Path| match first {
+            Some((time, _)) => *time,
+            None if size(path).is_none() => Timestamp::MIN,
+            None => Timestamp::MAX,
+        };
+        files.sort_by_key(|(first, path)| start(first, path));
+        for (instance, is_start) in files.iter().filter_map(|(first, _)| first.as_ref()?.1.as_ref()) {
+            merge.expect(instance, *is_start);
+        }
+        let progress = Progress::new(files.iter().map(|(_, path)| size(path)).sum(), show_progress);
+        let files = files.into_iter().map(|(first, path)| (start(&first, &path), path)).collect();
+        Self { files, progress, merge, first: None, unread_files: 0, records: 0, bad_lines: 0 }
     }
 
-    /// `visit` gets each record, its JSON, and whether it came from a pipe, whose next one may be long in coming.
-    pub(super) fn run(
+    /// The only input is a pipe, whose next record may be long in coming.
+    pub(crate) fn is_live(&self) -> bool {
+        matches!(&*self.files, [(_, only)] if size(only).is_none())
+    }
+
+    /// `visit` gets each record, its JSON, and its place in time. With `at_once`, none waits to be put in order.
+    pub(crate) fn run(
         &mut self,
-        mut visit: impl FnMut(&AuditEntry<'_>, &str, bool) -> io::Result<()>,
+        at_once: bool,
+        mut visit: impl FnMut(&AuditEntry<'_>, &str, Timestamp) -> io::Result<()>,
     ) -> io::Result<()> {
+        let mut pass_on = |merge: &mut Merge, now| {
+            while let Some((time, json)) = merge.take(now) {
+                reader::parse(json.as_bytes()).record.map_or(Ok(()), |(entry, json)| visit(&entry, json, time))?;
+            }
+            io::Result::Ok(())
+        };
         let bytes_read = Cell::new(0);
-        for path in self.files.clone() {
-            let name = if is_stdin(&path) { "stdin".into() } else { safe(&path.to_string_lossy()) };
-            let live = size(&path).is_none();
-            let mut reader = match open(&path).and_then(|input| Reader::new(Counting(input, &bytes_read))) {
-                Ok(reader) => reader,
-                Err(error) => {
-                    self.give_up(&format!("cannot read {name}: {error}"));
-                    continue;
+        let mut unopened = self.files.clone().into_iter().enumerate().peekable();
+        let mut logs: Vec<OpenLog<'_>> = Vec::new();
+        loop {
+            // Always reading from the log that is furthest behind keeps all of them abreast.
+            let behind = logs.iter().enumerate().map(|(at, log)| (log.time, at)).min();
+            if let Some((index, (time, path))) =
+                unopened.next_if(|(_, (first, _))| behind.is_none_or(|it| *first < it.0 || *first == Timestamp::MIN))
+            {
+                let name = if is_stdin(&path) { "stdin".into() } else { safe(&path.to_string_lossy()) };
+                match open(&path).and_then(|input| Reader::new(Counting(input, &bytes_read))) {
+                    Ok(reader) => logs.push(OpenLog { index, name, reader, line: 0, time }),
+                    Err(error) => self.give_up(&format!("cannot read {name}: {error}")),
                 }
+                continue;
+            }
+            let Some((now, at)) = behind else { break };
+            pass_on(&mut self.merge, (!at_once).then_some(now))?;
+            let OpenLog { index, name, reader, line: number, time } = &mut logs[at];
+            *number += 1;
+            let line = reader.next_line().unwrap_or_else(|error| {
+                self.give_up(&format!("{name}:{number}: cannot read further: {error}"));
+                None
+            });
+            let Some(line) = line else {
+                logs.remove(at);
+                continue;
             };
-            for number in 1u64.. {
-                let line = match reader.next_line() {
-                    Ok(Some(line)) => line,
-                    Ok(None) => break,
-                    Err(error) => {
-                        self.give_up(&format!("{name}:{number}: cannot read further: {error}"));
-                        break;
-                    }
-                };
-                if let Some(flaw) = line.flaw {
-                    self.bad_lines += 1;
-                    if self.bad_lines <= MAX_COMPLAINTS {
-                        self.progress.say(&format!("{name}:{number}: skipped: {flaw}"));
-                    }
-                }
-                if let Some((entry, json)) = line.record {
-                    self.records += 1;
-                    visit(&entry, json, live)?;
-                }
-                if number.is_multiple_of(LINES_BETWEEN_CLOCK_READS) {
-                    self.progress.show(bytes_read.get(), self.records);
+            if let Some(flaw) = line.flaw {
+                self.bad_lines += 1;
+                if self.bad_lines <= MAX_COMPLAINTS {
+                    self.progress.say(&format!("{name}:{number}: skipped: {flaw}"));
                 }
             }
+            if let Some((entry, json)) = line.record {
+                self.records += 1;
+                self.first = self.first.into_iter().chain(entry.time).min();
+                *time = entry.time.unwrap_or(*time);
+                if entry.is_restore() {
+                    pass_on(&mut self.merge, None)?;
+                }
+                self.merge.add(*index, *time, &entry, json);
+            }
+            if number.is_multiple_of(LINES_BETWEEN_CLOCK_READS) {
+                self.progress.show(bytes_read.get(), self.records);
+            }
         }
+        pass_on(&mut self.merge, None)?;
         if self.bad_lines > MAX_COMPLAINTS {
             self.progress.say(&format!("skipped {} in all", format::counted(self.bad_lines, "bad line")));
         }
@@ -82,7 +134,7 @@ impl Scan {
         Ok(())
     }
 
-    pub(super) fn verdict(&self) -> Result<(), Failure> {
+    pub(crate) fn verdict(&self) -> Result<(), Failure> {
         if self.unread_files > 0 {
             Err(Failure::Failed(format!("{} could not be read in full", format::counted(self.unread_files, "file"))))
         } else if self.records == 0 && self.bad_lines > 0 {
@@ -98,7 +150,7 @@ impl Scan {
     }
 
     fn point_out_rotated_files(&mut self) {
-        if let [only] = self.files.as_slice()
+        if let [(_, only)] = self.files.as_slice()
             && ["1", "1.gz"].iter().any(|suffix| only.with_added_extension(suffix).exists())
         {
             let name = safe(&only.to_string_lossy());
@@ -120,10 +172,14 @@ fn size(path: &Path) -> Option<u64> {
     fs::metadata(path).ok().filter(|metadata| metadata.is_file() && !is_stdin(path)).map(|metadata| metadata.len())
 }
 
-fn first_time(path: &Path) -> Option<Timestamp> {
+/// Its time, its instance, and whether it is a start.
+fn first_record(path: &Path) -> Option<(Timestamp, Option<(String, bool)>)> {
     size(path)?;
     let mut reader = Reader::new(File::open(path).ok()?).ok()?;
-    (0..100).find_map(|_| reader.next_line().ok()??.record?.0.time)
+    (0..100).find_map(|_| {
+        let (entry, _) = reader.next_line().ok()??.record?;
+        Some((entry.time?, entry.instance.map(|instance| (instance, entry.record_type == "start"))))
+    })
 }
 
 struct Counting<'a>(Box<dyn Read>, &'a Cell<u64>);

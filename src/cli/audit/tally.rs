@@ -8,7 +8,9 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::series::TimeStep;
 use crate::audit::reader::{AuditEntry, RuleEntry};
+use crate::model::MinuteRow;
 
 const MAX_ROWS: usize = 8192;
 const MAX_FINDINGS: usize = 1000;
@@ -42,6 +44,23 @@ pub(super) struct Summary {
     pub(super) undercount: u64,
     pub(super) findings: Vec<FindingRow>,
     pub(super) findings_not_listed: u64,
+    /// Deletes of ranges and the like, and their keys.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) removals: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) removed_keys: u64,
+    /// Commits that none of these levees carried.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) direct: u64,
+    /// By resource and namespace, with the writes that only a minute's record counts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) traffic: Vec<MinuteRow>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) over_time: Option<Vec<TimeStep>>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -106,6 +125,9 @@ impl AuditTally {
     pub(super) fn add(&mut self, entry: &AuditEntry<'_>) {
         let summary = &mut self.summary;
         summary.records += 1;
+        summary.direct += u64::from(entry.direct);
+        summary.removals += u64::from(entry.deleted.is_some() && entry.range_end.is_some());
+        summary.removed_keys = summary.removed_keys.saturating_add(entry.deleted.unwrap_or(0));
         summary.first = summary.first.into_iter().chain(entry.time).min();
         summary.last = summary.last.max(entry.time);
         match &*entry.record_type {
@@ -113,7 +135,8 @@ impl AuditTally {
             "summary" => self.add_writes(entry, entry.count, entry.bytes, entry.limited),
             "finding" => self.add_finding(entry),
             "gap" => self.add_gap(entry),
-            "config" | "rule" | "brake" => {}
+            "removal" => summary.removals += 1,
+            "config" | "rule" | "brake" | "minute" | "start" | "stop" | "carried" => {}
             _ => summary.records_of_unknown_type += 1,
         }
     }
@@ -154,7 +177,7 @@ impl AuditTally {
         {
             row.counts.add(counts);
             entry.fields.iter().for_each(|field| row.fields.add(field));
-            entry.writer.iter().for_each(|writer| row.writers.add(writer));
+            entry.writer.iter().chain(&entry.user).for_each(|writer| row.writers.add(writer));
         }
     }
 

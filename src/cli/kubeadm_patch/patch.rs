@@ -12,6 +12,8 @@ use crate::config::admin;
 use crate::model::Source;
 
 const SOCKET_FOLDER: &str = "/run/levee";
+/// On the node, so that the log outlives the pod.
+const LOG_FOLDER: &str = "/var/log/levee";
 /// The chart's PodMonitor scrapes the port of this name.
 const METRICS_PORT_NAME: &str = "levee-metrics";
 const METRICS_PORT: u16 = 23792;
@@ -79,6 +81,13 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
     volumes
         .push(json!({"name": "levee-admin", "hostPath": {"path": admin::SOCKET_FOLDER, "type": "DirectoryOrCreate"}}));
     volume_mounts.push(json!({"name": "levee-admin", "mountPath": admin::SOCKET_FOLDER}));
+    // The kubelet makes the folder for root alone. Another user's records go to standard output.
+    if manifest.user() == 0 {
+        volumes.push(json!({"name": "levee-log", "hostPath": {"path": LOG_FOLDER, "type": "DirectoryOrCreate"}}));
+        volume_mounts.push(json!({"name": "levee-log", "mountPath": LOG_FOLDER}));
+        command.push(format!("--audit-log={LOG_FOLDER}/audit.jsonl"));
+    }
+
     let sidecar = json!({
         "name": NAME,
         "image": args.image,

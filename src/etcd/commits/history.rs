@@ -24,9 +24,13 @@ pub(super) struct Sighting {
 
 impl Sighting {
     pub(super) fn cannot_follow(&self, earlier: &Self) -> bool {
-        let most = MAX_REVISIONS_A_SECOND * (self.at.duration_since(earlier.at).as_secs_f64() + 10.0);
-        self.cluster_id != earlier.cluster_id || !(0.0..most).contains(&((self.revision - earlier.revision) as f64))
+        self.cluster_id != earlier.cluster_id
+            || !could_grow(earlier.revision, self.revision, self.at.duration_since(earlier.at))
     }
+}
+
+pub(super) fn could_grow(from: i64, to: i64, within: Duration) -> bool {
+    (0.0..MAX_REVISIONS_A_SECOND * (within.as_secs_f64() + 10.0)).contains(&(to.saturating_sub(from) as f64))
 }
 
 /// Whether the last put that levee saw is no longer part of etcd's history.

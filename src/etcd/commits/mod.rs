@@ -5,10 +5,11 @@ mod replay;
 mod weight;
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use etcd_client::{Error, EventType, GetOptions, WatchOptions, WatchStream};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use self::history::{RESTORED, Sighting};
@@ -17,8 +18,9 @@ use self::weight::Scale;
 use super::client::{Etcd, Session};
 use super::scope;
 use crate::analysis::{Analysis, Notice, WatchPlan};
-use crate::config::Live;
-use crate::model::{Event, KeyRange, KeySet, Observation, Source, Write};
+use crate::audit::recall::LogEnd;
+use crate::config::{AuditLevel, Live};
+use crate::model::{Event, KeyRange, KeySet, Observation, Record, Source, Write};
 use crate::queue::ObservationQueue;
 use crate::telemetry;
 
@@ -26,6 +28,8 @@ use crate::telemetry;
 const AWAY: Duration = Duration::from_secs(5);
 /// A member that is cut off from the others keeps a watch open and sends nothing, but answers no poll either.
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
+
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct CommitReader {
@@ -36,6 +40,8 @@ pub(crate) struct CommitReader {
     pub(crate) role: Source,
     /// Begin with the revisions that etcd still holds.
     pub(crate) history: bool,
+    /// How the audit log ended before this run, once that has been read.
+    pub(crate) log_end: watch::Receiver<Option<LogEnd>>,
 }
 
 impl CommitReader {
@@ -84,7 +90,8 @@ impl CommitReader {
         } else if before.is_some_and(|before| before.at.elapsed() > AWAY) {
             self.analysis.notify(Notice::CatchingUp { last_revision: now.revision }).await;
         }
-        let start = replay.begin(now.revision, !scope.is_all());
+        let recorded = if self.analysis.is_watching() { None } else { self.last_recorded(&now).await };
+        let start = replay.begin(now.revision, recorded, !scope.is_all());
         self.analysis.notify(Notice::Polled { scope: scope.clone(), start, revision: now.revision }).await;
         if last.replace(now).is_none() && start == now.revision && self.role == Source::Watch {
             tracing::info!("watching etcd from revision {}", start + 1);
@@ -96,6 +103,25 @@ impl CommitReader {
             failed = self.keep_polling(session, &scope, last) => failed,
             failed = self.watch_as_planned(session, &scope, before, replay) => failed,
         }
+    }
+
+    /// The revision to resume after. A proxy's log promises other writers' commits only at level `all`.
+    async fn last_recorded(&self, now: &Sighting) -> Option<i64> {
+        let level = self.config.borrow().audit_level;
+        if level == AuditLevel::None || self.role == Source::Proxy && level != AuditLevel::All {
+            return None;
+        }
+        let gap = |reason: &str| self.analysis.record(Record::gap(SystemTime::now(), 0, reason));
+        let mut log_end = self.log_end.clone();
+        let end = timeout(LOG_TIMEOUT, log_end.wait_for(Option::is_some)).await;
+        let LogEnd { time, revision, .. } =
+            (*end.inspect_err(|_| gap("the audit log was not read back in time to resume")).ok()?.ok()?)?;
+        let away = jiff::Timestamp::now().duration_since(time?).unsigned_abs();
+        if history::could_grow(revision?, now.revision, away) {
+            return revision;
+        }
+        gap(RESTORED);
+        None
     }
 
     /// A linearizable read, so that a member which lags is not taken for a restore.
@@ -152,7 +178,7 @@ impl CommitReader {
                 self.restored().await;
                 return Err(Error::WatchError(RESTORED.into()));
             }
-            let is_loss = !replay.starts_at(&mut oldest);
+            let is_loss = !replay.starts_at(&mut oldest) || replay.resumes;
             self.analysis.notify(Notice::Compacted { through: oldest - 1, is_loss }).await;
             self.analysis.notify(Notice::CatchingUp { last_revision: if is_loss { now.revision } else { 0 } }).await;
             replay.reached(oldest - 1).await;
@@ -184,12 +210,16 @@ impl CommitReader {
                 // etcd does not send a delete at the very revision to which it has compacted.
                 if plan.keys.is_all() && revision > std::mem::replace(&mut last_revision, revision) + 1 {
                     self.analysis
-                        .notify(Notice::Compacted { through: revision - 1, is_loss: !replay.is_starting() })
+                        .notify(Notice::Compacted {
+                            through: revision - 1,
+                            is_loss: !replay.is_starting() || replay.resumes,
+                        })
                         .await;
                 }
                 replay.event(revision).await;
                 let value = (event.event_type() == EventType::Put).then(|| Bytes::copy_from_slice(kv.value()));
-                let write = Write::watched(Bytes::copy_from_slice(kv.key()), value, kv.version(), revision);
+                let mut write = Write::watched(Bytes::copy_from_slice(kv.key()), value, kv.version(), revision);
+                write.leased = kv.lease() != 0;
                 let heaviest = (self.role == Source::Proxy).then(|| scale.add(&write, Instant::now())).flatten();
                 self.observations.push(Observation::now(Event::Write(write)));
                 if let Some(range) = heaviest {

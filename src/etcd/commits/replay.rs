@@ -1,4 +1,4 @@
-//! `levee watch --history`: says where the replay begins and ends, and logs its progress.
+//! `levee watch --history`, and catching up after a restart: says where the replay begins and ends, and logs its progress.
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,8 @@ const IDLE: Duration = Duration::from_secs(5);
 pub(super) struct Replay {
     analysis: Analysis,
     wanted: bool,
+    /// It takes up from the audit log's last revision, so whatever etcd no longer holds is lost.
+    pub(super) resumes: bool,
     running: Option<RunningReplay>,
 }
 
@@ -24,17 +26,19 @@ struct RunningReplay {
 
 impl Replay {
     pub(super) fn new(analysis: Analysis, wanted: bool) -> Self {
-        Self { analysis, wanted, running: None }
+        Self { analysis, wanted, resumes: false, running: None }
     }
 
     /// Gives the revision after which the stream starts, if it has not yet. etcd's first write makes revision 2.
-    pub(super) fn begin(&mut self, last_revision: i64, ends_when_idle: bool) -> i64 {
-        if !std::mem::take(&mut self.wanted) {
+    pub(super) fn begin(&mut self, last_revision: i64, recorded: Option<i64>, ends_when_idle: bool) -> i64 {
+        let history = std::mem::take(&mut self.wanted).then_some(1);
+        let Some(start) = history.or(recorded.filter(|recorded| *recorded < last_revision)) else {
             return last_revision;
-        }
+        };
+        self.resumes = history.is_none();
         self.running =
             Some(RunningReplay { first_revision: None, last_revision, ends_when_idle, reported: Instant::now() });
-        1
+        start
     }
 
     pub(super) fn is_starting(&self) -> bool {
