@@ -69,6 +69,11 @@ async fn affected(levees: &[Levee]) -> Vec<String> {
     names
 }
 
+/// The side that answers at once may always find a token, so only one levee need hold anything.
+async fn until_the_fight_is_held(levees: &[Levee]) {
+    wait_until("a brake to act", async || affected(levees).await.contains(&FOUGHT_OVER.into())).await;
+}
+
 #[tokio::test]
 async fn brakes_stop_the_culprit_on_two_apiservers_and_spare_everyone_else() {
     let etcd = Etcd::start().await;
@@ -95,17 +100,19 @@ async fn one_command_calms_a_fight(etcd: &Etcd, levees: &[Levee], apis: [&Apiser
     limits(&levees[0], "an automatic brake to be reported", |it| items(&it["brakes"]).iter().any(is_reported)).await;
 
     ask(&levees[0], &["brake", found["id"].as_str().unwrap()]).await;
-    let has_acted = |it: &Value| items(&it["brakes"]).iter().any(|brake| brake["effect"].is_object());
-    for levee in levees {
-        limits(levee, "the brake to act", has_acted).await;
-    }
+    until_the_fight_is_held(levees).await;
     let rate = commits_per_second(etcd, async {}).await;
     assert!(rate < 2.0, "{rate}");
     for turn in 0..20 {
         let edit = json!({"metadata": {"labels": {"edit": turn.to_string()}}});
         apis[turn % 2].admin.patch(&format!("{DEPLOYMENTS}/web"), &edit).await.ok();
     }
-    finding(&levees[0], "the fight to be held back", |it| it["id"] == found["id"] && it["held_back"] == true).await;
+    let is_held_back = async |levee: &Levee| {
+        let open = levee.api("/api/v1/findings").await;
+        items(&open["findings"]).iter().any(|it| it["id"] == found["id"] && it["held_back"] == true)
+    };
+    wait_until("the fight to be held back", async || is_held_back(&levees[0]).await || is_held_back(&levees[1]).await)
+        .await;
     ask(&levees[1], &["release", "deployments/default/web"]).await;
     for side in sides {
         side.stop().await;
@@ -118,10 +125,7 @@ async fn an_automatic_brake_calms_it_and_holds_no_rollout(etcd: &Etcd, levees: &
         limits(levee, "the release", |it| items(&it["brakes"]).iter().all(|brake| brake["automatic"] == true)).await;
     }
     let sides = fight(apis);
-    let has_acted = |it: &Value| it["target"] == FOUGHT_OVER && it["effect"].is_object();
-    for levee in levees {
-        limits(levee, "an automatic brake to act", |it| items(&it["brakes"]).iter().any(has_acted)).await;
-    }
+    until_the_fight_is_held(levees).await;
     let rate = commits_per_second(etcd, deploy(apis[0], "rollout", 300)).await;
     assert!(rate < 2.0, "{rate}");
     let held = affected(levees).await;
