@@ -68,7 +68,7 @@ impl ObservationQueue {
     /// True while a source that can wait (a watch, unlike the proxy) should.
     pub(crate) fn is_backed_up(&self) -> bool {
         let waiting = self.queued.0.lock();
-        waiting.bytes > VALUES_BYTES / 2 || waiting.observations.len() > QUEUE_LENGTH / 2
+        waiting.bytes > 2 * WAKE_BYTES || waiting.observations.len() > QUEUE_LENGTH / 2
     }
 
     /// Returns once much is queued, or on [`Self::wake`], or after `timeout`.

@@ -23,8 +23,9 @@ use crate::model::{KeyRange, KeySet, Source, Write};
 const WAIT_FOR_REPLY: Duration = Duration::from_millis(400);
 /// How long a reply waits for its event, or for the commits before it.
 const WAIT_FOR_EVENT: Duration = Duration::from_secs(2);
-/// For each of those two kinds of waiting. Past it, the oldest goes on at once.
+/// For each of those two kinds of waiting. Past either, the oldest goes on at once.
 const MAX_WAITING_BYTES: usize = 3 << 20;
+const MAX_WAITING: usize = 2000;
 
 pub(crate) struct CommitStream {
     role: Source,
@@ -104,7 +105,8 @@ impl CommitStream {
     fn admit_replies(&mut self, now: Moment) {
         while let Some((place, (at, reply))) = self.replies.first() {
             let is_due = self.ledger.is_next(place.0) && !self.planner.is_tapped(&reply.key);
-            if !is_due && now.elapsed < at.elapsed + WAIT_FOR_EVENT && self.replies.bytes <= MAX_WAITING_BYTES {
+            let has_room = self.replies.bytes <= MAX_WAITING_BYTES && self.replies.len() <= MAX_WAITING;
+            if !is_due && has_room && now.elapsed < at.elapsed + WAIT_FOR_EVENT {
                 return;
             }
             self.replies.take(place).into_iter().for_each(|(at, reply)| self.admit(at, reply));
@@ -123,7 +125,7 @@ impl CommitStream {
     /// The next commit that is ready, with the moment at which it was seen. With `flush`, all are.
     pub(super) fn take(&mut self, now: Moment, flush: bool) -> Option<(Moment, Write)> {
         self.admit_replies(if flush { Moment { elapsed: Duration::MAX, ..now } } else { now });
-        let hurried = flush || self.admitted_bytes > MAX_WAITING_BYTES;
+        let hurried = flush || self.admitted_bytes > MAX_WAITING_BYTES || self.admitted.len() > MAX_WAITING;
         let is_ready = |(at, commit): &mut (Moment, Write)| {
             commit.source == self.role || hurried || now.elapsed >= at.elapsed + WAIT_FOR_REPLY
         };

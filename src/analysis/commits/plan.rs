@@ -9,7 +9,7 @@ use crate::analysis::meter::Moment;
 use crate::model::{KeyRange, KeySet, Source};
 
 /// A hole this old is another writer's commit, not a slow reply.
-const HOLE_IS_FOREIGN: Duration = Duration::from_millis(250);
+const HOLE_IS_FOREIGN: Duration = Duration::from_millis(500);
 /// Events that are on their way arrive within this. A watch starts this far back, and repeats are dropped.
 const SETTLE: Duration = Duration::from_secs(2);
 /// The watch goes on for this long after another writer's commit. Each apiserver renews a key every 10 s.

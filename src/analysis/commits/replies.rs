@@ -23,6 +23,10 @@ impl WaitingReplies {
         self.by_place.insert(place, (at, reply));
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.by_place.len()
+    }
+
     pub(super) fn first(&self) -> Option<(Place, &(Moment, Write))> {
         self.by_place.first_key_value().map(|(place, waiting)| (*place, waiting))
     }

@@ -224,6 +224,8 @@ impl CommitReader {
                 self.observations.push(Observation::now(Event::Write(write)));
                 if let Some(range) = heaviest {
                     self.analysis.notify(Notice::TooHeavy(range)).await;
+                    // The new plan ends this watch, and until it comes there is no use in taking more.
+                    sleep(Duration::from_secs(1)).await;
                 }
                 // Unlike the proxy, a watch of levee's own can wait for the analysis, and so loses nothing to it.
                 while self.observations.is_backed_up() {
@@ -241,14 +243,18 @@ impl CommitReader {
     }
 }
 
-/// One stream with a watcher for each range. With nothing to watch it gets one idle watcher, whose end shows that
+/// One stream with a watcher for each range. With nothing to watch it stays open with none, since its end shows that
 /// etcd has restarted.
 async fn open(session: &Session, plan: &WatchPlan, scope: &KeySet) -> Result<WatchStream, Error> {
     let options = |range: &KeyRange| {
         WatchOptions::new().with_range(range.range_end()).with_start_revision(plan.from_revision).with_fragment()
     };
     let Some((first, others)) = plan.keys.ranges().split_first() else {
-        return session.watch.clone().watch(any_key(scope), None).await;
+        let mut stream = session.watch.clone().watch(any_key(scope), None).await?;
+        while let Some(response) = stream.message().await?.filter(|response| !response.canceled()) {
+            stream.cancel(response.watch_id()).await?;
+        }
+        return Ok(stream);
     };
     let mut stream = session.watch.clone().watch(&*first.start, Some(options(first))).await?;
     for range in others {

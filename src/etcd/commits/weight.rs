@@ -10,7 +10,7 @@ use crate::model::{KeyRange, Write};
 
 const MAX_BYTES_A_SECOND: f64 = (1 << 20) as f64;
 /// Enough to catch up on a few large values.
-const BURST_BYTES: f64 = (8 << 20) as f64;
+const BURST_BYTES: f64 = (4 << 20) as f64;
 const MAX_DIRECTORIES: usize = 1024;
 
 pub(super) struct Scale {
