@@ -23,6 +23,8 @@ use crate::telemetry::{self, Pulse, TrafficCounters};
 const MAX_SLEEP: Duration = Duration::from_millis(250);
 /// A client that has taken no bytes for this long has stopped reading.
 const STALLED: Duration = Duration::from_secs(1);
+/// A batch this long has waited for the analysis, since a shorter one would have woken it.
+const BACKLOG: usize = 4096;
 /// Room for more than this is given back after a backlog.
 const USUAL_BATCH: usize = 4096;
 
@@ -60,6 +62,9 @@ impl Worker {
             let jobs = std::mem::take(&mut *mailbox.jobs.lock());
             let (taken, at) = (mailbox.observations.take(&mut batch), now());
             analyst.configure(&self.config.borrow());
+            if batch.len() >= BACKLOG {
+                analyst.commits.behind(at);
+            }
             let watchers = mailbox.observations.watchers.open();
             analyst.commits.set_client_watches(watchers.iter().filter_map(|watcher| covering(watcher, at)).collect());
             for observation in batch.drain(..).take_while(|_| pulse.beat()) {

@@ -21,6 +21,13 @@ async fn write(connections: &[Connection], numbers: Range<usize>, name: impl Fn(
     stream::iter(numbers.step_by(BATCH)).for_each_concurrent(4, batch).await;
 }
 
+async fn put_megabytes(etcd: &Etcd, count: usize) {
+    let direct = Connection::open(&etcd.url()).await;
+    for n in 0..count {
+        direct.call("KV/Put", &put(format!("/registry/secrets/default/{n}"), vec![1; 1_000_000])).await.ok();
+    }
+}
+
 /// The series that could grow with keys. Those of the top keys and the findings come and go, under a cap.
 async fn series(levee: &Levee) -> usize {
     let metrics = levee.metrics().await;
@@ -33,6 +40,7 @@ async fn series(levee: &Levee) -> usize {
 #[tokio::test]
 async fn a_million_keys_500_connections_and_a_500_mb_list_fit_in_64_mib() {
     let etcd = Etcd::builder().flags(["--quota-backend-bytes=4000000000"]).start().await;
+    put_megabytes(&etcd, 500).await;
     let levee = serve(&etcd.url()).start().await;
     let connections = join_all((0..500).map(async |_| Connection::open(&levee.url()).await)).await;
     let _watches = join_all(connections.iter().map(|connection| connection.watch("/quiet/"))).await;
@@ -50,10 +58,6 @@ async fn a_million_keys_500_connections_and_a_500_mb_list_fit_in_64_mib() {
     // The queue to the analysis may fill at any time, and a finding may open.
     assert!(many_mib < few_mib + 12.0 && many_series <= few_series + 5);
 
-    let direct = Connection::open(&etcd.url()).await;
-    for n in 0..500 {
-        direct.call("KV/Put", &put(format!("/registry/secrets/default/{n}"), vec![1; 1_000_000])).await.ok();
-    }
     let (mut list, mut bytes) = (connections[0].begin("KV/Range", &prefix("/registry/secrets/")).await, 0);
     while let Some(chunk) = list.chunk().await {
         // A proxy that buffers would take the whole reply in these pauses.
@@ -64,6 +68,18 @@ async fn a_million_keys_500_connections_and_a_500_mb_list_fit_in_64_mib() {
     }
     assert!(list.finish().await.is_ok() && bytes > 500_000_000);
     assert_under(CEILING_MIB, &levee, "and a 500 MB list");
+}
+
+#[tokio::test]
+async fn another_writers_large_values_fit_too() {
+    let etcd = Etcd::start().await;
+    let levee = serve(&etcd.url()).start().await;
+    wait_until("levee's own watch to stand down", async || {
+        put_megabytes(&etcd, 20).await;
+        levee.log().contains("stopped watching /registry/secrets/")
+    })
+    .await;
+    assert_under(CEILING_MIB, &levee, "another writer's values of 1 MB");
 }
 
 #[tokio::test]

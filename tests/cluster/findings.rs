@@ -12,7 +12,7 @@ async fn a_flood_and_a_fight_spread_over_levees_are_found_by_every_levee() {
     let etcd = Etcd::start().await;
     let levees = three_sidecars(&etcd, "").await;
     let storm = async {
-        let mut clients = vec![levees[0].client().await, levees[1].client().await, etcd.client().await];
+        let mut clients = [levees[0].client().await, levees[1].client().await, etcd.client().await];
         let mut ticks = tokio::time::interval(Duration::from_secs(1) / 21);
         for turn in 0.. {
             ticks.tick().await;

@@ -9,9 +9,9 @@ use crate::twins::Twins;
 
 crate::on_each_etcd!(half_closed_and_cancelled_streams, hundreds_of_streams_share_a_connection);
 
-/// Besides levee's own two: one that shows etcd's restarts, and one on the brakes.
+/// Besides levee's own, on the brakes.
 async fn watchers(etcd: &Etcd) -> f64 {
-    etcd.metrics().await.sum("etcd_debugging_mvcc_watcher_total", &[]) - 2.0
+    etcd.metrics().await.sum("etcd_debugging_mvcc_watcher_total", &[]) - 1.0
 }
 
 async fn half_closed_and_cancelled_streams(version: &str) {

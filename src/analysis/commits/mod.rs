@@ -163,6 +163,11 @@ impl CommitStream {
         self.planner.overloaded(at);
     }
 
+    /// The analysis has a backlog.
+    pub(super) fn behind(&mut self, at: Moment) {
+        self.planner.behind(at);
+    }
+
     /// levee's own watch brings too many bytes, most of them from `range`. True if it now leaves that out.
     pub(super) fn too_heavy(&mut self, at: Moment, range: KeyRange) -> bool {
         self.planner.too_heavy(at, range, self.has_unmatched())

@@ -68,6 +68,8 @@ pub(super) struct Planner {
     distrust_until: Duration,
     overloaded_until: Duration,
     skipped_in_overload: bool,
+    /// Until then a hole is more likely a slow reply, and a watch would only add to the backlog.
+    behind_until: Duration,
     last_change: Duration,
 }
 
@@ -95,6 +97,10 @@ impl Planner {
 
     pub(super) fn overloaded(&mut self, at: Moment) {
         self.overloaded_until = at.elapsed + OVERLOAD;
+    }
+
+    pub(super) fn behind(&mut self, at: Moment) {
+        self.behind_until = at.elapsed + SETTLE;
     }
 
     pub(super) fn too_heavy(&mut self, at: Moment, range: KeyRange, has_unmatched: bool) -> bool {
@@ -141,7 +147,8 @@ impl Planner {
         let (recent, old) = (older_than(HOLE_IS_FOREIGN), older_than(SETTLE));
         self.samples.truncate(old.map_or(usize::MAX, |old| old + 1));
         let has_hole = |index: Option<usize>| index.is_some_and(|index| frontier < self.samples[index].highest);
-        let (has_hole, has_old_hole) = (has_hole(recent), has_hole(old));
+        let has_old_hole = has_hole(old);
+        let has_hole = has_hole(recent) && (self.on_since.is_some() || now >= self.behind_until);
         let Some(&settled) = self.samples.back() else { return };
 
         // Where some keys cannot be watched, holes are to be expected, and only time shows that nothing is still due.
