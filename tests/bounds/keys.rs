@@ -30,7 +30,14 @@ async fn put_megabytes(etcd: &Etcd, count: usize) {
 
 /// The series that could grow with keys. Those of the top keys and the findings come and go, under a cap.
 async fn series(levee: &Levee) -> usize {
-    let metrics = levee.metrics().await;
+    let metrics = lab::wait_for("the gauges that come a moment after the start", async || {
+        let metrics = levee.metrics().await;
+        ["levee_etcd_quota_bytes", "levee_rules_checksum"]
+            .iter()
+            .all(|name| metrics.get(name, &[]).is_some())
+            .then_some(metrics)
+    })
+    .await;
     let (by_key, others): (Vec<_>, Vec<_>) = metrics.samples.iter().partition(|one| one.labels.contains_key("key"));
     assert!(by_key.len() <= 200, "{} series name a key", by_key.len());
     others.len()

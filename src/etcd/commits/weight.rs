@@ -39,7 +39,9 @@ impl Scale {
         }
         // Never a whole prefix, which holds the allocators too.
         let directory = if parts.resource == Resource::OTHER {
-            let slashes = event.key.iter().enumerate().skip(parts.prefix.len() + 1).filter(|(_, byte)| **byte == b'/');
+            let prefix = self.keys.prefixes().iter().find(|prefix| event.key.starts_with(prefix.as_bytes()));
+            let slashes =
+                event.key.iter().enumerate().skip(prefix.map_or(0, String::len) + 1).filter(|(_, byte)| **byte == b'/');
             let end = slashes.map(|(at, _)| at + 1).next().unwrap_or(event.key.len());
             event.key[..end].to_vec()
         } else {
