@@ -119,7 +119,11 @@ async fn each_sidecar_has_the_commits_that_a_watch_has() {
     apis[2].ready().await;
     work(&apis, "resumed").await;
 
-    // This levee has never seen the object, and has only the previous value that came with the commit.
+    // This levee has never seen the object, and has only the previous value that comes with the commit. Its apiserver's
+    // watch has resumed once its cache has a new object.
+    apis[0].admin.post(CONFIGMAPS, &json!({"metadata": {"name": "probe"}})).await.ok();
+    let cached = format!("{CONFIGMAPS}/probe?resourceVersion=0");
+    wait_until("the watch to resume", async || apis[2].admin.get(&cached).await.is_ok()).await;
     apis[0].admin.patch(&format!("{CONFIGMAPS}/quiet"), &json!({"data": {"a": "2"}})).await.ok();
     let last = mark(&etcd, &levees, &reference, "last").await;
     for (levee, first) in levees.iter().zip([first, first, resumed]) {

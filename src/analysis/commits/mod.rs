@@ -50,13 +50,8 @@ impl CommitStream {
     pub(super) fn reply(&mut self, at: Moment, reply: Write) -> Option<Write> {
         let place = self.ledger.place(&reply);
         if self.ledger.has(place) {
-            let is_it = |event: &&mut Write| event.revision == reply.revision && event.key == reply.key;
-            let Some(event) = self.admitted.iter_mut().rev().map(|(_, event)| event).find(is_it) else {
-                return Some(reply);
-            };
-            self.admitted_bytes -= event.memory();
-            merge(event, reply);
-            self.admitted_bytes += event.memory();
+            let Some(index) = self.find_admitted(&reply) else { return Some(reply) };
+            self.amend(index, |event| merge(event, reply));
         } else if self.planner.sees(&reply.key) && !self.ledger.is_forgotten(place) {
             self.ledger.heard_of(place.0);
             self.replies.insert(place, at, reply);
@@ -78,6 +73,15 @@ impl CommitStream {
     pub(super) fn tapped(&mut self, at: Moment, event: Write) {
         let place = self.ledger.place(&event);
         self.ledger.heard_of(place.0);
+        if self.ledger.has(place) {
+            // levee's own watch was first, but asks for no previous value.
+            if let Some(index) = self.find_admitted(&event).filter(|_| event.previous_value.is_some()) {
+                self.amend(index, |first| {
+                    (first.previous_revision, first.previous_value) = (event.previous_revision, event.previous_value)
+                });
+            }
+            return;
+        }
         // A new watcher may be ahead of levee's own watch, which is still bringing that key's earlier commits.
         if self.ledger.is_next(place.0) || !self.planner.relies_on_own_watch(&event.key) {
             self.event(at, event);
@@ -111,6 +115,17 @@ impl CommitStream {
             }
             self.replies.take(place).into_iter().for_each(|(at, reply)| self.admit(at, reply));
         }
+    }
+
+    fn find_admitted(&self, commit: &Write) -> Option<usize> {
+        self.admitted.iter().rposition(|(_, other)| other.revision == commit.revision && other.key == commit.key)
+    }
+
+    fn amend(&mut self, index: usize, change: impl FnOnce(&mut Write)) {
+        let (_, commit) = &mut self.admitted[index];
+        self.admitted_bytes -= commit.memory();
+        change(commit);
+        self.admitted_bytes += commit.memory();
     }
 
     fn admit(&mut self, at: Moment, commit: Write) {

@@ -213,3 +213,13 @@ fn replies_that_wait_behind_a_hole_stay_ahead_of_their_keys_later_events() {
     let revisions: Vec<_> = std::iter::from_fn(|| stream.take(now, true)?.1.revision).collect();
     assert_eq!(revisions, [3, 4]);
 }
+
+#[test]
+fn a_clients_watch_adds_the_previous_value_to_what_the_own_watch_brought_first() {
+    let Bench { mut stream, now, .. } = Bench::new();
+    let event = Write::committed(PODS.into(), Operation::Update, Some("new".into()), 2);
+    stream.event(now, event.clone());
+    stream.tapped(now, Write { previous_revision: Some(1), previous_value: Some("old".into()), ..event });
+    assert_eq!(stream.take(now, true).unwrap().1.previous_value.unwrap(), "old");
+    assert!(stream.take(now, true).is_none());
+}
