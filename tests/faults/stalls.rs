@@ -165,7 +165,7 @@ async fn a_connection_that_goes_silent_is_closed_and_one_that_is_only_idle_is_no
         ended = lost.finish() => assert_unavailable(&ended),
         () = traffic => {}
     }
-    assert!(levee.log().contains("has carried nothing"), "{}", levee.log());
+    levee.logged("has carried nothing").await;
     let mut resumed = connect(&levee).await.begin("Watch/Watch", &lab::proto::watch("a", missed)).await;
     resumed.next().await.expect("a confirmation");
     assert_eq!(resumed.next().await.unwrap().get(11).get(2).get_int(3), missed);
