@@ -53,9 +53,16 @@ async fn a_million_keys_500_connections_and_a_500_mb_list_fit_in_64_mib() {
     let _watches = join_all(connections.iter().map(|connection| connection.watch("/quiet/"))).await;
 
     let name = |n: usize| format!("/registry/configmaps/namespace-{}/name-{n}", n / 10);
-    write(&connections, 0..100_000, name).await;
+    // At the pace of the analysis, which a debug build would otherwise outrun. A full queue has a bound of its own.
+    let write_all = async |numbers: Range<usize>| {
+        for first in numbers.step_by(4000) {
+            write(&connections, first..first + 4000, name).await;
+            levee.api(&format!("/api/v1/key?key={}", name(first))).await;
+        }
+    };
+    write_all(0..100_000).await;
     let (few_series, few_mib) = (series(&levee).await, levee.process.peak_rss_mib());
-    write(&connections, 100_000..1_000_000, name).await;
+    write_all(100_000..1_000_000).await;
     let (many_series, many_mib) = (series(&levee).await, levee.process.peak_rss_mib());
     let metrics = levee.metrics().await;
     let shed = metrics.sum("levee_dropped_total", &[("stage", "event")]);
