@@ -57,7 +57,12 @@ async fn a_million_keys_500_connections_and_a_500_mb_list_fit_in_64_mib() {
     let write_all = async |numbers: Range<usize>| {
         for first in numbers.step_by(4000) {
             write(&connections, first..first + 4000, name).await;
-            levee.api(&format!("/api/v1/key?key={}", name(first))).await;
+            wait_until("levee to be idle", async || {
+                let before = levee.process.cpu_seconds();
+                tokio::time::sleep(std::time::Duration::from_millis(25)).await;
+                levee.process.cpu_seconds() - before < 0.002
+            })
+            .await;
         }
     };
     write_all(0..100_000).await;
