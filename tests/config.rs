@@ -149,3 +149,13 @@ async fn a_flag_beats_the_environment_which_beats_the_file() {
         assert_eq!((writes(&format!("{winner}s")), writes("other")), (1.0, 2.0), "{winner}");
     }
 }
+
+#[tokio::test]
+async fn of_a_repeated_flag_the_last_holds() {
+    let etcd = Etcd::start().await;
+    let flags = ["--audit-level=none", "--audit-level=all"];
+    let levee = Levee::serve(env!("CARGO_BIN_EXE_levee"), &etcd.url()).flags(flags).start().await;
+    levee.client().await.put("a", "1", None).await.unwrap();
+    levee.stop().await;
+    assert_eq!(levee.audited_writes("a").len(), 1);
+}

@@ -28,7 +28,7 @@ pub(crate) use self::error::Failure;
 
 /// A proxy between kube-apiserver and etcd that explains and calms write storms
 #[derive(Parser)]
-#[command(name = "levee", version, max_term_width = 110)]
+#[command(name = "levee", version, max_term_width = 110, args_override_self = true)]
 pub(crate) enum Command {
     Serve(serve::Args),
     Watch(serve::WatchArgs),
