@@ -48,7 +48,8 @@ struct KeptSettings {
 impl Reloader {
     pub(super) fn load(loader: Loader) -> Result<Self, loader::Error> {
         if let Some(kept) = handover::take(KEPT_SETTINGS).and_then(|kept| toml::from_str(&kept.text).ok()) {
-            let KeptSettings { config, guarded, has_audit_log, lacks_rules } = kept;
+            let KeptSettings { mut config, guarded, has_audit_log, lacks_rules } = kept;
+            config.resolve_silences();
             let config = watch::Sender::new(Arc::new(Config { guarded, ..config }));
             return Ok(Self { loader, contents: None, config, has_audit_log, ignored: None, lacks_rules });
         }

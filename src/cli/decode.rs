@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::error::Failure;
 use super::render::{format, print_json};
@@ -61,11 +61,9 @@ struct FieldSize {
 
 #[derive(Serialize)]
 struct Allocations {
-    #[serde(serialize_with = "as_text")]
     range: Range,
     used: u64,
     capacity: u64,
-    #[serde(serialize_with = "as_texts")]
     allocated: Vec<Item>,
 }
 
@@ -144,14 +142,6 @@ pub(super) fn row(out: &mut impl Write, label: &str, items: impl IntoIterator<It
     if column > 0 { writeln!(out) } else { Ok(()) }
 }
 
-pub(super) fn as_text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
-}
-
-pub(super) fn as_texts<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(items.iter().map(Item::to_string))
-}
-
 pub(super) struct Loaded {
     pub(super) stored: Stored,
     pub(super) id: ObjectId,
@@ -178,10 +168,13 @@ pub(super) fn load(path: &Path) -> Result<Loaded, Failure> {
 }
 
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    let too_large = source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES;
+    let too_large = open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES;
     if too_large { Err(io::Error::other("the input is over the limit of 64 MiB")) } else { Ok(bytes) }
+}
+
+pub(super) fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if is_stdin(path) { Box::new(io::stdin().lock()) } else { Box::new(File::open(path)?) })
 }
 
 pub(super) fn is_stdin(path: &Path) -> bool {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::decode::{Loaded, as_text, as_texts, failure, is_stdin, load, row, title, usage};
+use super::decode::{Loaded, failure, is_stdin, load, row, title, usage};
 use super::error::Failure;
 use super::render::print_json;
 use crate::kube::bitmap::{Bitmap, Item, Range};
@@ -32,15 +32,11 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct BitmapDiff<'a> {
     kind: Option<&'a str>,
-    #[serde(serialize_with = "as_text")]
     old_range: Range,
-    #[serde(serialize_with = "as_text")]
     range: Range,
     used: u64,
     capacity: u64,
-    #[serde(serialize_with = "as_texts")]
     allocated: Vec<Item>,
-    #[serde(serialize_with = "as_texts")]
     released: Vec<Item>,
 }
 

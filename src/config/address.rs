@@ -1,11 +1,12 @@
-//! Where levee listens, and where etcd is.
+//! Places that settings name: where levee listens, where etcd is, and lists of paths.
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// `host:port`. As in Go programs, `:port` means every interface.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,18 +128,21 @@ impl fmt::Display for Endpoint {
 }
 
 /// A list of URLs, or one string of them with commas as the flag takes.
-pub(super) fn endpoints<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Endpoint>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a URL or a list of URLs")]
-    enum Urls {
-        One(String),
-        Many(Vec<String>),
+pub(super) fn endpoints<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Endpoint>, D::Error> {
+    let urls = one_or_many(deserializer).ok_or_else(|| Error::custom("expected a URL or a list of URLs"))?;
+    urls.join(",").split(',').map(|url| url.parse().map_err(Error::custom)).collect()
+}
+
+pub(super) fn paths<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
+    let paths = one_or_many(deserializer).ok_or_else(|| Error::custom("expected a path or a list of paths"))?;
+    Ok(paths.into_iter().map(PathBuf::from).collect())
+}
+
+fn one_or_many<'de>(deserializer: impl Deserializer<'de>) -> Option<Vec<String>> {
+    match toml::Value::deserialize(deserializer).ok()? {
+        toml::Value::String(one) => Some(vec![one]),
+        many => many.try_into().ok(),
     }
-    let urls = match Urls::deserialize(deserializer)? {
-        Urls::One(url) => url,
-        Urls::Many(urls) => urls.join(","),
-    };
-    urls.split(',').map(|url| url.parse().map_err(serde::de::Error::custom)).collect()
 }
 
 macro_rules! stored_as_text {

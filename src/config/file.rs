@@ -36,12 +36,12 @@ pub(crate) fn parse(path: &Path, text: &str, kinds: &[&str]) -> Result<Config, E
     })?;
     let mut config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(table.clone()))
         .map_err(|error| wrong(start(error.inner()), error.path().to_string(), error.inner().message()))?;
-    config.findings.resolve_names(config.key_map());
+    config.resolve_silences();
     let checked = config.limits.validate().and_then(|()| config.brakes.validate(&config.key_map()));
     checked.and_then(|()| config.findings.validate(kinds)).map_err(|invalid| {
         wrong(locate(&DeValue::Table(table.into_inner()), &invalid.setting), invalid.setting, &invalid.expected)
     })?;
-    // A comment may be in any encoding, but a path or a prefix with a wrong letter would be another one.
+    // Bytes that are not text are harmless in a comment, but would turn a path or a prefix into another one.
     if toml::to_string(&config).is_ok_and(|values| values.contains(char::REPLACEMENT_CHARACTER)) {
         let in_a_value = |(at, _): &(usize, _)| setting_on_line(text, *at).is_some();
         let at = text.match_indices(char::REPLACEMENT_CHARACTER).find(in_a_value).unwrap_or_default().0;
@@ -133,10 +133,27 @@ mod tests {
     }
 
     #[test]
-    fn a_silence_of_an_unknown_kind_lists_the_kinds() {
-        let error =
-            parse(Path::new("x"), "[[findings.silence]]\nkinds = ['hotkey']", &["fight", "hot_key"]).unwrap_err();
-        assert_eq!(error.to_string(), "x:2: findings.silence[0].kinds: expected some of `fight`, `hot_key`");
+    fn a_wrong_setting_says_what_was_expected() {
+        for (text, expected) in [
+            ("findings.hot_writes_per_second = 0", "a rate above zero"),
+            ("findings.misses_per_second = nan", "a rate above zero"),
+            ("findings.large_value_bytes = 0", "a size above zero"),
+            ("findings.crowd_keys = 1", "from 2 to 256"),
+            ("[[findings.silence]]", "findings.silence[0]: expected a key, prefix"),
+            ("findings.silence = [{name = 'x'}]", "unknown field `name`"),
+            ("ranges.expected_service_cidrs = ['10.0.0.0/8,fd00::/108']", "one CIDR"),
+            ("ranges.expected_node_ports = '10.0.0.0/8'", "ports such as"),
+            ("ranges.filling_percent = 0.8", "from 1 to 100"),
+            ("ranges.churn_per_minute = 0", "above 0"),
+            ("ranges.leak_grace = '10ms'", "at least 1s"),
+            ("ranges.poll_interval = '1m'", "at most 10s"),
+            ("etcd = [1]", "etcd: expected a URL or a list of URLs"),
+        ] {
+            let error = error(&format!("\n{text}"));
+            assert!(error.starts_with("levee.toml:2: ") && error.contains(expected), "{text}: {error}");
+        }
+        let expected = "levee.toml:2: findings.silence[0].kinds: expected some of `fight`, `hot_key`";
+        assert_eq!(error("[[findings.silence]]\nkinds = ['hotkey']"), expected);
     }
 
     proptest! {

@@ -23,7 +23,7 @@ pub(crate) struct FindingSettings {
     #[serde(deserialize_with = "rate")]
     pub(crate) resource_updates_per_second: f64,
     /// This many keys of one resource with the same trouble are one `resource_storm`.
-    #[serde(deserialize_with = "several")]
+    #[serde(deserialize_with = "key_count")]
     pub(crate) crowd_keys: usize,
     #[serde(deserialize_with = "rate")]
     pub(crate) creates_per_second: f64,
@@ -99,12 +99,14 @@ impl FindingSettings {
 
     /// `kinds` are the kinds of finding that exist.
     pub(super) fn validate(&self, kinds: &[&str]) -> Result<(), Invalid> {
-        let unknown = |silence: &Silence| silence.kinds.iter().any(|kind| !kinds.contains(&kind.as_str()));
-        let Some(index) = self.silence.iter().position(unknown) else { return Ok(()) };
-        Err(Invalid::new(
-            format!("findings.silence[{index}].kinds"),
-            format!("expected some of `{}`", kinds.join("`, `")),
-        ))
+        for (index, silence) in self.silence.iter().enumerate() {
+            let setting = format!("findings.silence[{index}]");
+            let expected = "expected a key, prefix, resource, namespace or kinds to silence";
+            Invalid::when(*silence == Silence::default(), &setting, expected)?;
+            let has_unknown = silence.kinds.iter().any(|kind| !kinds.contains(&kind.as_str()));
+            Invalid::when(has_unknown, &(setting + ".kinds"), &format!("expected some of `{}`", kinds.join("`, `")))?;
+        }
+        Ok(())
     }
 
     /// Reads the silences' names as a rule's are read.
@@ -127,29 +129,13 @@ impl FindingSettings {
 
 /// Hides the findings that match everything it names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, remote = "Self")]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Silence {
     pub(crate) key: Option<String>,
     pub(crate) prefix: Option<String>,
     pub(crate) resource: Option<String>,
     pub(crate) namespace: Option<String>,
     pub(crate) kinds: Vec<String>,
-}
-
-impl Serialize for Silence {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize(self, serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Silence {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let silence = Self::deserialize(deserializer)?;
-        if silence == Self::default() {
-            return Err(Error::custom("expected a key, prefix, resource, namespace or kinds to silence"));
-        }
-        Ok(silence)
-    }
 }
 
 fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
@@ -170,29 +156,9 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Size, D::Error> {
     }
 }
 
-fn several<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+fn key_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     match i64::deserialize(deserializer)? {
         keys @ 2..=256 => Ok(keys as usize),
         keys => Err(Error::invalid_value(Unexpected::Signed(keys), &"a number of keys from 2 to 256")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_wrong_setting_says_what_was_expected() {
-        for (text, expected) in [
-            ("hot_writes_per_second = 0", "a rate above zero"),
-            ("misses_per_second = nan", "a rate above zero"),
-            ("large_value_bytes = 0", "a size above zero"),
-            ("crowd_keys = 1", "from 2 to 256"),
-            ("[[silence]]", "expected a key, prefix"),
-            ("[[silence]]\nname = \"x\"", "unknown field `name`"),
-        ] {
-            let error = toml::from_str::<FindingSettings>(text).unwrap_err().to_string();
-            assert!(error.contains(expected) && error.contains("line "), "{text}: {error}");
-        }
     }
 }

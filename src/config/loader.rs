@@ -37,7 +37,7 @@ impl Loader {
     pub(crate) fn load(&self, contents: &Contents) -> Result<Config, Error> {
         let path = self.flags.config.as_deref().unwrap_or(Path::new(""));
         let mut config = self.flags.apply(file::parse(path, contents.as_ref().map_err(Clone::clone)?, &self.kinds)?);
-        config.findings.resolve_names(config.key_map());
+        config.resolve_silences();
         config.validate(self.role)?;
         Ok(config)
     }
@@ -86,6 +86,7 @@ pub(crate) fn keep_fixed(running: &Config, new: &mut Config, has_audit_log: bool
     keep!(listen cert_file key_file trusted_ca_file allowed_client_names client_crl_file);
     keep!(etcd etcd_cafile etcd_certfile etcd_keyfile etcd_credentials_file);
     keep!(admin metrics threads log_level prefixes audit_log audit apiserver_audit_log);
+    new.resolve_silences();
     new.guarded = running.guarded && !differed.is_empty();
     differed
 }

@@ -81,7 +81,7 @@ pub(crate) struct Config {
     pub(crate) log_level: LogLevel,
     pub(crate) audit_log: PathBuf,
     pub(crate) audit_level: AuditLevel,
-    #[serde(deserialize_with = "paths")]
+    #[serde(deserialize_with = "address::paths")]
     pub(crate) apiserver_audit_log: Vec<PathBuf>,
     /// Values of `--etcd-prefix` to know besides the usual ones.
     pub(crate) prefixes: Vec<String>,
@@ -98,20 +98,6 @@ pub(crate) struct Config {
     /// levee started without knowing what its file says, and the file is not wholly in force yet.
     #[serde(skip)]
     pub(crate) guarded: bool,
-}
-
-/// One path, or a list of them.
-fn paths<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a path or a list of paths")]
-    enum Paths {
-        One(PathBuf),
-        Many(Vec<PathBuf>),
-    }
-    Ok(match Paths::deserialize(deserializer)? {
-        Paths::One(path) => vec![path],
-        Paths::Many(paths) => paths,
-    })
 }
 
 impl Default for Config {
@@ -158,42 +144,25 @@ impl Default for Config {
 impl Config {
     /// Checks the settings that depend on each other, once flags and file are put together.
     pub(crate) fn validate(&self, role: Source) -> Result<(), Invalid> {
-        let serves = role == Source::Proxy;
-        let tls = self.etcd.iter().any(|endpoint| endpoint.tls);
-        let needs_ca = serves && self.trusted_ca_file.is_none();
-        let faults = [
-            (tls && self.etcd_cafile.is_none(), "--etcd-cafile", "expected the CA of etcd's certificate, for https"),
-            (
-                self.etcd_certfile.is_some() != self.etcd_keyfile.is_some(),
-                "--etcd-certfile and --etcd-keyfile",
-                "expected both or neither",
-            ),
-            (
-                serves && self.cert_file.is_some() != self.key_file.is_some(),
-                "--cert-file and --key-file",
-                "expected both or neither",
-            ),
-            (
-                serves && self.trusted_ca_file.is_some() && self.cert_file.is_none(),
-                "--trusted-ca-file",
-                "expected --cert-file and --key-file too",
-            ),
-            (needs_ca && self.names_clients(), "--allowed-client-names", "expected --trusted-ca-file too"),
-            (needs_ca && self.client_crl_file.is_some(), "--client-crl-file", "expected --trusted-ca-file too"),
-            (
-                serves && self.etcd.iter().any(|endpoint| endpoint.address == self.listen),
-                "--etcd",
-                "expected etcd's address, not levee's own --listen address",
-            ),
-        ];
-        match faults.into_iter().find(|(wrong, ..)| *wrong) {
-            Some((_, setting, expected)) => Err(Invalid::new(setting, expected)),
-            None if serves => self.check_lending(),
-            None => Ok(()),
+        let lacks_ca = self.etcd.iter().any(|endpoint| endpoint.tls) && self.etcd_cafile.is_none();
+        Invalid::when(lacks_ca, "--etcd-cafile", "expected the CA of etcd's certificate, for https")?;
+        let unpaired = self.etcd_certfile.is_some() != self.etcd_keyfile.is_some();
+        Invalid::when(unpaired, "--etcd-certfile and --etcd-keyfile", "expected both or neither")?;
+        if role != Source::Proxy {
+            return Ok(());
         }
+        let (has_cert, verifies) = (self.cert_file.is_some(), self.trusted_ca_file.is_some());
+        Invalid::when(has_cert != self.key_file.is_some(), "--cert-file and --key-file", "expected both or neither")?;
+        Invalid::when(verifies && !has_cert, "--trusted-ca-file", "expected --cert-file and --key-file too")?;
+        let needs_ca = "expected --trusted-ca-file too";
+        Invalid::when(!verifies && self.names_clients(), "--allowed-client-names", needs_ca)?;
+        Invalid::when(!verifies && self.client_crl_file.is_some(), "--client-crl-file", needs_ca)?;
+        let is_loop = self.etcd.iter().any(|endpoint| endpoint.address == self.listen);
+        Invalid::when(is_loop, "--etcd", "expected etcd's address, not levee's own --listen address")?;
+        self.check_lending()
     }
 
-    /// Refuses a listener that takes strangers to an etcd which they could not use by themselves.
+    /// Refuses a listener through which strangers could use an etcd that they cannot use directly.
     fn check_lending(&self) -> Result<(), Invalid> {
         // levee's socket admits only its own user and root, who can do all that levee can.
         let Address::Tcp(listen) = &self.listen else { return Ok(()) };
@@ -239,6 +208,11 @@ impl Config {
     /// A guarded levee writes no records, but is ready for the level that its mended file will set.
     pub(crate) fn opens_audit_log(&self) -> bool {
         self.guarded || self.audit_level != AuditLevel::None
+    }
+
+    /// Silences match nothing until this is called, and must be resolved again when `prefixes` changes.
+    pub(crate) fn resolve_silences(&mut self) {
+        self.findings.resolve_names(self.key_map());
     }
 
     pub(crate) fn key_map(&self) -> KeyMap {

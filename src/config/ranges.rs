@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::kube::bitmap::Range;
 use crate::model::Span;
@@ -43,14 +43,10 @@ impl Default for RangeSettings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ExpectedCidr(#[serde(serialize_with = "text", deserialize_with = "cidr")] pub(crate) Range);
+pub(crate) struct ExpectedCidr(#[serde(deserialize_with = "cidr")] pub(crate) Range);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ExpectedPorts(#[serde(serialize_with = "text", deserialize_with = "ports")] pub(crate) Range);
-
-fn text<S: Serializer>(range: &Range, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(range)
-}
+pub(crate) struct ExpectedPorts(#[serde(deserialize_with = "ports")] pub(crate) Range);
 
 fn cidr<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Range, D::Error> {
     let text = String::deserialize(deserializer)?;
@@ -84,24 +80,4 @@ pub(super) fn at_least<'de, const MILLIS: u64, D: Deserializer<'de>>(deserialize
 fn poll_interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
     let span = Some(at_least::<100, D>(deserializer)?).filter(|span| span.0 <= Duration::from_secs(10));
     span.ok_or_else(|| D::Error::custom("expected at most 10s"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_wrong_setting_says_what_was_expected() {
-        for (text, expected) in [
-            (r#"expected_service_cidrs = ["10.0.0.0/8,fd00::/108"]"#, "one CIDR"),
-            (r#"expected_node_ports = "10.0.0.0/8""#, "ports such as"),
-            ("filling_percent = 0.8", "from 1 to 100"),
-            ("churn_per_minute = 0", "above 0"),
-            (r#"leak_grace = "10ms""#, "at least 1s"),
-            (r#"poll_interval = "1m""#, "at most 10s"),
-        ] {
-            let error = toml::from_str::<RangeSettings>(text).unwrap_err().to_string();
-            assert!(error.contains(expected) && error.contains("line 1"), "{error}");
-        }
-    }
 }

@@ -31,6 +31,28 @@ async fn the_settings_in_force_outlast_a_broken_or_changed_file() {
     wait_until("the file to be in force", async || config_ok(&levee).await == Some(1.0)).await;
 }
 
+#[tokio::test]
+async fn a_silence_outlasts_a_change_of_prefixes_and_a_restart_with_a_broken_file() {
+    let etcd = Etcd::start().await;
+    let silence = "[[findings.silence]]\nkey = 'cm/shop/hot'";
+    let levee = serve(&etcd.url()).config(&format!("prefixes = ['/first']\n{silence}")).start().await;
+    for (file, restarts) in [(silence, false), ("not TOML", true)] {
+        levee.write_config(file);
+        if restarts {
+            crash(&levee).await;
+        }
+        wait_until("the file to be reported", async || config_ok(&levee).await == Some(0.0)).await;
+        let (mut client, key) = (levee.client().await, "/first/configmaps/shop/hot");
+        wait_until("a silenced finding", async || {
+            for _ in 0..5 {
+                client.put(key, format!(r#"{{"turn":{}}}"#, fastrand::u64(..)), None).await.unwrap();
+            }
+            levee.api("/api/v1/findings").await["silenced"][0]["key"] == key
+        })
+        .await;
+    }
+}
+
 /// A setting that did not read back the same would be reported as changed, or fail to be kept.
 #[tokio::test]
 async fn every_setting_reaches_the_next_worker() {

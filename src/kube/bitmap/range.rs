@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use serde::{Serialize, Serializer};
 
 use super::error::Error;
 use crate::kube::key::printable_cut;
@@ -43,7 +44,8 @@ impl Range {
     pub(crate) fn size(&self) -> u64 {
         match *self {
             Self::Cidr(net) => {
-                let highest = u64::MAX.checked_shr(64_u32.saturating_sub(host_bits(net))).unwrap_or(0);
+                let host_bits = net.max_prefix_len() - net.prefix_len();
+                let highest = u64::MAX.checked_shr(64_u32.saturating_sub(host_bits.into())).unwrap_or(0);
                 highest.saturating_sub(net.addr().is_ipv4().into())
             }
             Self::Ports { first, last } => u64::from(last - first) + 1,
@@ -129,10 +131,6 @@ impl Range {
     }
 }
 
-fn host_bits(net: IpNet) -> u32 {
-    (net.max_prefix_len() - net.prefix_len()).into()
-}
-
 impl FromStr for Range {
     type Err = Error;
 
@@ -162,6 +160,18 @@ impl fmt::Display for Range {
             Self::Ports { first, last } => write!(f, "{first}-{last}"),
             Self::Uids { first, last, block } => write!(f, "{first}-{last}/{block}"),
         }
+    }
+}
+
+impl Serialize for Range {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl Serialize for Item {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
