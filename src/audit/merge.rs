@@ -1,9 +1,9 @@
-//! Makes one story of several logs: records in order of time, commits in order of revision, and each commit once.
+//! Merges several logs: records in order of time, commits in order of revision, and each commit once.
 //!
 //! Records come in roughly in order, and wait in a window. At level `all` every proxy records every commit, and says
 //! whether it carried it. A commit is `direct` only if each proxy that was running says that it did not.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 
 use hashbrown::HashMap;
@@ -26,15 +26,15 @@ const MAX_INSTANCES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Merge {
-    /// By time and arrival. `None` holds a place for whichever commit is lowest by then.
+    /// By time and arrival. `None` is the turn of a commit, and goes to the lowest revision that is waiting then.
     slots: BTreeMap<(Timestamp, u64), Option<String>>,
     commits: BTreeMap<(i64, u64), Commit>,
     /// The places in `commits`, by a hash of the commit.
     places: HashMap<u64, (i64, u64)>,
     arrivals: u64,
     bytes: usize,
-    /// Hashes of commits that have left, each with whether a proxy carried it. The newer first.
-    gone: [HashMap<u64, bool>; 2],
+    /// Hashes of commits that have left the window, each with whether a proxy carried it. The newer map is first.
+    emitted: [HashMap<u64, bool>; 2],
     /// Every revision so far, as spans, to tell what a replay repeats.
     revisions: BTreeMap<i64, i64>,
     /// By input, the revision of the last commit that was taken.
@@ -43,8 +43,8 @@ pub(crate) struct Merge {
     /// Revisions that a proxy carried, though their commits' records do not say so; true for a delete of a range.
     carried: BTreeMap<i64, bool>,
     /// The times of gaps, and of writes that may have committed, with their keys.
-    doubts: VecDeque<(Timestamp, Option<String>)>,
-    /// Commits that no proxy is known to have carried, while the log of one has no word of them.
+    uncertain: VecDeque<(Timestamp, Option<String>)>,
+    /// Commits that may be direct: no proxy says that it carried them, but some proxy's log does not mention them.
     pub(crate) unattributed: u64,
 }
 
@@ -85,21 +85,23 @@ impl Merge {
     pub(crate) fn add(&mut self, input: usize, time: Timestamp, entry: &AuditEntry<'_>, json: &str) {
         let instance = self.note_instance(time, entry);
         if entry.is_restore() {
-            (self.gone, self.revisions, self.carried) = Default::default();
+            (self.emitted, self.revisions, self.carried) = Default::default();
         }
         let is_write = entry.record_type == "write";
         if entry.record_type == "gap" && entry.key.is_none() || entry.outcome == "unknown" {
-            self.doubts.push_back((time, entry.key.clone().filter(|_| entry.range_end.is_none())));
-            self.doubts.drain(..self.doubts.len().saturating_sub(1024));
+            self.uncertain.push_back((time, entry.key.clone().filter(|_| entry.range_end.is_none())));
+            self.uncertain.drain(..self.uncertain.len().saturating_sub(1024));
         }
         if let Some(revision) = entry.revision {
             let is_range = is_write && entry.deleted.is_some();
             if is_range || entry.record_type == "carried" || entry.lease.is_some() {
                 self.carried.insert(revision, is_range);
-                (self.carried.len() > MAX_WAITING).then(|| self.carried.pop_first());
+                if self.carried.len() > MAX_WAITING {
+                    self.carried.pop_first();
+                }
             }
             if (is_write || entry.record_type == "removal") && entry.outcome == "committed" {
-                return self.add_commit(input, time, (entry, json), revision, instance);
+                return self.add_commit(input, time, entry, json, instance);
             }
         }
         self.queue(time, Some(json.into()));
@@ -109,7 +111,7 @@ impl Merge {
         let name = entry.instance.as_deref()?;
         self.expect(name, false);
         let (index, instance) = self.instances.iter_mut().enumerate().find(|(_, known)| known.name == name)?;
-        // Where levee cannot read its log back, it is for the reader to see what a restart left out.
+        // A levee that cannot read its log back writes no gap for a restart, so one is added here.
         let has_gap = entry.record_type == "start"
             && !entry.resumes
             && instance.has_records
@@ -130,14 +132,8 @@ impl Merge {
         self.slots.insert((time, self.arrivals), json);
     }
 
-    fn add_commit(
-        &mut self,
-        input: usize,
-        time: Timestamp,
-        (entry, json): (&AuditEntry<'_>, &str),
-        revision: i64,
-        instance: Option<usize>,
-    ) {
+    fn add_commit(&mut self, input: usize, time: Timestamp, entry: &AuditEntry, json: &str, instance: Option<usize>) {
+        let Some(revision) = entry.revision else { return };
         let name = (revision, &entry.record_type, &entry.key, &entry.range_end, entry.value_bytes);
         let id = foldhash::quality::FixedState::default().hash_one(name);
         let (is_carried, is_live) = (entry.source != "watch", entry.time.is_some() && !entry.late);
@@ -154,10 +150,10 @@ impl Merge {
             commit.may_be_expiry |= entry.leased;
             return;
         }
-        let goes_on = self.last_taken.get(&input) == Some(&revision);
-        let was_carried = self.gone.iter().find_map(|gone| gone.get(&id));
+        let continues_revision = self.last_taken.get(&input) == Some(&revision);
+        let was_carried = self.emitted.iter().find_map(|emitted| emitted.get(&id));
         let is_known = self.revisions.range(..=revision).next_back().is_some_and(|(_, last)| revision <= *last);
-        if was_carried.is_some_and(|was| !(*was && is_carried)) || !is_live && is_known && !goes_on {
+        if was_carried.is_some_and(|was| !(*was && is_carried)) || !is_live && is_known && !continues_revision {
             return;
         }
         self.last_taken.insert(input, revision);
@@ -166,7 +162,9 @@ impl Merge {
             let first = before.map_or(revision, |(first, _)| *first);
             let last = self.revisions.remove(&revision.saturating_add(1)).unwrap_or(revision);
             self.revisions.insert(first, last);
-            (self.revisions.len() > MAX_SPANS).then(|| self.revisions.pop_first());
+            if self.revisions.len() > MAX_SPANS {
+                self.revisions.pop_first();
+            }
         }
         let is_proxy = |(_, it): &(usize, &Instance)| it.is_running && !it.name.ends_with(WATCH_INSTANCE);
         let commit = Commit {
@@ -187,7 +185,7 @@ impl Merge {
         self.commits.insert((revision, self.arrivals), commit);
     }
 
-    /// The next record that nothing from `now` on can come before, with its place in time. With no time, any record.
+    /// The next record and its place in time, once it has waited out the window. Without `now`, nothing waits.
     pub(crate) fn take(&mut self, now: Option<Timestamp>) -> Option<(Timestamp, String)> {
         loop {
             let is_full = self.slots.len() > MAX_WAITING || self.bytes > MAX_WAITING_BYTES;
@@ -212,18 +210,18 @@ impl Merge {
         let Commit { mut json, id, key, time, is_carried, running, witnesses, .. } = commit;
         self.bytes -= json.len();
         self.places.remove(&id);
-        if self.gone[0].len() >= REMEMBERED {
-            self.gone = [HashMap::new(), std::mem::take(&mut self.gone[0])];
+        if self.emitted[0].len() >= REMEMBERED {
+            self.emitted = [HashMap::new(), std::mem::take(&mut self.emitted[0])];
         }
-        self.gone[0].insert(id, is_carried);
+        self.emitted[0].insert(id, is_carried);
         match self.carried.get(&revision) {
             Some(true) if !is_carried && commit.is_bare_delete => return None,
             None if !is_carried && !commit.may_be_expiry && running != 0 => {
-                let is_doubted = self.doubts.iter().any(|(at, doubted)| match doubted {
-                    Some(doubted) => *doubted == key && at.duration_since(time).abs() < WINDOW,
+                let is_uncertain = self.uncertain.iter().any(|(at, of_key)| match of_key {
+                    Some(of_key) => *of_key == key && at.duration_since(time).abs() < WINDOW,
                     None => (SignedDuration::ZERO..GAP_DELAY).contains(&at.duration_since(time)),
                 });
-                if running & !witnesses == 0 && !is_doubted && !json.contains(r#""direct":"#) {
+                if running & !witnesses == 0 && !is_uncertain && !json.contains(r#""direct":"#) {
                     json.insert_str(json.len() - 1, r#","direct":true"#);
                 } else {
                     self.unattributed += 1;
@@ -237,17 +235,15 @@ impl Merge {
 
 /// One commit's record, with what only `other` knows of the change.
 fn combine(kept: &str, other: &str) -> String {
-    let lacks = |name: &&str| {
-        let quoted = format!("\"{name}\":");
-        !kept.contains(&quoted) && other.contains(&quoted)
-    };
-    let missing: BTreeSet<_> =
-        ["fields", "writer", "user", "user_agent", "pod", "audit_id"].into_iter().filter(lacks).collect();
+    let has = |json: &str, name: &str| json.contains(&format!("\"{name}\":"));
+    let names = ["fields", "writer", "user", "user_agent", "pod", "audit_id"];
+    let missing: Vec<_> = names.into_iter().filter(|name| !has(kept, name) && has(other, name)).collect();
     let parse = |json| serde_json::from_str::<Map<String, Value>>(json).ok();
-    let combined = || {
-        let mut record = parse(kept)?;
-        record.extend(parse(other)?.into_iter().filter(|(name, _)| missing.contains(name.as_str())));
-        serde_json::to_string(&record).ok()
-    };
-    (!missing.is_empty()).then(combined).flatten().unwrap_or_else(|| kept.into())
+    if !missing.is_empty()
+        && let Some((mut record, other)) = parse(kept).zip(parse(other))
+    {
+        record.extend(other.into_iter().filter(|(name, _)| missing.contains(&name.as_str())));
+        return Value::from(record).to_string();
+    }
+    kept.into()
 }

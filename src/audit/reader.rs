@@ -11,56 +11,49 @@ use memchr::memmem;
 use serde::Deserialize;
 
 use crate::kube::key::{CREDENTIALS, REDACTED};
-use crate::model::{AUDIT_FORMAT, MinuteRow, Totals};
+use crate::model::{AUDIT_FORMAT, MinuteRow, Totals, WriteCounts};
 
 /// Far more than any record; a longer line is skipped without being held.
 pub(super) const MAX_LINE_BYTES: u64 = 1 << 20;
 const BUFFER_BYTES: usize = 128 << 10;
 
-/// A record of any type. Unlike [`super::Record`] it borrows from its line, and takes types and
-/// outcomes that a later levee may add.
-#[derive(Debug, Deserialize)]
+/// A record of any type. Unlike [`crate::model::Record`] it borrows from its line, and takes types and
+/// outcomes that a later levee may add. What is absent is empty.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct AuditEntry<'a> {
     v: u32,
     #[serde(borrow, rename = "type")]
     pub(crate) record_type: Cow<'a, str>,
     pub(crate) time: Option<Timestamp>,
     pub(crate) key: Option<String>,
-    #[serde(borrow, default)]
+    #[serde(borrow)]
     pub(crate) resource: Cow<'a, str>,
-    #[serde(borrow, default)]
+    #[serde(borrow)]
     pub(crate) operation: Cow<'a, str>,
-    #[serde(borrow, default)]
+    #[serde(borrow)]
     pub(crate) outcome: Cow<'a, str>,
-    #[serde(borrow, default)]
+    #[serde(borrow)]
     pub(crate) source: Cow<'a, str>,
-    #[serde(default)]
     pub(crate) value_bytes: u64,
     pub(crate) rule: Option<String>,
     pub(crate) mode: Option<String>,
     pub(crate) delayed_ms: Option<f64>,
     /// Absent in logs from before every rule was recorded.
     pub(crate) limits: Option<Vec<RuleEntry>>,
-    #[serde(default)]
     pub(crate) fields: Vec<String>,
     pub(crate) writer: Option<String>,
-    #[serde(default)]
     pub(crate) allocated: Vec<String>,
     pub(crate) allocated_total: Option<u64>,
-    #[serde(default)]
     pub(crate) released: Vec<String>,
     pub(crate) released_total: Option<u64>,
     pub(crate) note: Option<String>,
-    #[serde(default)]
     pub(crate) count: u64,
-    #[serde(default)]
     pub(crate) bytes: u64,
-    #[serde(default)]
     pub(crate) limited: u64,
     pub(crate) reason: Option<String>,
     pub(crate) kind: Option<String>,
     pub(crate) state: Option<String>,
-    #[serde(default)]
     pub(crate) silenced: bool,
     pub(crate) summary: Option<String>,
     pub(crate) event: Option<String>,
@@ -72,32 +65,23 @@ pub(crate) struct AuditEntry<'a> {
     pub(crate) deleted: Option<u64>,
     pub(crate) lease: Option<String>,
     pub(crate) last_key: Option<String>,
-    #[serde(default)]
     pub(crate) keys: Vec<String>,
-    #[serde(default)]
     pub(crate) leased: bool,
-    #[serde(default)]
     pub(crate) late: bool,
     pub(crate) user: Option<String>,
     pub(crate) user_agent: Option<String>,
     pub(crate) pod: Option<String>,
     pub(crate) namespace: Option<String>,
-    #[serde(default)]
     pub(crate) writers: Vec<String>,
     pub(crate) since: Option<Timestamp>,
     pub(crate) until: Option<Timestamp>,
     pub(crate) target: Option<String>,
     pub(crate) by: Option<String>,
-    #[serde(default)]
     pub(crate) interrupted: bool,
-    #[serde(default)]
     pub(crate) rows: Vec<MinuteRow>,
-    #[serde(default)]
     pub(crate) open: BTreeMap<String, Totals>,
-    #[serde(default)]
     pub(crate) resumes: bool,
-    /// In no log: the merge of logs adds it to a commit that none of their proxies carried.
-    #[serde(default)]
+    /// Never in a log. Merging logs sets it on a commit that none of their proxies carried.
     pub(crate) direct: bool,
 }
 
@@ -105,6 +89,18 @@ impl AuditEntry<'_> {
     /// Revisions before and after this record belong to different histories.
     pub(crate) fn is_restore(&self) -> bool {
         self.record_type == "gap" && self.reason.as_ref().is_some_and(|reason| reason.starts_with("etcd was restored"))
+    }
+
+    /// The writes that a `write` or `summary` record stands for.
+    pub(crate) fn write_counts(&self) -> Option<WriteCounts> {
+        let (writes, bytes, limited) = match &*self.record_type {
+            "write" => (1, self.value_bytes, self.rule.is_some().into()),
+            "summary" => (self.count, self.bytes, self.limited),
+            _ => return None,
+        };
+        let only_if = |outcome, amount| if self.outcome == outcome { amount } else { 0 };
+        let (committed, conflicts) = (only_if("committed", writes), only_if("conflict", writes));
+        Some(WriteCounts { writes, committed, bytes: only_if("committed", bytes), conflicts, limited })
     }
 }
 
@@ -148,7 +144,7 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Tells gzip by its content, not by a name.
+    /// Recognises gzip by its first bytes, not by the name of the file.
     pub(crate) fn new(mut input: impl Read + 'a) -> io::Result<Self> {
         let mut magic = Vec::new();
         input.by_ref().take(2).read_to_end(&mut magic)?;
@@ -230,7 +226,7 @@ fn record(json: &[u8]) -> Result<(AuditEntry<'_>, &str), Flaw> {
     let broken = || if ours { Flaw::Torn } else { Flaw::Foreign };
     let text = str::from_utf8(json).map_err(|_| broken())?;
     match serde_json::from_str::<AuditEntry>(text) {
-        Ok(entry) if entry.v == AUDIT_FORMAT => Ok((entry, text)),
+        Ok(entry) if entry.v == AUDIT_FORMAT && !entry.record_type.is_empty() => Ok((entry, text)),
         _ => Err(match serde_json::from_str::<Versioned>(text) {
             Ok(Versioned { v: AUDIT_FORMAT }) => Flaw::Foreign,
             Ok(Versioned { v }) => Flaw::Format(v),
@@ -267,12 +263,12 @@ mod tests {
         let good = SAMPLE.lines().next().unwrap();
         let long = "x".repeat(3 << 20);
         let input = format!(
-            "\u{feff}{good}\r\n\n{long}\n{{\"v\":2}}\n{{\"kind\":\"Event\"}}\n{{\"v\":1,\"ti\n\
+            "\u{feff}{good}\r\n\n{long}\n{{\"v\":2}}\n{{\"v\":1}}\n{{\"kind\":\"Event\"}}\n{{\"v\":1,\"ti\n\
              2026-03-01T03:00:00Z stderr F listening\n2026-03-01T03:00:00Z stdout F {good}"
         );
         let (records, flaws) = read(input.as_bytes());
         assert_eq!(records, [good, good]);
-        assert_eq!(flaws, [Flaw::TooLong, Flaw::Format(2), Flaw::Foreign, Flaw::Torn]);
+        assert_eq!(flaws, [Flaw::TooLong, Flaw::Format(2), Flaw::Foreign, Flaw::Foreign, Flaw::Torn]);
     }
 
     #[test]

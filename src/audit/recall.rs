@@ -62,7 +62,7 @@ impl EarlierLog {
         end
     }
 
-    /// The recent findings, the oldest first, each with whether it is still open in the log. Those end at `end`.
+    /// The recent findings, the oldest first, each with whether the log leaves it open. Open ones last until `end`.
     pub(crate) fn findings(self, end: Option<Timestamp>, now: Timestamp) -> Vec<(Finding, bool)> {
         let (finding, minute) = (Finder::new(r#""type":"finding""#), Finder::new(r#""open":{"#));
         let (mut found, mut line) = (IndexMap::<_, (Finding, bool)>::new(), Vec::new());

@@ -6,21 +6,21 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::config;
+use crate::config::audit::AuditSettings;
 
 /// A pipe takes this much whole or not at all, so a worker that is killed leaves no half line in it.
 const PIPE_BUF: usize = 4096;
 
 pub(super) struct Sink {
     path: PathBuf,
-    limits: config::audit::AuditSettings,
+    limits: AuditSettings,
     file: Option<File>,
     /// The last line was cut short, so the next must not be joined to it.
     torn: bool,
 }
 
 impl Sink {
-    pub(super) fn new(path: &Path, limits: &config::audit::AuditSettings) -> Self {
+    pub(super) fn new(path: &Path, limits: &AuditSettings) -> Self {
         Self { path: path.into(), limits: limits.clone(), file: None, torn: false }
     }
 
@@ -36,17 +36,13 @@ impl Sink {
     /// Writes whole lines. After an error, `lines` holds those that were not written in full.
     pub(super) fn write(&mut self, lines: &mut &[u8]) -> io::Result<()> {
         loop {
-            let room = self.open()?;
+            let (room, may_rotate) = self.open()?;
             if lines.is_empty() {
                 return Ok(());
             }
-            let end = match room {
-                Room::Unlimited => {
-                    memchr::memrchr(b'\n', &lines[..PIPE_BUF.min(lines.len())]).or_else(|| memchr::memchr(b'\n', lines))
-                }
-                Room::Bytes { left, empty } => memchr::memrchr(b'\n', &lines[..left.min(lines.len())])
-                    .or_else(|| memchr::memchr(b'\n', lines).filter(|_| empty)),
-            };
+            // As many whole lines as fit. One that is too long even for an empty file or a pipe goes alone.
+            let end = memchr::memrchr(b'\n', &lines[..room.min(lines.len())])
+                .or_else(|| memchr::memchr(b'\n', lines).filter(|_| !may_rotate));
             match end {
                 Some(end) => self.write_head(lines, end + 1)?,
                 None => self.rotate()?,
@@ -77,17 +73,17 @@ impl Sink {
     }
 
     /// Opens the path, and does so again if something else has moved or deleted the file.
-    fn open(&mut self) -> io::Result<Room> {
+    /// Gives the most bytes that one write may have, and whether rotating would make room for more.
+    fn open(&mut self) -> io::Result<(usize, bool)> {
         if self.path == Path::new("-") {
             // A descriptor of our own: std's lock on stdout would let a stalled pipe block the exit.
             if self.file.is_none() {
                 self.file = Some(io::stdout().as_fd().try_clone_to_owned()?.into());
             }
-            return Ok(Room::Unlimited);
+            return Ok((PIPE_BUF, false));
         }
         let held = self.file.as_ref().and_then(|file| file.metadata().ok());
-        let same = |held: &fs::Metadata| leads_to(&self.path, held);
-        let metadata = match held.filter(same) {
+        let metadata = match held.filter(|held| leads_to(&self.path, held)) {
             Some(metadata) => metadata,
             None => {
                 self.file = None;
@@ -98,10 +94,10 @@ impl Sink {
             }
         };
         if !metadata.is_file() || is_standard_stream(&metadata) {
-            return Ok(Room::Unlimited);
+            return Ok((PIPE_BUF, false));
         }
         let left = self.limits.max_size.0.saturating_sub(metadata.len() + u64::from(self.torn));
-        Ok(Room::Bytes { left: usize::try_from(left).unwrap_or(usize::MAX), empty: metadata.len() == 0 })
+        Ok((usize::try_from(left).unwrap_or(usize::MAX), metadata.len() > 0))
     }
 
     fn rotate(&mut self) -> io::Result<()> {
@@ -115,11 +111,6 @@ impl Sink {
         }
         fs::rename(&path, numbered(1))
     }
-}
-
-enum Room {
-    Unlimited,
-    Bytes { left: usize, empty: bool },
 }
 
 fn leads_to(path: impl AsRef<Path>, file: &fs::Metadata) -> bool {

@@ -1,4 +1,4 @@
-//! The thread that writes records, and owns up to those that it could not.
+//! The thread that writes records, and a gap for those that it could not write.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::queue::{Audit, Batch, Queue};
 use super::sink::Sink;
-use crate::config;
+use crate::config::audit::AuditSettings;
 use crate::model::Record;
 use crate::telemetry::{Pulse, metric};
 
@@ -27,19 +27,16 @@ pub(crate) struct Error {
 /// With `keep_trying`, a path that cannot be opened yet is no error. `restart` is why the last worker's records end.
 pub(crate) fn open(
     path: &Path,
-    limits: &config::audit::AuditSettings,
+    limits: &AuditSettings,
     keep_trying: bool,
     restart: Option<String>,
     instance: &str,
 ) -> Result<(Audit, impl Fn(&Pulse) + Send + Sync + use<>), Error> {
     metrics::gauge!(metric::AUDIT_LOG_UP).set(1);
     crate::telemetry::dropped("audit", 0);
-    let restart = restart.map(|reason| Record::gap(SystemTime::now(), 0, reason));
-    let mut writer = Writer {
-        restart,
-        instance: (!instance.is_empty()).then(|| instance.into()),
-        ..Writer::new(Sink::new(path, limits))
-    };
+    let mut writer = Writer::new(Sink::new(path, limits));
+    writer.restart = restart.map(|reason| Record::gap(SystemTime::now(), 0, reason));
+    writer.instance = (!instance.is_empty()).then(|| instance.into());
     // Clients are waiting for a restarted worker, so it must not wait for the disk.
     if writer.restart.is_none() && !writer.sink.may_block_on_open() {
         match writer.sink.write(&mut &[][..]) {
@@ -58,7 +55,7 @@ struct Writer {
     instance: Option<Arc<str>>,
     /// The gap that a restart left, until it is written.
     restart: Option<Record>,
-    /// Records that no `gap` has told of yet: shed by the queue, and refused by the sink.
+    /// Lost records that no `gap` has counted yet: shed by the queue, and refused by the sink.
     shed: u64,
     unwritten: u64,
     failing: bool,
@@ -140,7 +137,7 @@ mod tests {
 
     const TIMEOUT: Duration = Duration::from_secs(30);
 
-    fn start(path: &Path, limits: &config::audit::AuditSettings, keep_trying: bool) -> Result<Audit, Error> {
+    fn start(path: &Path, limits: &AuditSettings, keep_trying: bool) -> Result<Audit, Error> {
         let (audit, writer) = open(path, limits, keep_trying, None, "")?;
         std::thread::spawn(move || writer(&Pulse::default()));
         Ok(audit)
@@ -173,7 +170,7 @@ mod tests {
     #[test]
     fn rotation_keeps_the_newest_records_in_order_within_the_limits() {
         let dir = tempfile::tempdir().unwrap();
-        let limits = config::audit::AuditSettings { max_size: Size(4096), max_backups: 2 };
+        let limits = AuditSettings { max_size: Size(4096), max_backups: 2 };
         let audit = start(&dir.path().join("audit.log"), &limits, false).unwrap();
         (0..1000).for_each(|number| audit.record(numbered(number)));
         audit.close(TIMEOUT);

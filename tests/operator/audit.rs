@@ -46,6 +46,19 @@ async fn rules_are_totalled_and_older_records_are_owned_up_to() {
 }
 
 #[tokio::test]
+async fn a_finding_that_closes_does_not_hide_one_in_another_namespace() {
+    let log = r#"{"v":1,"type":"finding","state":"open","kind":"create_flood","resource":"pods","namespace":"a","summary":"In a."}
+{"v":1,"type":"finding","state":"closed","kind":"create_flood","resource":"pods","namespace":"b","summary":"In b."}
+"#;
+    let dir = lab::scratch();
+    let path = dir.path().join("audit.log").display().to_string();
+    std::fs::write(&path, log).unwrap();
+    let summary: Value = serde_json::from_str(&audit(&[&path, "--json"]).await.success()).unwrap();
+    let states: Vec<_> = summary["findings"].as_array().unwrap().iter().map(|finding| &finding["state"]).collect();
+    assert_eq!(states, ["closed", "open"]);
+}
+
+#[tokio::test]
 async fn an_oauth_token_in_an_older_log_is_not_shown() {
     let log = r#"{"v":1,"type":"write","key":"KEY","range_end":"KEYz","resource":"oauthaccesstokens","outcome":"committed","rule":"RULE"}
 {"v":1,"type":"summary","key":"KEY","resource":"oauthaccesstokens","outcome":"committed","count":9}

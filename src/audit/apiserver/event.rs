@@ -98,7 +98,7 @@ impl AuditEvent<'_> {
         }
     }
 
-    /// In every version, such a read never reaches etcd. Events have no cache.
+    /// Whether every version of the apiserver answers this read from its cache. Events have no cache.
     fn is_answered_from_cache(&self) -> bool {
         let query = self.request_uri.split_once('?').map_or("", |(_, query)| query);
         let parameter = |name| query.split('&').find_map(|pair| pair.strip_prefix(name)).unwrap_or("");
@@ -110,7 +110,7 @@ impl AuditEvent<'_> {
         cached && self.object_ref.resource != "events"
     }
 
-    /// As its key in etcd names it.
+    /// The object, named as its key in etcd names it.
     pub(super) fn object(&self) -> ObjectHash {
         let ObjectRef { resource, api_group, namespace, name, .. } = &self.object_ref;
         let built_in = |group: &str| match group.strip_suffix(".k8s.io") {
@@ -136,7 +136,7 @@ impl AuditEvent<'_> {
         }
     }
 
-    /// A client may choose it.
+    /// Cut and escaped, because a client may choose it.
     pub(super) fn audit_id(&self) -> Box<str> {
         safe(&self.audit_id[..self.audit_id.floor_char_boundary(64)]).into()
     }

@@ -1,7 +1,7 @@
 //! Finds the request behind a call to etcd: one for the same object that was being served at that moment.
 //!
-//! A request that changes nothing, or that the cache answers, can be under way at that moment too. Its sender gives
-//! itself away over time, because most of its requests meet no call to etcd.
+//! A request that changes nothing, or that the cache answers, can be under way at that moment too. Its sender is a
+//! bystander, and is recognised over time because most of its requests coincide with no call to etcd.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -132,12 +132,12 @@ impl RequestIndex {
 }
 
 impl ObjectRequests {
-    /// Marks up to `most` of each caller's requests that fit. Gives those callers, with the bystanders apart.
+    /// Marks up to `max` of each caller's requests that fit. Gives those callers: the likely authors, then the bystanders.
     fn meet(
         &mut self,
         call: &EtcdCall<'_>,
         fits: impl Fn(&LoggedRequest) -> bool,
-        most: usize,
+        max: usize,
     ) -> (Vec<Author>, Vec<Author>) {
         let mut found: Vec<(Author, usize)> = Vec::new();
         for request in self.requests.iter_mut().filter(|it| it.actions.contains(&call.action) && fits(it)) {
@@ -145,7 +145,7 @@ impl ObjectRequests {
                 found.iter_mut().find(|(known, _)| Arc::ptr_eq(&known.caller, &request.caller))
             {
                 (known.audit_id, *count) = (None, *count + 1);
-                request.met |= *count <= most;
+                request.met |= *count <= max;
             } else {
                 found.push((Author { caller: request.caller.clone(), audit_id: Some(request.audit_id.clone()) }, 1));
                 request.met = true;

@@ -11,7 +11,7 @@ use crate::kube::key::Resource;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Action {
     Create,
-    /// Of an object that exists. In a question, any write.
+    /// Of an object that exists. In an [`EtcdCall`], any write.
     Write,
     Delete,
     /// It never reaches etcd under the object's own key.

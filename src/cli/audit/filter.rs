@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-
 use strum::VariantArray;
 
 use crate::audit::reader::AuditEntry;
@@ -136,7 +135,7 @@ impl Filter {
         let first = KeyMap::default().parse(&range.start);
         let seen = [resource.to_owned(), first.resource.to_string()];
         let holds = |wanted: &str| {
-            let prefix = wanted.strip_suffix('*').or(wanted.ends_with('/').then_some(wanted));
+            let prefix = as_prefix(wanted);
             let lowest = from_printable(prefix.unwrap_or(wanted));
             range.contains(&lowest) || prefix.is_some() && range.start.starts_with(&lowest)
         };
@@ -176,11 +175,13 @@ fn any(wanted: &[String], test: impl Fn(&str) -> bool) -> bool {
     wanted.is_empty() || wanted.iter().any(|wanted| test(wanted))
 }
 
+fn as_prefix(wanted: &str) -> Option<&str> {
+    wanted.strip_suffix('*').or(wanted.ends_with('/').then_some(wanted))
+}
+
 fn is_key(wanted: &str, key: &str, resource: &str) -> bool {
-    let Some(prefix) = wanted.strip_suffix('*').or(wanted.ends_with('/').then_some(wanted)) else {
-        return names_key(wanted, key, resource);
-    };
-    // `configmaps/default/web-*` names a head of the key, if any.
+    let Some(prefix) = as_prefix(wanted) else { return names_key(wanted, key, resource) };
+    // `configmaps/default/web-*` is a prefix of the part of the key after its resource.
     key.starts_with(prefix)
         || prefix.split_once('/').is_some_and(|(typed, path)| {
             let stored = storage_path(Resource::named(resource));

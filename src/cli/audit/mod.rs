@@ -1,8 +1,9 @@
 //! `levee audit`.
 
 pub(super) mod filter;
+mod progress;
 pub(super) mod records;
-mod report;
+pub(super) mod report;
 pub(super) mod scan;
 pub(super) mod series;
 mod tally;
@@ -76,7 +77,7 @@ pub(crate) fn run(mut args: Args) -> Result<(), Failure> {
         })?;
         output.flush()?;
         warn_of_unattributed(&args.filter, &scan);
-        return scan.verdict();
+        return scan.result();
     }
 
     let mut tally = AuditTally::default();
@@ -91,14 +92,14 @@ pub(crate) fn run(mut args: Args) -> Result<(), Failure> {
         }
         Ok(())
     })?;
-    if scan.records > 0 || scan.verdict().is_ok() {
+    if scan.records > 0 || scan.result().is_ok() {
         let mut summary = tally.summary(args.limit, scan.records, scan.bad_lines);
         summary.traffic = series.busiest(if series.has_minutes { args.limit } else { 0 });
         summary.over_time = args.every.map(|_| series.steps());
         warn_of_unattributed(&args.filter, &scan);
         if args.json { print_json(&summary) } else { Output::print(|page| report::write(page, &summary)) }?;
     }
-    scan.verdict()
+    scan.result()
 }
 
 fn warn_of_unattributed(filter: &Filter, scan: &Scan) {

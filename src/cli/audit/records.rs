@@ -18,10 +18,12 @@ pub(crate) fn describe(entry: &AuditEntry<'_>) -> String {
     format!("{what} {}", status.content).trim_end().to_owned() + ": " + &rest.join("; ")
 }
 
+/// The columns: what the record is, its state padded to one width, and the details.
 fn parts<'a>(entry: &'a AuditEntry<'_>) -> (&'a str, Span<'static>, Vec<String>) {
     let text = |text: &Option<String>| text.clone().unwrap_or_default();
     let subject = entry.key.as_deref().unwrap_or(&entry.resource);
     let outcome = if entry.outcome == "committed" { plain } else { warning }(format!("{:9}", entry.outcome));
+    let blank = plain(" ".repeat(9));
     match &*entry.record_type {
         "write" => (&*entry.operation, outcome, [vec![subject.to_owned()], write_details(entry)].concat()),
         "summary" => {
@@ -29,17 +31,13 @@ fn parts<'a>(entry: &'a AuditEntry<'_>) -> (&'a str, Span<'static>, Vec<String>)
             ("summary", outcome, vec![subject.into(), writes])
         }
         "finding" => {
-            let state = alarm(format!(
-                "{:9}",
-                if entry.silenced {
-                    "silenced".into()
-                } else if entry.interrupted {
-                    "cut off".into()
-                } else {
-                    text(&entry.state)
-                }
-            ));
-            ("finding", state, vec![subject.into(), format!("{}: {}", text(&entry.kind), text(&entry.summary))])
+            let state = match (entry.silenced, entry.interrupted) {
+                (true, _) => "silenced".into(),
+                (_, true) => "cut off".into(),
+                _ => text(&entry.state),
+            };
+            let summary = format!("{}: {}", text(&entry.kind), text(&entry.summary));
+            ("finding", alarm(format!("{state:9}")), vec![subject.into(), summary])
         }
         "config" => {
             let details = entry.error.clone().unwrap_or_else(|| format!("mode {}", text(&entry.mode)));
@@ -57,21 +55,14 @@ fn parts<'a>(entry: &'a AuditEntry<'_>) -> (&'a str, Span<'static>, Vec<String>)
         }
         "minute" => {
             let writes = entry.rows.iter().fold(0, |sum, row| row.counts.writes.saturating_add(sum));
-            ("minute", plain(" ".repeat(9)), vec![counted(writes, "write")])
+            ("minute", blank, vec![counted(writes, "write")])
         }
-        "carried" => ("carried", plain(" ".repeat(9)), vec![format!("revision {}", entry.revision.unwrap_or(0))]),
-        other @ ("start" | "stop") => {
-            (other, plain(" ".repeat(9)), vec![format!("levee on {}", text(&entry.instance))])
-        }
+        "carried" => ("carried", blank, vec![format!("revision {}", entry.revision.unwrap_or(0))]),
+        other @ ("start" | "stop") => (other, blank, vec![format!("levee on {}", text(&entry.instance))]),
         other @ ("brake" | "rule") => {
             let until = entry.until.map(|until| format!("until {}", format::time(until)));
-            let details = [
-                entry.name.clone(),
-                entry.target.clone(),
-                until,
-                entry.by.as_ref().map(|by| format!("by {by}")),
-                entry.note.clone(),
-            ];
+            let by = entry.by.as_ref().map(|by| format!("by {by}"));
+            let details = [entry.name.clone(), entry.target.clone(), until, by, entry.note.clone()];
             (other, warning(format!("{:9}", text(&entry.event))), details.into_iter().flatten().collect())
         }
         other => (other, plain(""), vec![subject.into()]),

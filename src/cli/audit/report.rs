@@ -3,7 +3,7 @@
 use super::tally::{Row, Summary};
 use crate::cli::render::format::{self, count, counted};
 use crate::cli::render::{Document, Table, alarm, bold, dim, plain, warning};
-use crate::model::WriteCounts;
+use crate::model::{MinuteRow, WriteCounts};
 
 pub(super) fn write(page: &mut Document, summary: &Summary) {
     match summary.first.zip(summary.last) {
@@ -20,26 +20,19 @@ pub(super) fn write(page: &mut Document, summary: &Summary) {
     totals(page, summary);
     findings(page, summary);
     rules(page, summary);
-    let name = |resource: &str, namespace: &str| format!("{resource} {namespace}").trim_end().to_owned();
-    let traffic = summary.traffic.iter().map(|row| (name(&row.resource, &row.namespace), row.counts));
-    counts(page, "ALL WRITES, BY RESOURCE AND NAMESPACE", traffic.collect());
-    counts(
-        page,
-        "FROM",
-        summary.over_time.iter().flatten().map(|step| (format::time(step.time), step.counts)).collect(),
-    );
+    let name = |row: &MinuteRow| format!("{} {}", row.resource, row.namespace).trim_end().to_owned();
+    let traffic = summary.traffic.iter().map(|row| (name(row), row.counts, None));
+    table(page, "ALL WRITES, BY RESOURCE AND NAMESPACE", traffic);
+    table(page, "FROM", summary.over_time.iter().flatten().map(|step| (format::time(step.time), step.counts, None)));
     if !summary.keys.is_empty() {
-        rows(page, "RESOURCE", &summary.resources);
-        rows(page, "KEY", &summary.keys);
+        table(page, "RESOURCE", summary.resources.iter().map(|row| (row.resource.clone(), row.counts, None)));
+        let keys = summary.keys.iter().map(|row| (row.key.clone().unwrap_or_default(), row.counts, Some(row)));
+        table(page, "KEY", keys);
         page.gap();
         if summary.undercount > 0 {
             let short = counted(summary.undercount, "write");
-            page.paragraph(
-                0,
-                warning(format!(
-                    "There are too many keys to count exactly: a row may be {short} short. A filter narrows them down."
-                )),
-            );
+            let text = format!("There are too many keys to count exactly: a row may be {short} short.");
+            page.paragraph(0, warning(text + " A filter narrows them down."));
         }
         page.paragraph(0, dim("Unless levee ran with --audit-level all, the log holds only notable writes."));
     }
@@ -56,18 +49,16 @@ fn totals(page: &mut Document, summary: &Summary) {
     if totals.limited > 0 {
         page.item("limited", format!("{} delayed or refused by a rule, or would have been", count(totals.limited)));
     }
-    if totals.allocated > 0 || totals.released > 0 {
-        page.item("ranges", format!("{} taken, {} given back", count(totals.allocated), count(totals.released)));
+    if summary.allocated > 0 || summary.released > 0 {
+        page.item("ranges", format!("{} taken, {} given back", count(summary.allocated), count(summary.released)));
     }
     if summary.removals > 0 {
         let (keys, calls) = (counted(summary.removed_keys, "key"), counted(summary.removals, "removal"));
         page.item("removed", format!("{keys}, in {calls} by range or lease"));
     }
     if summary.direct > 0 {
-        page.item(
-            "direct",
-            format!("{} that none of these levees carried: see --direct --records", counted(summary.direct, "commit")),
-        );
+        let commits = counted(summary.direct, "commit");
+        page.item("direct", format!("{commits} that none of these levees carried: see --direct --records"));
     }
     if summary.gaps > 0 {
         let (lost, gaps) = (counted(summary.lost_records, "record"), counted(summary.gaps, "gap"));
@@ -85,22 +76,13 @@ fn totals(page: &mut Document, summary: &Summary) {
 fn findings(page: &mut Document, summary: &Summary) {
     for finding in &summary.findings {
         page.gap();
-        let open = finding.state != "closed";
-        page.line(vec![
-            if open { alarm(&finding.kind) } else { bold(&finding.kind) },
-            plain(format!("  {}", finding.key.as_ref().unwrap_or(&finding.resource))),
-            dim(format!(
-                "  {} {}",
-                if open {
-                    "opened"
-                } else if finding.silenced {
-                    "silenced"
-                } else {
-                    "closed"
-                },
-                finding.time.map_or("in replayed history".into(), format::time)
-            )),
-        ]);
+        let (kind, event) = match &*finding.state {
+            "closed" => (bold(&finding.kind), if finding.silenced { "silenced" } else { "closed" }),
+            _ => (alarm(&finding.kind), "opened"),
+        };
+        let subject = finding.key.as_ref().unwrap_or(&finding.resource);
+        let time = finding.time.map_or("in replayed history".into(), format::time);
+        page.line(vec![kind, plain(format!("  {subject}")), dim(format!("  {event} {time}"))]);
         page.paragraph(2, plain(&finding.summary));
     }
     if summary.findings_not_listed > 0 {
@@ -115,51 +97,36 @@ fn rules(page: &mut Document, summary: &Summary) {
     for rule in &summary.rules {
         table.row([count(rule.delayed), count(rule.refused), rule.mode.clone(), rule.rule.clone()].map(plain));
     }
-    if !summary.rules.is_empty() {
-        page.gap();
-        page.lines.extend(table.lines(0));
-    }
+    add_unless_empty(page, table);
     if let Some(writes @ 1..) = summary.limited_by_unknown_rule {
         let writes = counted(writes, "limited write");
         page.paragraph(0, warning(format!("This leaves out {writes} in records that do not list every rule.")));
     }
 }
 
-fn counts(page: &mut Document, title: &str, rows: Vec<(String, WriteCounts)>) {
-    if rows.is_empty() {
-        return;
-    }
+/// Each of the `rows` has a name, counts, and maybe a [`Row`] whose fields and writers go below it.
+fn table<'a>(page: &mut Document, title: &str, rows: impl Iterator<Item = (String, WriteCounts, Option<&'a Row>)>) {
     let mut table = Table::new(&[">WRITES", ">COMMITTED", ">BYTES", ">CONFLICTS", ">LIMITED", title]);
-    for (name, WriteCounts { writes, committed, bytes, conflicts, limited }) in rows {
-        table.row(
-            [count(writes), count(committed), format::bytes(bytes), count(conflicts), count(limited), name].map(plain),
-        );
-    }
-    page.gap();
-    page.lines.extend(table.lines(0));
-}
-
-fn rows(page: &mut Document, title: &str, rows: &[Row]) {
-    let mut table = Table::new(&[">WRITES", ">COMMITTED", ">BYTES", ">CONFLICTS", ">LIMITED", title]);
-    for row in rows {
-        let counts = row.counts;
-        let name = row.key.as_ref().unwrap_or(&row.resource).clone();
-        let cells = [
-            count(counts.writes),
-            count(counts.committed),
-            format::bytes(counts.bytes),
-            count(counts.conflicts),
-            count(counts.limited),
-            name,
-        ];
-        table.row(cells.map(plain));
-        for (label, names) in [("changes", &row.fields), ("by", &row.writers)] {
+    for (name, counts, details) in rows {
+        table.row(cells(counts).into_iter().chain([name]).map(plain));
+        for (label, names) in details.into_iter().flat_map(|row| [("changes", &row.fields), ("by", &row.writers)]) {
             let names = Vec::from(names.clone());
-            if row.key.is_some() && !names.is_empty() {
+            if !names.is_empty() {
                 table.row([""; 5].map(plain).into_iter().chain([dim(format!("  {label} {}", names.join(", ")))]));
             }
         }
     }
-    page.gap();
-    page.lines.extend(table.lines(0));
+    add_unless_empty(page, table);
+}
+
+pub(crate) fn cells(WriteCounts { writes, committed, bytes, conflicts, limited }: WriteCounts) -> [String; 5] {
+    [count(writes), count(committed), format::bytes(bytes), count(conflicts), count(limited)]
+}
+
+fn add_unless_empty(page: &mut Document, table: Table) {
+    let lines = table.lines(0);
+    if lines.len() > 1 {
+        page.gap();
+        page.lines.extend(lines);
+    }
 }

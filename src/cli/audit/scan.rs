@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::progress::Progress;
 use crate::audit::merge::Merge;
 use crate::audit::reader::{self, AuditEntry, Reader};
+use crate::cli::decode::{is_stdin, open};
 use crate::cli::error::Failure;
 use crate::cli::render::{format, safe};
 
@@ -35,7 +36,7 @@ struct OpenLog<'a> {
     name: String,
     reader: Reader<'a>,
     line: u64,
-    /// Of its last record that has one.
+    /// The time of its last record that has a time.
     time: Timestamp,
 }
 
@@ -82,13 +83,13 @@ impl Scan {
         let mut unopened = self.files.clone().into_iter().enumerate().peekable();
         let mut logs: Vec<OpenLog<'_>> = Vec::new();
         loop {
-            // Always reading from the log that is furthest behind keeps all of them abreast.
+            // Always reading from the log that is furthest behind keeps the records roughly in order.
             let behind = logs.iter().enumerate().map(|(at, log)| (log.time, at)).min();
             if let Some((index, (time, path))) =
                 unopened.next_if(|(_, (first, _))| behind.is_none_or(|it| *first < it.0 || *first == Timestamp::MIN))
             {
                 let name = if is_stdin(&path) { "stdin".into() } else { safe(&path.to_string_lossy()) };
-                match open(&path).and_then(|input| Reader::new(Counting(input, &bytes_read))) {
+                match open(&path).and_then(|input| Reader::new(CountingReader(input, &bytes_read))) {
                     Ok(reader) => logs.push(OpenLog { index, name, reader, line: 0, time }),
                     Err(error) => self.give_up(&format!("cannot read {name}: {error}")),
                 }
@@ -134,7 +135,7 @@ impl Scan {
         Ok(())
     }
 
-    pub(crate) fn verdict(&self) -> Result<(), Failure> {
+    pub(crate) fn result(&self) -> Result<(), Failure> {
         if self.unread_files > 0 {
             Err(Failure::Failed(format!("{} could not be read in full", format::counted(self.unread_files, "file"))))
         } else if self.records == 0 && self.bad_lines > 0 {
@@ -159,14 +160,6 @@ impl Scan {
     }
 }
 
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-fn open(path: &Path) -> io::Result<Box<dyn Read>> {
-    Ok(if is_stdin(path) { Box::new(io::stdin().lock()) } else { Box::new(File::open(path)?) })
-}
-
 /// Only of a regular file, which is also the only kind that can be read twice.
 fn size(path: &Path) -> Option<u64> {
     fs::metadata(path).ok().filter(|metadata| metadata.is_file() && !is_stdin(path)).map(|metadata| metadata.len())
@@ -182,58 +175,10 @@ fn first_record(path: &Path) -> Option<(Timestamp, Option<(String, bool)>)> {
     })
 }
 
-struct Counting<'a>(Box<dyn Read>, &'a Cell<u64>);
+struct CountingReader<'a>(Box<dyn Read>, &'a Cell<u64>);
 
-impl Read for Counting<'_> {
+impl Read for CountingReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|&count| self.1.set(self.1.get() + count as u64))
-    }
-}
-
-/// One line that rewrites itself on a terminal, and an occasional line elsewhere.
-struct Progress {
-    total_bytes: Option<u64>,
-    terminal: bool,
-    due: Option<Instant>,
-    on_screen: bool,
-}
-
-impl Progress {
-    fn new(total_bytes: Option<u64>, wanted: bool) -> Self {
-        let mut progress = Self { total_bytes, terminal: io::stderr().is_terminal(), due: None, on_screen: false };
-        progress.due = wanted.then(|| Instant::now() + progress.interval());
-        progress
-    }
-
-    fn interval(&self) -> Duration {
-        Duration::from_millis(if self.terminal { 250 } else { 5000 })
-    }
-
-    fn show(&mut self, bytes: u64, records: u64) {
-        if self.due.is_none_or(|due| Instant::now() < due) {
-            return;
-        }
-        self.due = Some(Instant::now() + self.interval());
-        let share = self.total_bytes.map_or_else(String::new, |total| {
-            format!(" of {} ({}%)", format::bytes(total), (bytes * 100 / total.max(1)).min(100))
-        });
-        let text = format!("read {}{share}, {}", format::bytes(bytes), format::counted(records, "record"));
-        if self.terminal {
-            _ = write!(io::stderr(), "\r\x1b[K{text}");
-            self.on_screen = true;
-        } else {
-            self.say(&text);
-        }
-    }
-
-    fn say(&mut self, message: &str) {
-        self.erase();
-        _ = writeln!(io::stderr(), "levee: {message}");
-    }
-
-    fn erase(&mut self) {
-        if std::mem::take(&mut self.on_screen) {
-            _ = write!(io::stderr(), "\r\x1b[K");
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! Counts over time, and by resource and namespace.
 //!
-//! Three accounts may cover the same writes: their own records, the proxies' minutes, and a watch's minutes. Each is
-//! short if it misses anything, so the fullest is taken.
+//! Three accounts may cover the same writes: their own records, the proxies' minutes, and a watch's minutes. Each can
+//! miss writes and none counts one twice, so the one with the most is taken.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -42,33 +42,21 @@ impl TrafficSeries {
 
     /// Takes a record that has passed the `filter`.
     pub(crate) fn add(&mut self, entry: &AuditEntry<'_>, filter: &Filter) {
-        let (writes, bytes, limited) = match &*entry.record_type {
-            "write" => (1, entry.value_bytes, entry.rule.is_some().into()),
-            "summary" => (entry.count, entry.bytes, entry.limited),
-            "minute" => {
-                self.has_minutes = true;
-                let time = entry.since.filter(|_| self.step_seconds % 60 == 0);
-                for row in entry.rows.iter().filter(|row| filter.admits_row(row)) {
-                    self.count(
-                        1 + usize::from(entry.source == "watch"),
-                        time,
-                        (&row.resource, &row.namespace),
-                        row.counts,
-                    );
-                }
-                return;
+        if let Some(counts) = entry.write_counts() {
+            self.count(0, entry.time, &entry.resource, namespace_of(entry).unwrap_or_default(), counts);
+        } else if entry.record_type == "minute" {
+            self.has_minutes = true;
+            let account = if entry.source == "watch" { 2 } else { 1 };
+            let time = entry.since.filter(|_| self.step_seconds % 60 == 0);
+            for row in entry.rows.iter().filter(|row| filter.admits_row(row)) {
+                self.count(account, time, &row.resource, &row.namespace, row.counts);
             }
-            _ => return,
-        };
-        let only_if = |outcome, amount| if entry.outcome == outcome { amount } else { 0 };
-        let (committed, conflicts) = (only_if("committed", writes), only_if("conflict", writes));
-        let counts = WriteCounts { writes, committed, bytes: only_if("committed", bytes), conflicts, limited };
-        self.count(0, entry.time, (&entry.resource, namespace_of(entry).unwrap_or_default()), counts);
+        }
     }
 
-    fn count(&mut self, account: usize, time: Option<Timestamp>, group: (&str, &str), counts: WriteCounts) {
+    fn count(&mut self, account: usize, time: Option<Timestamp>, resource: &str, namespace: &str, counts: WriteCounts) {
         let cut = |text: &str| text[..text.floor_char_boundary(256)].to_owned();
-        let mut group = (cut(group.0), cut(group.1));
+        let mut group = (cut(resource), cut(namespace));
         if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&group) {
             group = (REST.into(), REST.into());
         }
@@ -79,8 +67,8 @@ impl TrafficSeries {
         }
     }
 
-    pub(crate) fn widen_to(&mut self, most: usize) {
-        while self.steps.len() > most {
+    pub(crate) fn widen_to(&mut self, max_steps: usize) {
+        while self.steps.len() > max_steps {
             self.step_seconds *= 2;
             for (step, accounts) in std::mem::take(&mut self.steps) {
                 let wider = self.steps.entry(step.div_euclid(2)).or_default();

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::series::TimeStep;
 use crate::audit::reader::{AuditEntry, RuleEntry};
-use crate::model::MinuteRow;
+use crate::model::{MinuteRow, WriteCounts};
 
 const MAX_ROWS: usize = 8192;
 const MAX_FINDINGS: usize = 1000;
@@ -29,7 +29,9 @@ pub(super) struct Summary {
     pub(super) first: Option<Timestamp>,
     pub(super) last: Option<Timestamp>,
     #[serde(flatten)]
-    pub(super) totals: Counts,
+    pub(super) totals: WriteCounts,
+    pub(super) allocated: u64,
+    pub(super) released: u64,
     pub(super) outcomes: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) rules: Vec<RuleTally>,
@@ -63,29 +65,18 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
-pub(super) struct Counts {
-    /// Of any outcome.
-    pub(super) writes: u64,
-    pub(super) committed: u64,
-    /// Of committed values.
-    pub(super) bytes: u64,
-    pub(super) conflicts: u64,
-    pub(super) limited: u64,
-    pub(super) allocated: u64,
-    pub(super) released: u64,
-}
-
 #[derive(Default, Serialize)]
 pub(super) struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) key: Option<String>,
     pub(super) resource: String,
     #[serde(flatten)]
-    pub(super) counts: Counts,
+    pub(super) counts: WriteCounts,
+    allocated: u64,
+    released: u64,
     /// The most frequent first.
-    pub(super) fields: Frequent,
-    pub(super) writers: Frequent,
+    pub(super) fields: FrequentNames,
+    pub(super) writers: FrequentNames,
 }
 
 #[derive(Serialize)]
@@ -112,13 +103,13 @@ pub(super) struct FindingRow {
 #[derive(Default)]
 pub(super) struct AuditTally {
     summary: Summary,
-    keys: Busiest,
-    resources: Busiest,
+    keys: BusiestRows,
+    resources: BusiestRows,
     /// Delayed and refused, by rule and mode.
     rules: BTreeMap<(String, String), [u64; 2]>,
     unattributed: u64,
-    /// The most recently mentioned last.
-    findings: IndexMap<(String, String, Option<String>), FindingRow>,
+    /// By kind, resource, namespace and key. The most recently mentioned is last.
+    findings: IndexMap<[String; 4], FindingRow>,
 }
 
 impl AuditTally {
@@ -131,8 +122,7 @@ impl AuditTally {
         summary.first = summary.first.into_iter().chain(entry.time).min();
         summary.last = summary.last.max(entry.time);
         match &*entry.record_type {
-            "write" => self.add_writes(entry, 1, entry.value_bytes, entry.rule.is_some().into()),
-            "summary" => self.add_writes(entry, entry.count, entry.bytes, entry.limited),
+            _ if let Some(counts) = entry.write_counts() => self.add_writes(entry, counts),
             "finding" => self.add_finding(entry),
             "gap" => self.add_gap(entry),
             "removal" => summary.removals += 1,
@@ -146,36 +136,26 @@ impl AuditTally {
         self.summary.lost_records = self.summary.lost_records.saturating_add(entry.count);
     }
 
-    fn add_writes(&mut self, entry: &AuditEntry<'_>, writes: u64, bytes: u64, limited: u64) {
-        let only_if = |outcome, amount| if entry.outcome == outcome { amount } else { 0 };
-        let counts = Counts {
-            writes,
-            committed: only_if("committed", writes),
-            bytes: only_if("committed", bytes),
-            conflicts: only_if("conflict", writes),
-            limited,
-            allocated: entry.allocated_total.unwrap_or(entry.allocated.len() as u64),
-            released: entry.released_total.unwrap_or(entry.released.len() as u64),
-        };
+    fn add_writes(&mut self, entry: &AuditEntry<'_>, counts: WriteCounts) {
+        let allocated = entry.allocated_total.unwrap_or(entry.allocated.len() as u64);
+        let released = entry.released_total.unwrap_or(entry.released.len() as u64);
         self.summary.totals.add(counts);
-        self.add_rules(entry, limited);
+        self.summary.allocated = self.summary.allocated.saturating_add(allocated);
+        self.summary.released = self.summary.released.saturating_add(released);
+        self.add_rules(entry, counts.limited);
         let outcomes = &mut self.summary.outcomes;
         if let Some(total) = outcomes.get_mut(&*entry.outcome) {
-            *total = total.saturating_add(writes);
+            *total = total.saturating_add(counts.writes);
         } else if outcomes.len() < MAX_OUTCOMES {
-            outcomes.insert(cut(&entry.outcome).into(), writes);
+            outcomes.insert(cut(&entry.outcome).into(), counts.writes);
         }
 
-        let new_row = |key: Option<&str>| Row {
-            key: key.map(Into::into),
-            resource: cut(&entry.resource).into(),
-            ..Row::default()
-        };
-        let key = cut(entry.key.as_deref().unwrap_or_default());
-        for row in
-            [self.keys.row(key, || new_row(Some(key))), self.resources.row(cut(&entry.resource), || new_row(None))]
-        {
+        let (key, resource) = (cut(entry.key.as_deref().unwrap_or_default()), cut(&entry.resource));
+        let new_row = |key| Row { key, resource: resource.into(), ..Row::default() };
+        for row in [self.keys.row(key, || new_row(Some(key.into()))), self.resources.row(resource, || new_row(None))] {
             row.counts.add(counts);
+            row.allocated = row.allocated.saturating_add(allocated);
+            row.released = row.released.saturating_add(released);
             entry.fields.iter().for_each(|field| row.fields.add(field));
             entry.writer.iter().chain(&entry.user).for_each(|writer| row.writers.add(writer));
         }
@@ -208,7 +188,7 @@ impl AuditTally {
             state: text(&entry.state),
             silenced: entry.silenced,
         };
-        let identity = (finding.kind.clone(), finding.resource.clone(), finding.key.clone());
+        let identity = [text(&entry.kind), finding.resource.clone(), text(&entry.namespace), text(&entry.key)];
         self.findings.shift_remove(&identity);
         self.findings.insert(identity, finding);
         if self.findings.len() > MAX_FINDINGS {
@@ -234,27 +214,15 @@ impl AuditTally {
     }
 }
 
-impl Counts {
-    fn add(&mut self, more: Self) {
-        self.writes = self.writes.saturating_add(more.writes);
-        self.committed = self.committed.saturating_add(more.committed);
-        self.bytes = self.bytes.saturating_add(more.bytes);
-        self.conflicts = self.conflicts.saturating_add(more.conflicts);
-        self.limited = self.limited.saturating_add(more.limited);
-        self.allocated = self.allocated.saturating_add(more.allocated);
-        self.released = self.released.saturating_add(more.released);
-    }
-}
-
 /// Lossy counting: when the table is full its quieter half goes. A row is ranked by its count plus what
 /// it may have lost before it came back, so a storm late in the log is not crowded out by earlier keys.
 #[derive(Default)]
-struct Busiest {
+struct BusiestRows {
     rows: HashMap<String, (Row, u64)>,
     undercount: u64,
 }
 
-impl Busiest {
+impl BusiestRows {
     fn row(&mut self, name: &str, new: impl FnOnce() -> Row) -> &mut Row {
         if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(name) {
             let at_most = |(row, missed): &(Row, u64)| row.counts.writes.saturating_add(*missed);
@@ -276,9 +244,9 @@ impl Busiest {
 /// The few most frequent names (the space-saving algorithm), serialised as a list.
 #[derive(Clone, Default, Serialize)]
 #[serde(into = "Vec<String>")]
-pub(super) struct Frequent(Vec<(String, u64)>);
+pub(super) struct FrequentNames(Vec<(String, u64)>);
 
-impl Frequent {
+impl FrequentNames {
     fn add(&mut self, name: &str) {
         let name = &name[..name.floor_char_boundary(256)];
         if let Some((_, count)) = self.0.iter_mut().find(|(known, _)| known == name) {
@@ -291,8 +259,8 @@ impl Frequent {
     }
 }
 
-impl From<Frequent> for Vec<String> {
-    fn from(Frequent(mut names): Frequent) -> Self {
+impl From<FrequentNames> for Vec<String> {
+    fn from(FrequentNames(mut names): FrequentNames) -> Self {
         names.sort_by_key(|(_, count)| Reverse(*count));
         names.into_iter().map(|(name, _)| name).collect()
     }
@@ -308,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_late_storm_is_found_among_more_keys_than_the_table_holds() {
-        let mut table = Busiest::default();
+        let mut table = BusiestRows::default();
         let mut write =
             |key: &str| table.row(key, || Row { key: Some(key.into()), ..Row::default() }).counts.writes += 1;
         for number in 0..200_000 {

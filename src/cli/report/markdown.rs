@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 
-use super::story::{Excerpt, Happening, Story, Trouble};
+use super::story::{Excerpt, ListedRecord, Story, Trouble};
+use crate::cli::audit::report::cells;
 use crate::cli::render::format::{self, count, counted};
 use crate::cli::render::safe;
-use crate::model::WriteCounts;
 
 pub(super) fn write(story: &Story) -> String {
     let mut page = String::from("# What levee recorded\n\n");
@@ -46,7 +46,7 @@ pub(super) fn write(story: &Story) -> String {
 }
 
 fn list(page: &mut String, excerpt: &Excerpt) {
-    for Happening { time, instance, text } in &excerpt.listed {
+    for ListedRecord { time, instance, text } in &excerpt.listed {
         let instance = instance.as_ref().map(|name| format!(" on {}", code(name))).unwrap_or_default();
         _ = writeln!(page, "- {}{instance}: {}", clock(*time), code(text));
     }
@@ -88,23 +88,11 @@ fn traffic(page: &mut String, story: &Story) {
         let (writes, bytes) = (counted(row.counts.writes, "write"), format::bytes(row.counts.bytes));
         _ = writeln!(page, "- {}{namespace}: {writes}, {bytes}", code(&row.resource));
     }
-    _ = writeln!(
-        page,
-        "\n| {} from | Writes | Committed | Bytes | Conflicts | Limited |",
-        format::duration(story.step_seconds)
-    );
+    let length = format::duration(story.step_seconds);
+    _ = writeln!(page, "\n| {length} from | Writes | Committed | Bytes | Conflicts | Limited |");
     page.push_str("|---|--:|--:|--:|--:|--:|\n");
     for step in &story.over_time {
-        let WriteCounts { writes, committed, bytes, conflicts, limited } = step.counts;
-        let cells = [
-            format::time(step.time),
-            count(writes),
-            count(committed),
-            format::bytes(bytes),
-            count(conflicts),
-            count(limited),
-        ];
-        _ = writeln!(page, "| {} |", cells.join(" | "));
+        _ = writeln!(page, "| {} | {} |", format::time(step.time), cells(step.counts).join(" | "));
     }
 }
 

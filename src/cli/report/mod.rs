@@ -6,7 +6,7 @@ mod story;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use self::story::Chronicler;
+use self::story::StoryBuilder;
 use super::audit::filter::{Filter, TimeSpan};
 use super::audit::scan::Scan;
 use super::render::print_json;
@@ -29,15 +29,15 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
     args.span.check()?;
-    let mut chronicler = Chronicler::new(Filter::during(args.span));
+    let mut builder = StoryBuilder::new(Filter::during(args.span));
     let mut scan = Scan::new(args.files, true);
     scan.run(false, |entry, json, time| {
-        chronicler.add(entry, json, time);
+        builder.add(entry, json, time);
         Ok(())
     })?;
-    if scan.records > 0 || scan.verdict().is_ok() {
-        let story = chronicler.finish(&scan);
+    if scan.records > 0 || scan.result().is_ok() {
+        let story = builder.finish(&scan);
         if args.json { print_json(&story) } else { io::stdout().write_all(markdown::write(&story).as_bytes()) }?;
     }
-    scan.verdict()
+    scan.result()
 }

@@ -36,19 +36,19 @@ pub(super) struct Story {
     pub(super) step_seconds: i64,
     pub(super) over_time: Vec<TimeStep>,
     pub(super) gaps: Excerpt,
-    /// Sentences of levee's own.
+    /// What the logs do not show, in sentences that quote nothing from them.
     pub(super) unknown: Vec<String>,
 }
 
 /// The first few of some records.
 #[derive(Default, Serialize)]
 pub(super) struct Excerpt {
-    pub(super) listed: Vec<Happening>,
+    pub(super) listed: Vec<ListedRecord>,
     pub(super) not_listed: u64,
 }
 
 #[derive(Serialize)]
-pub(super) struct Happening {
+pub(super) struct ListedRecord {
     pub(super) time: Option<Timestamp>,
     pub(super) instance: Option<String>,
     pub(super) text: String,
@@ -85,7 +85,7 @@ struct FindingFigures {
     totals: Option<Totals>,
 }
 
-pub(super) struct Chronicler {
+pub(super) struct StoryBuilder {
     filter: Filter,
     story: Story,
     series: TrafficSeries,
@@ -95,10 +95,10 @@ pub(super) struct Chronicler {
 }
 
 impl Excerpt {
-    fn add(&mut self, entry: &AuditEntry<'_>, most: usize) {
-        if self.listed.len() < most {
+    fn add(&mut self, entry: &AuditEntry<'_>, max: usize) {
+        if self.listed.len() < max {
             let instance = entry.instance.as_deref().map(cut);
-            self.listed.push(Happening { time: entry.time, instance, text: cut(&describe(entry)) });
+            self.listed.push(ListedRecord { time: entry.time, instance, text: cut(&describe(entry)) });
         } else {
             self.not_listed += 1;
         }
@@ -111,7 +111,7 @@ impl Trouble {
     }
 }
 
-impl Chronicler {
+impl StoryBuilder {
     pub(super) fn new(filter: Filter) -> Self {
         let series = TrafficSeries::new(Duration::from_secs(60));
         Self { filter, story: Story::default(), series, unknown_outcomes: 0, without_time: 0, has_users: false }
@@ -122,11 +122,9 @@ impl Chronicler {
         // A trouble may begin before the span, and its totals may come after it.
         let is_news = entry.record_type == "finding" && self.add_finding(entry, json, place);
         for (id, totals) in &entry.open {
-            let mut troubles = self.story.troubles.iter_mut();
-            troubles
-                .rfind(|it| it.id == *id && !it.open_in.is_empty())
-                .into_iter()
-                .for_each(|it| it.update(Some(*totals)));
+            if let Some(open) = self.story.troubles.iter_mut().rfind(|it| it.id == *id && !it.open_in.is_empty()) {
+                open.update(Some(*totals));
+            }
         }
         let time = if entry.record_type == "minute" { entry.since } else { Some(place) };
         if !self.filter.span.covers(time) {
@@ -190,7 +188,9 @@ impl Chronicler {
         let trouble = &mut troubles[index];
         for (names, more) in [(&mut trouble.fields, &entry.fields), (&mut trouble.writers, &entry.writers)] {
             for name in more.iter().map(|name| cut(name)) {
-                names.extend((names.len() < MAX_NAMES && !names.contains(&name)).then_some(name));
+                if names.len() < MAX_NAMES && !names.contains(&name) {
+                    names.push(name);
+                }
             }
         }
         trouble.update(figures.totals);
@@ -199,11 +199,11 @@ impl Chronicler {
         if is_end || !trouble.has_ended {
             trouble.summary = cut(entry.summary.as_deref().unwrap_or_default());
         }
-        if is_open {
-            (trouble.open_in.len() < MAX_LISTED).then(|| trouble.open_in.insert(instance));
-        } else {
+        if !is_open {
             trouble.open_in.remove(&instance);
             trouble.until = trouble.until.max(entry.until.or(entry.time));
+        } else if trouble.open_in.len() < MAX_LISTED {
+            trouble.open_in.insert(instance);
         }
         let is_news = known.is_none() || !is_open && !trouble.has_ended;
         trouble.has_ended |= is_end;
@@ -218,15 +218,12 @@ impl Chronicler {
         let count = |number: u64, noun, rest| (number > 0).then(|| format!("{}: {rest}", counted(number, noun)));
         let instances: Vec<_> = scan.merge.instances().map(cut).collect();
         let begins = scan.first.filter(|first| since.is_some_and(|since| since < *first));
+        let unattributed = "no levee here is known to have carried them, but one's log is silent on them.";
         let unknown = [
             begins.map(|first| format!("The logs begin only at {}.", format::time(first))),
             count(self.unknown_outcomes, "write", "etcd may or may not have stored them."),
             count(self.without_time, "write", "levee caught up on them later, so their times are not known."),
-            count(
-                scan.merge.unattributed,
-                "commit",
-                "no levee here is known to have carried them, but one's log is silent on them.",
-            ),
+            count(scan.merge.unattributed, "commit", unattributed),
             count(scan.bad_lines, "line", "torn, or not audit records."),
             count(scan.unread_files, "file", "not read in full."),
             (!self.has_users).then(|| "No write's record names a user. That takes --apiserver-audit-log.".into()),
