@@ -1,5 +1,6 @@
 //! Keeps the gate in step with the file's rules, the brakes in etcd and the findings, and audits each change.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,6 +19,8 @@ use crate::telemetry;
 
 /// How late a brake may end, or an automatic one begin.
 const INTERVAL: Duration = Duration::from_millis(500);
+
+type RulesByName = BTreeMap<String, Rule>;
 
 pub(super) async fn follow(
     mut live: Live,
@@ -79,27 +82,23 @@ fn from_etcd(stored: &BrakeKeys, keys: &KeyMap, now: Timestamp) -> InForce {
 }
 
 /// The file's rules by name, each with the mode that it has in effect.
-fn rules(config: &Config) -> Vec<Rule> {
+fn rules(config: &Config) -> RulesByName {
     let with_mode = |rule: &Rule| Rule { mode: rule.mode.or(Some(config.limits.mode)), ..rule.clone() };
-    let mut rules: Vec<_> = config.limits.rule.iter().map(with_mode).collect();
-    rules.sort_by(|a, b| a.name.cmp(&b.name));
-    rules
+    config.limits.rule.iter().map(|rule| (rule.name.clone(), with_mode(rule))).collect()
 }
 
 /// Automatic brakes are left out, since each sidecar decides on its own.
 fn checksum(config: &Config, brakes: &[Brake]) -> u32 {
     let brakes: Vec<_> = brakes.iter().filter(|brake| !brake.is_automatic()).collect();
+    let rules: Vec<_> = rules(config).into_values().collect();
     let mut sum = flate2::Crc::new();
-    sum.update(&serde_json::to_vec(&(rules(config), brakes, config.auto_brake.mode)).unwrap_or_default());
+    sum.update(&serde_json::to_vec(&(rules, brakes, config.auto_brake.mode)).unwrap_or_default());
     sum.sum()
 }
 
-fn changed_rules<'a>(old: &'a [Rule], new: &'a [Rule]) -> impl Iterator<Item = (LimitEvent, &'a Rule)> {
-    let find = |all: &'a [Rule], rule: &Rule| {
-        all.binary_search_by(|it| it.name.cmp(&rule.name)).ok().and_then(|at| all.get(at))
-    };
-    let removed = old.iter().filter(move |rule| find(new, rule).is_none()).map(|rule| (LimitEvent::Removed, rule));
-    removed.chain(new.iter().filter_map(move |rule| match find(old, rule) {
+fn changed_rules<'a>(old: &'a RulesByName, new: &'a RulesByName) -> impl Iterator<Item = (LimitEvent, &'a Rule)> {
+    let removed = old.values().filter(|rule| !new.contains_key(&rule.name)).map(|rule| (LimitEvent::Removed, rule));
+    removed.chain(new.values().filter_map(|rule| match old.get(&rule.name) {
         Some(before) => (before != rule).then_some((LimitEvent::Changed, rule)),
         None => Some((LimitEvent::Added, rule)),
     }))

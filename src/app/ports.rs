@@ -101,10 +101,9 @@ fn private_socket(role: Source) -> (PathBuf, Option<PathBuf>) {
         let folder = tempfile::Builder::new().prefix("levee-").permissions(Permissions::from_mode(0o700)).tempdir();
         folder.ok().map(TempDir::keep)
     });
-    temporary
-        .iter()
-        .filter_map(|folder| folder.to_str())
-        .for_each(|folder| handover::keep(TEMPORARY_FOLDER, folder, None));
+    if let Some(folder) = temporary.as_ref().and_then(|folder| folder.to_str()) {
+        handover::keep(TEMPORARY_FOLDER, folder, None);
+    }
     (defaults::socket(temporary.as_deref().unwrap_or(SOCKET_FOLDER.as_ref()), role), temporary)
 }
 

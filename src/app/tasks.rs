@@ -30,7 +30,7 @@ struct Task {
     run: Arc<dyn Fn(&Pulse) + Send + Sync>,
     pulse: Pulse,
     missed_beats: u32,
-    /// The present one is the last.
+    /// Hung threads that were left behind, and then the present one.
     threads: Vec<JoinHandle<()>>,
     degraded_for: u32,
 }
@@ -95,7 +95,7 @@ impl Tasks {
         pulse
     }
 
-    /// Whether every forwarding thread has beaten since this last said so.
+    /// Whether every forwarding thread has beaten since the last time that this returned true.
     pub(super) fn forwarding_has_advanced(&self) -> bool {
         let mut threads = self.forwarding.lock();
         threads.iter_mut().for_each(|(pulse, beaten)| *beaten |= pulse.take_beat());

@@ -14,22 +14,20 @@ use super::reload::Reloader;
 use super::supervisor::{Restarts, STARTED};
 use super::tasks::Tasks;
 use super::{audit_log, limits, ports, shutdown};
-use crate::admin;
 use crate::analysis::{self, Analysis};
 use crate::audit::Audit;
 use crate::audit::apiserver::{self, Callers};
-use crate::audit::recall::LogEnd;
 use crate::config::{AuditLevel, Live};
 use crate::etcd::brakes::BrakeKeys;
 use crate::etcd::commits::CommitReader;
 use crate::etcd::members::Members;
-use crate::etcd::{self, Etcd};
 use crate::limit::Gate;
 use crate::model::{Record, Source};
 use crate::net::handover;
 use crate::proxy::{self, Listener, Proxy, ProxyThreads};
 use crate::queue::ObservationQueue;
 use crate::telemetry::{self, Metrics, TrafficCounters, metric};
+use crate::{admin, etcd};
 
 /// A proxy is ready once its stream of commits has begun, or after this long: etcd may refuse levee's own reads.
 const WAIT_FOR_STREAM: Duration = Duration::from_secs(2);
@@ -43,7 +41,7 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
     for (cause, count) in [("crash", restarts.crashes), ("hang", restarts.hangs)] {
         metrics::counter!(metric::RESTARTS_TOTAL, "cause" => cause).increment(count);
     }
-    // The last worker would have forwarded through whatever has broken since levee started, so this one must too.
+    // A restarted worker must forward even if a file or a port has broken since levee started.
     let keep_trying = config.fail_open || restarts.cause.is_some();
     let Preflight { etcd_tls, client_tls, members, etcd, listener } = preflight::check(&config, role, keep_trying)?;
     let bypass = Arc::new(AtomicBool::new(!restarts.bypass.is_zero()));
@@ -55,18 +53,14 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
         true => audit_log::start(tasks, (&live, role), &analysis, keep_trying, gap, ended)?,
         false => Audit::discard(),
     };
+    let traffic = TrafficCounters::new(config.key_map());
     let feeds = Feeds {
-        etcd: etcd.clone(),
-        config: live.clone(),
-        analysis,
-        log_end,
-        observations: observations.clone(),
-        traffic: TrafficCounters::new(config.key_map()),
+        reader: CommitReader { etcd, config: live, analysis, observations, role, history, log_end },
         gate: Arc::new(Gate::new(config.key_map(), &config.limits)),
         brakes: watch::Sender::new(Err("levee has not read them from etcd yet".into())),
         callers: if config.apiserver_audit_log.is_empty() { Callers::default() } else { Callers::following() },
     };
-    let analysis = &feeds.analysis;
+    let CommitReader { etcd, config: live, analysis, observations, .. } = &feeds.reader;
     let worker = analysis::Worker {
         analysis: analysis.clone(),
         audit: audit.clone(),
@@ -75,11 +69,11 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
         etcd: etcd.cluster(),
         callers: feeds.callers.clone(),
         gate: feeds.gate.clone(),
-        counters: feeds.traffic.clone(),
+        counters: traffic.clone(),
         has_run: false.into(),
     };
     tasks.thread("analysis", move |pulse| worker.run(pulse))?;
-    let state = admin_state(analysis, &live, &metrics, &members, listener.as_ref());
+    let state = admin_state(analysis, live, &metrics, &members, listener.as_ref());
     let _ports = ports::serve(tasks, role, state, metrics, keep_trying)?;
 
     let tls = client_tls.clone();
@@ -89,21 +83,21 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
     })?;
     let inputs = (etcd.clone(), live.clone());
     tasks.future("members", move || etcd::health::run(inputs.0.clone(), inputs.1.clone()))?;
-    let inputs = (etcd.clone(), live.clone(), feeds.analysis.clone());
+    let inputs = (etcd.clone(), live.clone(), analysis.clone());
     tasks.future("survey", move || {
         let (etcd, live, analysis) = inputs.clone();
         etcd::survey::run(etcd, live, move || analysis.snapshot().findings.iter().any(|it| it.kind == "etcd_slow"))
     })?;
     let mut forwarding = None;
     if listener.is_some() {
-        let (gate, traffic, bypass) = (feeds.gate.clone(), feeds.traffic.clone(), bypass.clone());
+        let (gate, observations, bypass) = (feeds.gate.clone(), observations.clone(), bypass.clone());
         let (config, cluster) = (live.clone(), etcd.cluster());
         let threads = ProxyThreads::start(config.borrow().threads, || tasks.forwarding_pulse())?;
         let proxy = Proxy::new(proxy::Parts { config, members, tls, cluster, gate, traffic, observations, bypass });
         forwarding = Some((proxy, threads));
     }
     if restarts.bypass.is_zero() {
-        feeds.start(tasks, role, history)?;
+        feeds.start(tasks)?;
     }
     tokio::spawn(tasks.forwarding_pulse().keep_beating());
     handover::keep(STARTED, "", None);
@@ -117,14 +111,14 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
     let analyse = async {
         if !restarts.bypass.is_zero() {
             tokio::time::sleep(restarts.bypass).await;
-            feeds.start(tasks, role, history)?;
+            feeds.start(tasks)?;
             bypass.store(false, Ordering::Relaxed);
             announce_bypass(Duration::ZERO);
             tracing::warn!("trying analysis and rules again");
             analysis.record(Record::gap(SystemTime::now(), 0, "levee ran without analysis or rules until now"));
         }
         if role == Source::Proxy {
-            match limits::follow(live, feeds.brakes.subscribe(), analysis, &feeds.gate).await {}
+            match limits::follow(live.clone(), feeds.brakes.subscribe(), analysis, &feeds.gate).await {}
         }
         std::future::pending::<io::Result<()>>().await
     };
@@ -133,39 +127,32 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
         failed = analyse => failed?,
         () = stop => {}
     }
-    let is_audited = feeds.config.borrow().audit_level != AuditLevel::None;
+    let is_audited = live.borrow().audit_level != AuditLevel::None;
     shutdown::run(tasks, forwarding, analysis, &audit, is_audited).await;
     Ok(())
 }
 
 /// The tasks that read etcd and the apiserver's log for the analysis and the rules. A bypass puts them off.
-#[derive(Clone)]
 struct Feeds {
-    etcd: Etcd,
-    config: Live,
-    analysis: Analysis,
-    observations: ObservationQueue,
-    traffic: TrafficCounters,
+    reader: CommitReader,
     gate: Arc<Gate>,
     brakes: watch::Sender<BrakeKeys>,
     callers: Callers,
-    log_end: watch::Receiver<Option<LogEnd>>,
 }
 
 impl Feeds {
-    fn start(&self, tasks: &Tasks, role: Source, history: bool) -> io::Result<()> {
-        let (paths, callers) = (self.config.borrow().apiserver_audit_log.clone(), self.callers.clone());
+    fn start(&self, tasks: &Tasks) -> io::Result<()> {
+        let (reader, brakes, callers) = (self.reader.clone(), self.brakes.clone(), self.callers.clone());
+        let paths = reader.config.borrow().apiserver_audit_log.clone();
         if !paths.is_empty() {
             tasks.thread("apiserver_log", move |pulse| apiserver::follow(&paths, &callers, pulse))?;
         }
-        let etcd = self.etcd.clone();
+        let etcd = reader.etcd.clone();
         self.gate.read_with(move |key| etcd.clone().value_of(key));
-        let Self { etcd, config, analysis, observations, brakes, log_end, .. } = self.clone();
-        let reader = CommitReader { etcd, config, analysis, observations, role, history, log_end };
         tasks.future("etcd_client", move || {
             let (reader, brakes) = (reader.clone(), brakes.clone());
             async move {
-                if role == Source::Proxy {
+                if reader.role == Source::Proxy {
                     tokio::task::spawn_local(etcd::brakes::follow(reader.etcd.clone(), reader.config.clone(), brakes));
                 }
                 reader.run().await;
@@ -200,14 +187,7 @@ fn admin_state(
         None if !watcher.is_watching() => Err("levee has not been able to watch etcd".into()),
         _ => Ok(()),
     };
-    let render = {
-        let (metrics, analysis, config) = (metrics.clone(), analysis.clone(), config.clone());
-        move || metrics.render(&analysis.snapshot(), config.borrow().key_labels)
-    };
-    admin::State {
-        analysis: analysis.clone(),
-        config: config.clone(),
-        metrics: Arc::new(render),
-        ready: Arc::new(ready),
-    }
+    let (metrics, source, live) = (metrics.clone(), analysis.clone(), config.clone());
+    let metrics = Arc::new(move || metrics.render(&source.snapshot(), live.borrow().key_labels));
+    admin::State { analysis: analysis.clone(), config: config.clone(), metrics, ready: Arc::new(ready) }
 }

@@ -70,7 +70,7 @@ pub(super) enum Leave {
 }
 
 #[derive(Clone, Copy)]
-struct Standing {
+struct MemberChecks {
     state: MemberState,
     /// The first and the latest check that found this state.
     since: Instant,
@@ -80,14 +80,14 @@ struct Standing {
 
 /// Members go by their position in the configuration.
 pub(super) struct Roster {
-    members: Vec<Standing>,
+    members: Vec<MemberChecks>,
     /// A client's version check has passed, perhaps only because an older member was away.
     version_check_passed: bool,
 }
 
 impl Roster {
     pub(super) fn new(size: usize, now: Instant) -> Self {
-        let down = Standing { state: MemberState::Down, since: now, until: now, version: None };
+        let down = MemberChecks { state: MemberState::Down, since: now, until: now, version: None };
         Self { members: vec![down; size], version_check_passed: false }
     }
 
@@ -102,13 +102,13 @@ impl Roster {
     pub(super) fn record(&mut self, member: usize, state: MemberState, version: Option<EtcdVersion>, now: Instant) {
         let before = self.members[member];
         let since = if before.state == state { before.since } else { now };
-        self.members[member] = Standing { state, since, until: now, version: version.or(before.version) };
+        self.members[member] = MemberChecks { state, since, until: now, version: version.or(before.version) };
     }
 
     /// The members that answer, best first. `turn` spreads connections over the best.
     pub(super) fn in_turn(&self, turn: usize) -> Vec<usize> {
         let rank = |member: &usize| {
-            let Standing { state, version, .. } = self.members[*member];
+            let MemberChecks { state, version, .. } = self.members[*member];
             let unsound = version.is_some_and(|version| !version.has_sound_watch_progress());
             // No leader is no reason to avoid a member until it is known to be cut off: it may be in an election.
             let usable =
@@ -123,11 +123,11 @@ impl Roster {
         up
     }
 
-    /// The member that a version check must meet, if versions are mixed: one that fails it, or else the oldest.
+    /// If versions are mixed, the member that must answer a client's version check: one that fails it, or the oldest.
     pub(super) fn meet_version_check(&mut self) -> Option<usize> {
-        let up = self.members.iter().enumerate().filter(|(_, standing)| standing.state != MemberState::Down);
-        let versions = up.filter_map(|(member, standing)| {
-            standing.version.map(|version| (version.has_sound_watch_progress(), version, standing.state, member))
+        let up = self.members.iter().enumerate().filter(|(_, checks)| checks.state != MemberState::Down);
+        let versions = up.filter_map(|(member, checks)| {
+            checks.version.map(|version| (version.has_sound_watch_progress(), version, checks.state, member))
         });
         let (sound, oldest, _, member) = versions.clone().min()?;
         self.version_check_passed |= sound;

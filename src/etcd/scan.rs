@@ -17,12 +17,12 @@ const MAX_PAGE_KEYS: usize = 100;
 /// etcd counts the whole range for each page, so one with more keys than this is narrowed.
 const MAX_RANGE_KEYS: i64 = 5000;
 /// After each page etcd rests this many times as long as it worked.
-pub(super) const REST: u32 = 3;
+pub(super) const REST_FACTOR: u32 = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_FAILURES: u32 = 4;
 /// The first key; and as the end of a range, none.
-pub(super) const EDGE: &[u8] = b"\0";
+pub(super) const NUL_KEY: &[u8] = b"\0";
 
 pub(crate) enum ScanEvent {
     Read { keys: u64, of: u64, revision: i64 },
@@ -42,7 +42,7 @@ pub(crate) async fn usage(
     mut report: impl FnMut(ScanEvent),
 ) -> Result<Usage, String> {
     let (mut member, mut client) = open(etcd, 0).await?;
-    let (mut start, mut limit, mut total, mut failures) = (EDGE.to_vec(), 4, None, 0);
+    let (mut start, mut limit, mut total, mut failures) = (NUL_KEY.to_vec(), 4, None, 0);
     // Prefixes of `start`, each longer than the one before. The last bounds the range being read.
     let mut prefixes: Vec<Vec<u8>> = Vec::new();
     let (mut revision, mut revisions) = (0, Vec::new());
@@ -50,7 +50,7 @@ pub(crate) async fn usage(
         let end = prefixes.last().and_then(|prefix| prefix_end(prefix));
         // A serializable read needs no leader, and adds nothing to Raft.
         let options = GetOptions::new().with_serializable().with_revision(revision).with_limit(limit as i64);
-        let options = options.with_range(end.as_deref().unwrap_or(EDGE));
+        let options = options.with_range(end.as_deref().unwrap_or(NUL_KEY));
         let (mut kv, began) = (client.kv_client().max_decoding_message_size(usize::MAX), Instant::now());
         let page = match timeout(PAGE_TIMEOUT, kv.get(start.clone(), Some(options))).await {
             Ok(Ok(page)) => page,
@@ -95,7 +95,7 @@ pub(crate) async fn usage(
         let sizes = page.kvs().iter().map(|pair| pair.key().len() + pair.value().len());
         limit = (PAGE_BYTES / sizes.clone().max().unwrap_or(1).max(1)).clamp(1, MAX_PAGE_KEYS.min(limit * 2));
         let paced = Duration::from_secs_f64(sizes.sum::<usize>() as f64 / bytes_per_second as f64);
-        sleep(paced.saturating_sub(worked).max(worked * REST)).await;
+        sleep(paced.saturating_sub(worked).max(worked * REST_FACTOR)).await;
     }
 
     let said = match timeout(CONNECT_TIMEOUT, client.status()).await {

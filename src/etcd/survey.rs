@@ -13,13 +13,13 @@ use etcd_client::{Error, GetOptions, GetResponse};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{self, Etcd, Session};
-use super::scan::{EDGE, REST, prefix_end};
+use super::scan::{NUL_KEY, REST_FACTOR, prefix_end};
 use crate::config::Live;
 use crate::kube::fields;
 use crate::kube::key::KeyMap;
 use crate::kube::policy::COMPACTION_KEY;
 use crate::model::{EtcdStatus, SpaceSurvey};
-use crate::usage::estimate::{Likes, SampledKey, directory_lengths, estimate};
+use crate::usage::estimate::{SampledKey, WeightedSample, directory_lengths, estimate};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -60,7 +60,7 @@ async fn survey_when_due(etcd: &Etcd, config: &Live, is_slow: &dyn Fn() -> bool)
         if !settings.enabled || !is_due || etcd.0.cluster.borrow().db_bytes == 0 {
             continue;
         }
-        // Every sidecar sees the same figures at the same time.
+        // Without jitter all sidecars would survey at once, since they see the same figures.
         sleep(Duration::from_millis(std::hash::RandomState::new().hash_one(0) % MAX_JITTER_MS)).await;
         let session = etcd.session().await;
         let mut surveyor = SpaceSurveyor::new(session.clone(), &key_map, is_slow);
@@ -103,7 +103,7 @@ async fn follow_compaction(etcd: &Etcd) {
     }
 }
 
-/// Keys that have been counted and not read. They follow their sample at once.
+/// A range of keys that have been counted but not read. Its sample is the keys just before it.
 struct Stratum {
     sample: Range<usize>,
     end: Vec<u8>,
@@ -139,7 +139,7 @@ impl<'a> SpaceSurveyor<'a> {
         let time = jiff::Timestamp::now();
         self.compacted = status.compacted().unwrap_or(0);
         // etcd counts a whole range even to give its first key, so the first cuts are made blind: one for each letter.
-        let mut cuts = vec![EDGE.to_vec(), vec![0xff; 64]];
+        let mut cuts = vec![NUL_KEY.to_vec(), vec![0xff; 64]];
         for prefix in self.key_map.prefixes() {
             let [start, end] = ["/", "0"].map(|last| format!("{prefix}{last}").into_bytes());
             if self.get(&start, &end, GetOptions::new().with_count_only()).await?.count() > 0 {
@@ -157,26 +157,21 @@ impl<'a> SpaceSurveyor<'a> {
             let stratum = self.strata.swap_remove(index);
             self.cut(stratum).await?;
         }
-        let read = self.sampled.iter().map(|sample| Likes { sample, objects: 1.0, shared: usize::MAX });
+        let read = self.sampled.iter().map(|sample| WeightedSample { sample, objects: 1.0, shared: usize::MAX });
         let unread = self.strata.iter().flat_map(|Stratum { sample, count, shared, .. }| {
             let objects = *count as f64 / sample.len() as f64;
-            self.sampled[sample.clone()].iter().map(move |sample| Likes { sample, objects, shared: *shared })
+            self.sampled[sample.clone()].iter().map(move |sample| WeightedSample { sample, objects, shared: *shared })
         });
         let survey = estimate(read.chain(unread), self.key_map, *db_bytes, *db_bytes_in_use);
-        Ok(SpaceSurvey {
-            time,
-            revision: self.revision,
-            requests: self.requests,
-            bytes_read: self.bytes_read,
-            ..survey
-        })
+        let Self { revision, requests, bytes_read, .. } = *self;
+        Ok(SpaceSurvey { time, revision, requests, bytes_read, ..survey })
     }
 
     fn last_key(&self, stratum: &Stratum) -> &[u8] {
         &self.sampled[stratum.sample.end - 1].key
     }
 
-    /// What may hold several resources comes first.
+    /// The heaviest stratum is cut next. One that may hold several resources comes before all others.
     fn weight(&self, stratum: &Stratum) -> f64 {
         if stratum.shared < directory_lengths(self.key_map, self.last_key(stratum))[0] {
             return f64::INFINITY;
@@ -208,12 +203,8 @@ impl<'a> SpaceSurveyor<'a> {
         let after = self.sample(&end, &stratum.end, if is_small { SAMPLE_KEYS } else { 1 }, shared).await?;
         if let Some((prefix, count @ 1..)) = key.get(..length).zip(stratum.count.checked_sub(after)) {
             let unlike = self.sampled[stratum.sample.clone()].iter().filter(|it| !it.key.starts_with(prefix)).count();
-            self.strata.push(Stratum {
-                sample: stratum.sample.start + unlike..stratum.sample.end,
-                end,
-                count,
-                shared: length,
-            });
+            let sample = stratum.sample.start + unlike..stratum.sample.end;
+            self.strata.push(Stratum { sample, end, count, shared: length });
         }
         Ok(())
     }
@@ -257,7 +248,7 @@ impl<'a> SpaceSurveyor<'a> {
         if self.revision == 0 {
             self.revision = reply.header().map_or(0, |header| header.revision());
         }
-        sleep(worked * REST).await;
+        sleep(worked * REST_FACTOR).await;
         Ok(reply)
     }
 
@@ -265,7 +256,7 @@ impl<'a> SpaceSurveyor<'a> {
         loop {
             if !(self.is_slow)() {
                 let began = Instant::now();
-                self.session.kv.get(EDGE, Some(GetOptions::new().with_count_only())).await?;
+                self.session.kv.get(NUL_KEY, Some(GetOptions::new().with_count_only())).await?;
                 if began.elapsed() < SLOW {
                     self.checked = Instant::now();
                     return Ok(());

@@ -35,7 +35,7 @@ pub(crate) enum Role {
     ListsPods,
 }
 
-/// The one table.
+/// How protected a resource is, and why it is written often.
 pub(crate) fn of(resource: Resource<'_>) -> (Protection, Role) {
     match (resource.plural, resource.group) {
         // A refused write leaks the address.

@@ -78,17 +78,14 @@ impl Selector {
         let patterns = || self.prefix.iter().chain(&self.key);
         let resources = patterns().filter_map(|pattern| Some(&pattern.objects.as_ref()?.resource));
         let unknown = resources.chain(&self.resource).filter(|name| name.built_in.is_none() && name.group.is_none());
-        let unknown = unknown.map(|name| {
-            format!(
-                "{0} is not built in, so it is taken as a resource of any group; {0}.GROUP names one",
-                name.stored()
-            )
+        let unknown = unknown.map(ResourceName::stored).map(|name| {
+            format!("{name} is not built in, so it is taken as a resource of any group; {name}.GROUP names one")
         });
         let is_name = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "-*".contains(c));
         let namespace = self.namespace.as_ref().filter(|namespace| !is_name(namespace));
         let namespace = namespace.map(|_| "a Kubernetes namespace has only letters, digits and dashes".into());
         let keys = patterns().filter_map(|pattern| {
-            Some(format!("\"{}\" {}", shown(redacted(&pattern.typed, keys).as_bytes()), oddity(pattern, keys)?))
+            Some(format!("\"{}\" {}", shown(redacted(&pattern.typed, keys).as_bytes()), likely_mistake(pattern, keys)?))
         });
         unknown.chain(namespace).chain(keys).collect()
     }
@@ -117,7 +114,7 @@ fn parse_namespace(typed: String) -> Result<String, String> {
 }
 
 /// What makes a key or prefix unlike any that Kubernetes writes, though it seems meant for one.
-fn oddity(pattern: &KeyPattern, keys: &KeyMap) -> Option<String> {
+fn likely_mistake(pattern: &KeyPattern, keys: &KeyMap) -> Option<String> {
     let KeyPattern { typed, spelled, objects, .. } = pattern;
     let Some(objects) = objects else {
         let is_core = |segment: &str| {

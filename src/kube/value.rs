@@ -1,6 +1,6 @@
 //! The envelope around a stored value: protobuf, JSON, CBOR or encrypted.
 
-use crate::wire::protobuf::{self, Value};
+use crate::wire::protobuf::{self, bytes_field};
 
 pub(crate) const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
@@ -39,17 +39,10 @@ pub(crate) fn open(value: &[u8]) -> Result<Envelope<'_>, protobuf::Error> {
 }
 
 fn open_protobuf(message: &[u8]) -> Result<Envelope<'_>, protobuf::Error> {
-    let (mut type_meta, mut object) = (None, None);
-    for field in protobuf::fields(message) {
-        match field? {
-            (1, Value::Bytes(bytes)) => type_meta = Some(bytes),
-            (2, Value::Bytes(bytes)) => object = Some(bytes),
-            _ => {}
-        }
-    }
-    let (type_meta, object) = type_meta.zip(object).ok_or(protobuf::Error::Truncated)?;
+    let (type_meta, object) =
+        bytes_field(message, 1)?.zip(bytes_field(message, 2)?).ok_or(protobuf::Error::Truncated)?;
     let text = |number| {
-        let bytes = protobuf::bytes_field(type_meta, number)?.unwrap_or_default();
+        let bytes = bytes_field(type_meta, number)?.unwrap_or_default();
         str::from_utf8(bytes).map_err(|_| protobuf::Error::Malformed)
     };
     Ok(Envelope::Protobuf { api_version: text(1)?, kind: text(2)?, object })

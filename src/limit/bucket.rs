@@ -7,9 +7,9 @@ use crate::model::{Demand, Rule};
 /// The share of a rule's rate that each instance is guaranteed, whatever other writers do.
 const OWN_SHARE: f64 = 0.1;
 /// How late another instance's commit may be charged.
-const NEWS_SECONDS: f64 = 1.0;
+const CHARGE_LAG_SECONDS: f64 = 1.0;
 /// Keeps rounding from making a waiter miss the token that it woke for.
-const SLACK: f64 = 1e-6;
+const EPSILON: f64 = 1e-6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Cost {
@@ -33,6 +33,7 @@ struct Tokens {
 
 #[derive(Debug)]
 pub(super) struct Bucket {
+    /// For writes, and for bytes.
     meters: [Option<Tokens>; 2],
     refilled: Instant,
     second: Instant,
@@ -44,9 +45,9 @@ impl Tokens {
     /// Debt is capped, so that writes are soon free again after a storm.
     fn pay(&mut self, cost: f64, shared: bool) {
         // Two other instances may each spend a burst, and their share of the rate, before this one hears of it.
-        let most_debt =
-            if shared { 2.0 * (self.burst.max(cost) + self.rate * NEWS_SECONDS) } else { self.burst.max(cost) };
-        self.level = (self.level - cost).max(self.level.min(-most_debt));
+        let max_debt =
+            if shared { 2.0 * (self.burst.max(cost) + self.rate * CHARGE_LAG_SECONDS) } else { self.burst.max(cost) };
+        self.level = (self.level - cost).max(self.level.min(-max_debt));
     }
 }
 
@@ -84,7 +85,7 @@ impl Bucket {
         let peaks = [(peak_writes_per_second, peak_burst), (peak_bytes_per_second, peak_burst_bytes)];
         for (meter, (rate, burst)) in self.meters.iter().zip(peaks) {
             if let Some(meter) = meter {
-                (*rate, *burst) = (rate.max(meter.this_second), burst.max((meter.backlog - SLACK).ceil()));
+                (*rate, *burst) = (rate.max(meter.this_second), burst.max((meter.backlog - EPSILON).ceil()));
             }
         }
     }
@@ -97,8 +98,8 @@ impl Bucket {
             }
             // A cost above the burst could never be saved up. It passes when there is no debt, and leaves one.
             let needed = if cost > meter.burst { 0.0 } else { cost };
-            let by_level = (needed - meter.level - SLACK) / meter.rate;
-            let by_own_share = (meter.own_debt - SLACK) / (meter.rate * OWN_SHARE);
+            let by_level = (needed - meter.level - EPSILON) / meter.rate;
+            let by_own_share = (meter.own_debt - EPSILON) / (meter.rate * OWN_SHARE);
             if self.shared { by_level.min(by_own_share) } else { by_level }
         })
     }
@@ -131,7 +132,7 @@ impl Bucket {
         self.each(cost, |meter, cost| meter.pay(cost, true));
     }
 
-    /// The level of its emptier half as a share of the burst: 1 when full, and negative in debt.
+    /// The level of writes or bytes, whichever is emptier, as a share of the burst: 1 when full, and negative in debt.
     pub(super) fn fullness(&self) -> f64 {
         self.meters.iter().flatten().map(|meter| meter.level / meter.burst).fold(1.0, f64::min)
     }

@@ -13,11 +13,8 @@ pub(super) fn refusal(claim: &BudgetClaim, call: &Call) -> String {
     let write = call.writes.get(claim.first_write());
     let key = shown(write.map_or(&[], |write| &write.key));
     let rule = &claim.bucket.rule.settings;
-    format!(
-        "levee: too many writes to {key}: rule \"{}\" allows {}; this write was not stored",
-        rule.name,
-        budget(rule)
-    )
+    let (name, budget) = (&rule.name, budget(rule));
+    format!("levee: too many writes to {key}: rule \"{name}\" allows {budget}; this write was not stored")
 }
 
 /// What the rule does, in one sentence, with each name as it was taken.
@@ -35,16 +32,12 @@ pub(crate) fn sentence(rule: &Rule, mode: Mode, keys: &KeyMap) -> String {
     if target.is_empty() {
         target = "every unprotected key".into();
     }
-    let namespace = selector.namespace.as_ref().map(|name| format!(" in namespace {}", printable(name.as_bytes())));
-    let namespace = namespace.unwrap_or_default();
-    let owner = rule.owner.as_ref().map(|owner| format!(" owned by {}", printable(owner.as_bytes())));
-    let fields = rule.fields.as_ref().map(|fields| {
-        format!(
-            " that change {} (all of them, if the value is encrypted)",
-            fields.join(" or ").replace(char::is_control, " ")
-        )
-    });
-    let namespace = namespace + &owner.unwrap_or_default() + &fields.unwrap_or_default();
+    target.extend(selector.namespace.iter().map(|name| format!(" in namespace {}", printable(name.as_bytes()))));
+    target.extend(rule.owner.iter().map(|owner| format!(" owned by {}", printable(owner.as_bytes()))));
+    if let Some(fields) = &rule.fields {
+        let fields = fields.join(" or ").replace(char::is_control, " ");
+        target += &format!(" that change {fields} (all of them, if the value is encrypted)");
+    }
     let opted = match (rule.include_protected, rule.covers(Operation::Delete)) {
         (false, _) => "",
         (true, false) => ", protected keys included,",
@@ -59,10 +52,7 @@ pub(crate) fn sentence(rule: &Rule, mode: Mode, keys: &KeyMap) -> String {
         (_, delay) => format!("held up to {delay}, then refused"),
     };
     let (limits, is) = if mode == Mode::Enforce { ("limits", "is") } else { ("would limit", "would be") };
-    format!(
-        "{limits} {operations} to {target}{namespace}{opted} to {}{when}; a write past that {is} {past_it}.",
-        budget(rule)
-    )
+    format!("{limits} {operations} to {target}{opted} to {}{when}; a write past that {is} {past_it}.", budget(rule))
 }
 
 /// As [`sentence`]. An automatic brake never refuses.
@@ -74,7 +64,7 @@ pub(crate) fn brake(brake: &Brake, keys: &KeyMap) -> String {
     }
 }
 
-/// Whether all that the rule names is protected.
+/// Whether every key that the rule names is protected.
 pub(crate) fn is_protected(rule: &Rule, keys: &KeyMap) -> bool {
     rule.selector(keys).is_ok_and(|selector| protection(&selector, keys) > Protection::None)
 }

@@ -14,7 +14,8 @@ use tokio::sync::Notify;
 use super::explain;
 use super::fair::Parties;
 use super::limiter::{Decided, LimitVerdict, Limiter, RuleDecision, Ticket, WaiterId};
-use super::rules::{LimitRequest, Rules};
+use super::matching::LimitRequest;
+use super::rules::Rules;
 use super::values::{RecentValues, StoredValue};
 use crate::config::limits::LimitSettings;
 use crate::kube::fields;
@@ -114,17 +115,15 @@ impl Gate {
             && let Some(write) = call.writes.get(claim.first_write())
         {
             let mut old = previous.get(claim.first_write()).cloned().flatten();
-            // Under one key, only what they change tells its writers apart.
+            // Clients that share one key's budget can be told apart only by the fields that they change.
             if old.is_none() && call.is_plain_swap && claim.bucket.scope == write.key {
                 old = self.replaced_by(write, timeout()).await;
             }
             claim.parties = Some(Parties::of(&claim.bucket, write, old.as_ref().map(|(_, value)| &**value)));
         }
         let timeout = timeout();
-        Some(PendingAdmission {
-            call,
-            state: self.with(|limiter, now| limiter.arrive(claims, &rules, call, timeout, now)),
-        })
+        let state = self.with(|limiter, now| limiter.arrive(claims, &rules, call, timeout, now));
+        Some(PendingAdmission { call, state })
     }
 
     /// The key's present value. etcd is asked unless the write is a swap of a revision that levee has, or an older one.
@@ -139,7 +138,7 @@ impl Gate {
         Some((revision, value))
     }
 
-    /// Takes a commit of this gate's own, whether or not a rule applied to it.
+    /// Notes a commit that passed through this gate, whether or not a rule applied to it.
     pub(crate) fn committed(&self, write: &WriteOp, revision: i64) {
         let mut values = self.values.lock();
         if values.has(&write.key) {
@@ -241,6 +240,7 @@ fn report_dropped(count: u64) {
     }
 }
 
+/// Counts the decisions in the metrics.
 fn count(decisions: Vec<RuleDecision>, call: &Call) -> Vec<Limited> {
     for RuleDecision { limited, write } in &decisions {
         let Some(write) = call.writes.get(*write) else { continue };

@@ -155,7 +155,7 @@ impl Limiter {
         rank(&new)
     }
 
-    /// Ends the wait of whoever has used most, if that is more than `new` has.
+    /// Ends the wait of the waiter whose parties have used the most, unless those of `new` have used as much.
     fn make_room_for(&mut self, new: &Waiter, now: Instant) {
         let is_full =
             |id: &&BucketId| self.lines.get(*id).is_some_and(|line| line.len() >= self.rules.max_waiters_per_bucket);

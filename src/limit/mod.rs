@@ -7,10 +7,11 @@ mod fair;
 mod gate;
 mod limiter;
 mod marks;
+mod matching;
 mod rules;
 pub(crate) mod shield;
 mod table;
 mod values;
 
 pub(crate) use self::gate::{Admission, Gate};
-pub(crate) use self::rules::LimitRequest;
+pub(crate) use self::matching::LimitRequest;

@@ -1,27 +1,21 @@
 //! Which budgets a request draws on, and on what terms.
 
-use std::cell::{Cell, OnceCell};
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use foldhash::quality::FixedState;
 use indexmap::IndexMap;
 
 use super::bucket::Cost;
 use super::fair::Parties;
-use super::marks::{Marks, marks};
+use super::matching::{ActiveRule, LimitRequest, WriteFacts};
 use super::values::StoredValue;
 use crate::config::limits::LimitSettings;
-use crate::kube::fields::{self, Diff};
-use crate::kube::key::{KeyMap, KeyParts, MAX_KEY_BYTES, Resource};
-use crate::kube::narrow::{names_field, names_owner};
+use crate::kube::key::KeyMap;
 use crate::kube::policy::{self, Protection};
-use crate::kube::selector::Selector;
-use crate::kube::value::{self, Envelope};
 use crate::model::{Brake, Mode, Operation, Per, Rule};
-use crate::wire::call::{Call, WriteOp};
+use crate::wire::call::WriteOp;
 
 /// The longest hold of a bitmap. The allocator writes it under a mutex, so every other create waits meanwhile.
 pub(super) const BITMAP_HOLD: Duration = Duration::from_millis(50);
@@ -31,16 +25,6 @@ const MAX_CHARGED_WRITES: usize = 256;
 /// The budgets that one request may draw on in each mode, shared equally among the rules that apply to it.
 /// Each rule gets at least one.
 const MAX_CLAIMS: usize = 1024;
-
-#[derive(Debug)]
-pub(super) struct ActiveRule {
-    pub(super) name: Arc<str>,
-    pub(super) mode: Mode,
-    pub(super) settings: Rule,
-    /// An automatic brake, which never refuses a write, and leaves alone what levee cannot read.
-    pub(super) is_automatic: bool,
-    selector: Selector,
-}
 
 /// The rules in force, and the caps on holding.
 pub(super) struct Rules {
@@ -53,22 +37,11 @@ pub(super) struct Rules {
     pub(super) brake_prefix: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct LimitRequest<'a, 'b> {
-    pub(crate) call: &'a Call,
-    /// What each write would replace, where that is known.
-    pub(crate) previous: &'b [Option<StoredValue>],
-    /// How full etcd is, from 0 to 1, if known.
-    pub(crate) quota_share: Option<f64>,
-    /// Whether this write to a bitmap is known to take one address and do nothing else.
-    pub(crate) only_allocates: &'b (dyn Fn(&WriteOp) -> bool + Sync),
-}
-
 /// Names one budget. A rule that changes is a new rule, with new budgets.
 #[derive(Clone, Debug)]
 pub(super) struct BucketId {
     pub(super) rule: Arc<ActiveRule>,
-    /// A key, owner, namespace or resource, as [`scope_name`] gives it.
+    /// A key, owner, namespace or resource, as [`WriteFacts::scope`] gives it.
     pub(super) scope: Bytes,
     /// Objects being deleted have a budget of their own, so that a storm can always be ended by deleting.
     pub(super) deleting: bool,
@@ -105,6 +78,11 @@ pub(super) struct BudgetClaim {
 }
 
 impl BudgetClaim {
+    fn empty(bucket: BucketId) -> Self {
+        let max_delay = bucket.rule.settings.max_delay.0;
+        Self { bucket, max_delay, refusable: true, cost: Cost::default(), bytes: 0.0, writes: vec![], parties: None }
+    }
+
     pub(super) fn first_write(&self) -> usize {
         self.writes.first().copied().unwrap_or_default()
     }
@@ -151,22 +129,7 @@ impl Rules {
 
     fn facts<'a>(&self, op: &'a WriteOp, previous: Option<&'a StoredValue>, keys: &KeyMap) -> WriteFacts<'a> {
         let is_a_brake = self.brake_prefix.as_ref().is_some_and(|prefix| op.key.starts_with(prefix.as_bytes()));
-        let (marks, protection, only_allocates, owner, diff, scopes, is_enforced) = Default::default();
-        let parts = keys.parse(&op.key);
-        WriteFacts {
-            op,
-            index: 0,
-            previous,
-            parts,
-            is_a_brake,
-            marks,
-            protection,
-            only_allocates,
-            owner,
-            diff,
-            scopes,
-            is_enforced,
-        }
+        WriteFacts { op, previous, index: 0, parts: keys.parse(&op.key), is_a_brake, cache: Default::default() }
     }
 
     /// Every rule that matches a write applies to it. The work grows with rules times writes, and no faster.
@@ -177,7 +140,7 @@ impl Rules {
         let mut writes: Vec<_> =
             writes.map(|(index, op)| WriteFacts { index, ..self.facts(op, previous(index), keys) }).collect();
         if writes.len() > MAX_CHARGED_WRITES {
-            // Writes that no rule is about must not take the places of those that one is.
+            // Only the first are charged, so the writes that some rule applies to go first.
             writes.sort_by_cached_key(|write| !self.all.values().any(|rule| write.meets(rule, request)));
         }
         let charged = writes.get(..MAX_CHARGED_WRITES).unwrap_or(&writes);
@@ -194,22 +157,22 @@ impl Rules {
         }
         // A Txn passes or is refused whole, so it gets the terms of its most protected write.
         // A delete protects only the writes of its own branch, or any Txn could escape by adding one that never runs.
-        let is_idle_delete = |write: &WriteFacts<'_>| {
+        let is_delete_in_other_branch = |write: &WriteFacts<'_>| {
             write.op.operation == Operation::Delete
                 && policy::protection_of_key(&write.op.key, &write.parts) == Protection::None
-                && charged.iter().any(|other| other.is_enforced.get() && !other.op.runs_with(write.op))
+                && charged.iter().any(|other| other.cache.is_enforced.get() && !other.op.runs_with(write.op))
         };
+        // The longest hold, and whether it may be refused.
         let terms = writes.iter().map(|write| match write.protection() {
+            _ if write.is_a_brake => (Duration::ZERO, false),
             Protection::None => (Duration::MAX, true),
-            _ if is_idle_delete(write) => (Duration::MAX, true),
-            _ if writes.len() > 1 && !write.is_enforced.get() => (Duration::ZERO, false),
+            _ if is_delete_in_other_branch(write) => (Duration::MAX, true),
+            _ if writes.len() > 1 && !write.cache.is_enforced.get() => (Duration::ZERO, false),
             Protection::OptIn => (Duration::MAX, true),
             Protection::NeverRefused => (Duration::MAX, false),
             Protection::Bitmap => (BITMAP_HOLD, false),
         });
         let (max_delay, refusable) = terms.fold((Duration::MAX, true), |a, b| (a.0.min(b.0), a.1 && b.1));
-        let has_a_brake = writes.iter().any(|write| write.is_a_brake);
-        let (max_delay, refusable) = if has_a_brake { (Duration::ZERO, false) } else { (max_delay, refusable) };
         for claim in &mut claims {
             claim.max_delay = claim.max_delay.min(max_delay);
             claim.refusable = refusable && !claim.bucket.rule.is_automatic;
@@ -231,24 +194,14 @@ fn add_claims(
     let mut claim_of = vec![None; 2 * writes.len()];
     let mut is_counted = vec![false; 2 * writes.len()];
     for write in writes.iter().filter(|write| write.meets(rule, request)) {
-        write.is_enforced.update(|is| is || rule.mode == Mode::Enforce);
+        write.cache.is_enforced.update(|is| is || rule.mode == Mode::Enforce);
         let deleting = write.marks().deleting;
         let slot = |per| 2 * write.scope(per, writes).0 + usize::from(deleting);
         let Some(index) = claim_of.get_mut(slot(rule.settings.per)) else { continue };
         if index.is_none() && claims.len() - first < share {
             *index = Some(claims.len());
-            let bucket =
-                BucketId { rule: rule.clone(), scope: write.scope(rule.settings.per, writes).1.clone(), deleting };
-            let max_delay = rule.settings.max_delay.0;
-            claims.push(BudgetClaim {
-                bucket,
-                cost: Cost::default(),
-                bytes: 0.0,
-                writes: Vec::new(),
-                max_delay,
-                refusable: true,
-                parties: None,
-            });
+            let scope = write.scope(rule.settings.per, writes).1.clone();
+            claims.push(BudgetClaim::empty(BucketId { rule: rule.clone(), scope, deleting }));
         }
         let Some(claim) = index.and_then(|index| claims.get_mut(index)) else {
             skipped += 1;
@@ -262,120 +215,4 @@ fn add_claims(
         claim.writes.push(write.index);
     }
     skipped
-}
-
-/// A copy, because a slice would keep the whole request alive. Past the length of any Kubernetes key, a hash stands
-/// for the rest, so that one huge key is not compared for every rule and does not push other budgets out.
-fn scope_name(name: &[u8]) -> Bytes {
-    match name.split_at_checked(MAX_KEY_BYTES) {
-        Some((head, rest)) => [head, &FixedState::default().hash_one(rest).to_le_bytes()].concat().into(),
-        None => Bytes::copy_from_slice(name),
-    }
-}
-
-/// What rules ask about one write. Each answer is worked out once, and only if it is needed.
-struct WriteFacts<'a> {
-    op: &'a WriteOp,
-    previous: Option<&'a StoredValue>,
-    /// Among the request's writes.
-    index: usize,
-    parts: KeyParts<'a>,
-    is_a_brake: bool,
-    marks: OnceCell<Marks>,
-    protection: OnceCell<Protection>,
-    only_allocates: OnceCell<bool>,
-    owner: OnceCell<Option<String>>,
-    diff: OnceCell<Option<Diff>>,
-    scopes: [OnceCell<(usize, Bytes)>; 4],
-    /// An enforced rule applies to it.
-    is_enforced: Cell<bool>,
-}
-
-impl<'a> WriteFacts<'a> {
-    fn meets(&self, rule: &ActiveRule, request: &LimitRequest<'_, '_>) -> bool {
-        let ActiveRule { selector, settings, .. } = rule;
-        !self.is_a_brake
-            && selector.matches(&self.op.key, &self.parts)
-            // Under a prefix that levee does not know, it cannot tell which keys are leases.
-            && (self.parts.resource != Resource::OTHER || selector.names_its_keys())
-            && settings.covers(self.op.operation)
-            // A delete of a range may include keys that must never be refused.
-            && self.op.range_end.is_empty()
-            && settings.above_quota.is_none_or(|least| request.quota_share.is_some_and(|share| share > least))
-            && (settings.include_protected || self.protection() == Protection::None)
-            && (self.protection() != Protection::Bitmap
-                || *self.only_allocates.get_or_init(|| (request.only_allocates)(self.op)))
-            && (!rule.is_automatic || self.is_readable())
-            // At a rate of zero, a budget for deletion would keep the object for ever.
-            && !(settings.writes_per_second == Some(0.0) && self.marks().deleting)
-            && settings.owner.as_ref().is_none_or(|typed| match self.owner() {
-                Some(owner) => names_owner(typed, owner),
-                None => settings.key.is_some() && !self.is_readable(),
-            })
-            && settings.fields.as_ref().is_none_or(|fields| self.changes(fields).unwrap_or(true))
-    }
-
-    fn value(&self) -> &[u8] {
-        self.op.value.as_deref().unwrap_or_default()
-    }
-
-    fn is_readable(&self) -> bool {
-        matches!(value::open(self.value()), Ok(Envelope::Protobuf { .. } | Envelope::Json(_)))
-    }
-
-    fn owner(&self) -> Option<&str> {
-        self.owner.get_or_init(|| fields::meta(self.value()).ok()?.owner).as_deref()
-    }
-
-    /// Whether it changes one of `paths`. `None` if levee cannot tell, and must go by the key.
-    fn changes(&self, paths: &[String]) -> Option<bool> {
-        if matches!(self.op.operation, Operation::Create | Operation::Delete) {
-            return Some(false);
-        }
-        let (revision, old) = self.previous?;
-        // A swap that has lost already changes nothing.
-        if *revision == 0 || self.op.expected_revision.is_some_and(|expected| expected != *revision) {
-            return Some(false);
-        }
-        let diff = self.diff.get_or_init(|| fields::diff(old, self.value()).ok()).as_ref()?;
-        let is_named = diff.changes.iter().any(|change| paths.iter().any(|path| names_field(path, &change.path)));
-        (is_named || diff.omitted == 0).then_some(is_named)
-    }
-
-    fn marks(&self) -> Marks {
-        *self.marks.get_or_init(|| marks(self.parts.resource, self.value()))
-    }
-
-    fn protection(&self) -> Protection {
-        *self.protection.get_or_init(|| match policy::protection_of_key(&self.op.key, &self.parts) {
-            Protection::None if self.op.operation == Operation::Delete || self.marks().leader_lock => Protection::OptIn,
-            of_key => of_key,
-        })
-    }
-
-    /// The position of the first of `all` with the same key, owner, namespace or resource, and its name.
-    fn scope(&self, per: Per, all: &[Self]) -> &(usize, Bytes) {
-        let first = |is_same: &dyn Fn(&Self) -> bool| all.iter().position(is_same).unwrap_or_default();
-        let (KeyParts { namespace, resource, .. }, [of_key, of_owner, of_namespace, of_resource]) =
-            (self.parts, &self.scopes);
-        match per {
-            Per::Key => of_key.get_or_init(|| (first(&|it| it.op.key == self.op.key), scope_name(&self.op.key))),
-            Per::Owner => match self.owner() {
-                Some(owner) => of_owner.get_or_init(|| {
-                    let name = format!("{}/{owner}", namespace.unwrap_or_default());
-                    (
-                        first(&|it| it.owner() == Some(owner) && it.parts.namespace == namespace),
-                        scope_name(name.as_bytes()),
-                    )
-                }),
-                None => self.scope(Per::Key, all),
-            },
-            Per::Namespace => of_namespace.get_or_init(|| {
-                (first(&|it| it.parts.namespace == namespace), scope_name(namespace.unwrap_or_default().as_bytes()))
-            }),
-            Per::Resource => {
-                of_resource.get_or_init(|| (first(&|it| it.parts.resource == resource), resource.to_string().into()))
-            }
-        }
-    }
 }

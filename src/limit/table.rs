@@ -12,7 +12,6 @@ const MAX_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub(super) struct BudgetTable {
     entries: HashMap<BucketId, Bucket>,
-
     bytes: usize,
     /// Budgets that were forgotten while not full, and that the gate has yet to report.
     pub(super) forgotten: u64,
@@ -40,13 +39,9 @@ impl BudgetTable {
 
     /// Halves the table. A forgotten budget comes back full, so the emptiest are kept.
     fn forget_fullest(&mut self, now: Instant) {
-        let mut ranked = Vec::with_capacity(self.entries.len());
-        for (id, mut entry) in self.entries.drain() {
-            entry.refill(now);
-
-            ranked.push((entry.fullness(), id, entry));
-        }
-        ranked.retain(|(rank, ..)| *rank < 1.0);
+        self.entries.values_mut().for_each(|entry| entry.refill(now));
+        let mut ranked: Vec<_> = self.entries.drain().map(|(id, entry)| (entry.fullness(), id, entry)).collect();
+        ranked.retain(|(fullness, ..)| *fullness < 1.0);
         ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         self.bytes = 0;
         for (_, id, entry) in ranked {

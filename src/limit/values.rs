@@ -1,4 +1,4 @@
-//! The latest values of a few keys, to tell what a write changes. They stay in memory, and only paths leave it.
+//! The latest values of a few keys, to tell what a write changes. They are never logged or shown.
 
 use std::collections::VecDeque;
 

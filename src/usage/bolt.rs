@@ -43,7 +43,7 @@ pub(super) struct MetaPage {
 }
 
 impl MetaPage {
-    /// The later of the file's two.
+    /// The file has two meta pages, and the one with the later transaction holds.
     pub(super) fn read(read: ReadAt<'_>, length: u64) -> Result<Self, Error> {
         let page_at = |offset: u64| {
             let mut page = [0; META];
@@ -91,7 +91,7 @@ pub(super) struct BoltReader<'a> {
     previous: Option<Vec<u8>>,
     /// Neighbours are mostly of one size, so guessing it saves a second read.
     usual_bytes: u64,
-    /// Of the pages met so far. etcd stores no list of free pages: they are the ones that nothing leads to.
+    /// The size of the pages met so far. etcd stores no list of free pages, so only a walk finds those in use.
     pub(super) bytes_in_use: u64,
 }
 

@@ -1,4 +1,4 @@
-//! From a sample of keys, each standing for some others, to what holds the space.
+//! Estimates what holds the space from a sample of keys, each of which stands for some others.
 
 use std::collections::BTreeMap;
 
@@ -21,8 +21,8 @@ pub(crate) struct SampledKey {
     pub(crate) meta: Meta,
 }
 
-/// Objects that are taken to be like `sample`, and whose keys start with the same `shared` bytes.
-pub(crate) struct Likes<'a> {
+/// `objects` keys that are assumed to be like `sample`, and are known to start with its first `shared` bytes.
+pub(crate) struct WeightedSample<'a> {
     pub(crate) sample: &'a SampledKey,
     pub(crate) objects: f64,
     pub(crate) shared: usize,
@@ -50,18 +50,18 @@ struct Portion<'a> {
 }
 
 pub(crate) fn estimate<'a>(
-    likes: impl Iterator<Item = Likes<'a>>,
+    samples: impl Iterator<Item = WeightedSample<'a>>,
     key_map: &KeyMap,
     db_bytes: u64,
     in_use: u64,
 ) -> SpaceSurvey {
-    let portion = |Likes { sample, objects, shared }: Likes<'a>| {
+    let portion = |WeightedSample { sample, objects, shared }: WeightedSample<'a>| {
         let (parts, lengths) = (key_map.parse(&sample.key), directory_lengths(key_map, &sample.key));
         let resource = if shared >= lengths[0] { parts.resource.to_string() } else { UNKNOWN_RESOURCE.into() };
         let namespace = printable_cut(parts.namespace.unwrap_or(NO_NAMESPACE).as_bytes(), MAX_KEY_BYTES);
         Portion { sample, objects, resource, namespace: (shared >= lengths[1]).then(|| namespace.into()), lengths }
     };
-    let all: Vec<_> = likes.map(portion).collect();
+    let all: Vec<_> = samples.map(portion).collect();
     let all: Vec<_> = all.iter().collect();
     let on_disk = total(&all, |it| disk_bytes(it.key.len() as u64, it.bytes) as f64);
     let pages = PageSplit::new(db_bytes, in_use, on_disk as u64);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 use std::hash::BuildHasher;
+use std::sync::LazyLock;
 
 use hashbrown::HashMap;
 use memchr::memmem::Finder;
@@ -18,8 +19,9 @@ pub(super) const TOP: usize = 10;
 /// The row of what has no namespace. No namespace can have this name.
 pub(crate) const NO_NAMESPACE: &str = "(none)";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum GroupBy {
+    #[default]
     Resource,
     Namespace,
     Key,
@@ -39,18 +41,18 @@ struct OwnerTotals {
     name: Option<Box<str>>,
 }
 
+#[derive(Default)]
 pub(crate) struct UsageLedger {
     key_map: KeyMap,
     pub(super) group: GroupBy,
     pub(super) limit: usize,
     total: GroupTotals,
     groups: HashMap<String, GroupTotals>,
-    /// Sorted and cut whenever it is twice as long as needed. Smaller objects than `least_large` need not apply.
+    /// Sorted and cut whenever it is twice as long as needed. Objects smaller than `least_large` are skipped.
     largest: Vec<(Reverse<usize>, String)>,
     least_large: usize,
     /// By a hash of the namespace and the undecoded owner references.
     owners: HashMap<u64, OwnerTotals>,
-    owner_references: Finder<'static>,
     scratch: String,
     /// What the live objects take in etcd's file, by [`disk_bytes`].
     pub(crate) live_pages: u64,
@@ -65,21 +67,7 @@ pub(crate) fn disk_bytes(key_bytes: u64, value_bytes: u64) -> u64 {
 
 impl UsageLedger {
     pub(crate) fn new(key_map: KeyMap, group: GroupBy, limit: usize) -> Self {
-        let (total, groups, largest, least_large, owners, scratch, live_pages) = Default::default();
-        let owner_references = Finder::new(br#""ownerReferences""#);
-        Self {
-            key_map,
-            group,
-            limit,
-            total,
-            groups,
-            largest,
-            least_large,
-            owners,
-            owner_references,
-            scratch,
-            live_pages,
-        }
+        Self { key_map, group, limit, ..Self::default() }
     }
 
     pub(crate) fn add_live(&mut self, key: &[u8], value: &[u8]) {
@@ -95,7 +83,7 @@ impl UsageLedger {
                 self.least_large = self.largest.last().map_or(0, |(bytes, _)| bytes.0 + 1);
             }
         }
-        let Some(references) = self.owner_references(value) else { return };
+        let Some(references) = owner_references(value) else { return };
         let namespace = self.key_map.parse(key).namespace;
         let hash = self.owners.hasher().hash_one((namespace, references));
         let owner = self.owners.entry(hash).or_default();
@@ -124,17 +112,6 @@ impl UsageLedger {
             GroupBy::Key => return,
         }
         add(self.groups.entry_ref(self.scratch.as_str()).or_default());
-    }
-
-    fn owner_references<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
-        match value::open(value).ok()? {
-            Envelope::Protobuf { object, .. } => bytes_field(bytes_field(object, 1).ok()??, 13).ok()?,
-            Envelope::Json(json) => {
-                let rest = json.get(self.owner_references.find(json)?..)?;
-                rest.get(..memchr::memchr(b']', rest)?)
-            }
-            _ => None,
-        }
     }
 
     pub(crate) fn objects(&self) -> u64 {
@@ -173,5 +150,18 @@ impl UsageLedger {
             owners: UsageRow::heaviest(owners, TOP),
             ..Usage::default()
         }
+    }
+}
+
+/// Undecoded, because decoding is slow.
+fn owner_references(value: &[u8]) -> Option<&[u8]> {
+    static FIELD: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(br#""ownerReferences""#));
+    match value::open(value).ok()? {
+        Envelope::Protobuf { object, .. } => bytes_field(bytes_field(object, 1).ok()??, 13).ok()?,
+        Envelope::Json(json) => {
+            let rest = json.get(FIELD.find(json)?..)?;
+            rest.get(..memchr::memchr(b']', rest)?)
+        }
+        _ => None,
     }
 }

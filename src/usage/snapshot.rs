@@ -162,10 +162,9 @@ fn add_up(file: ReadAt<'_>, meta: MetaPage, mut ledger: UsageLedger) -> Result<U
 fn top(keys: &HashMap<u64, KeyTotals>, limit: usize, rank: impl Fn(&KeyTotals) -> Option<u64>) -> Vec<u64> {
     let mut best = std::collections::BinaryHeap::new();
     for entry in keys.iter().filter_map(|(hash, key)| Some(Reverse((rank(key)?, *hash)))) {
-        if best.len() < limit {
-            best.push(entry);
-        } else if let Some(mut least) = best.peek_mut().filter(|least| entry < **least) {
-            *least = entry;
+        best.push(entry);
+        if best.len() > limit {
+            best.pop();
         }
     }
     best.into_sorted_vec().into_iter().map(|Reverse((_, hash))| hash).collect()

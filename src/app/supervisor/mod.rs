@@ -26,7 +26,7 @@ use crate::telemetry::log::Log;
 
 /// Set for a worker, whose standard input is then a socket to the supervisor.
 pub(super) const WORKER_VARIABLE: &str = "_LEVEE_WORKER";
-/// Names of parcels. The last that a new worker is given, which holds [`Restarts`].
+/// The name of the last parcel that a new worker is given. It holds [`Restarts`].
 pub(super) const BEGIN: &str = "begin";
 /// From a worker that has passed the checks at start, and handles signals.
 pub(super) const STARTED: &str = "started";
@@ -139,7 +139,7 @@ impl Supervisor {
             let signal = |signal| _ = status.is_none().then(|| kill_process(worker, signal));
             if stop_by.is_none() && self.stop.load(Ordering::Relaxed) {
                 stop_by = Some(Instant::now() + STOP_TIMEOUT);
-                // From now on, a socket that the worker closes is closed.
+                // The supervisor's copies would keep a socket open after the worker has closed it.
                 self.kept.clear();
                 signal(Signal::TERM);
                 _ = reader.stream.set_read_timeout(Some(STOP_POLL));

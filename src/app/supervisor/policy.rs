@@ -22,7 +22,7 @@ impl RestartPolicy {
         self.deaths.push_back(now);
         let length = match self.bypass {
             Some((end, _)) if now < end => return end - now,
-            // Every death fails the writes in flight, so a second try does not get ten.
+            // Every death fails the writes in flight, so one death soon after a bypass starts the next.
             Some((end, length)) if now < end + WINDOW => (length * 2).min(MAX_BYPASS),
             _ if self.deaths.len() >= MAX_DEATHS => WINDOW,
             _ => return Duration::ZERO,

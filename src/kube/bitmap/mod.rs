@@ -65,16 +65,16 @@ impl Bitmap {
     pub(crate) fn read(value: &Bytes) -> Result<Self, Error> {
         let (range, bits) = stored::parse(value)?;
         bits.decoded()?;
-        Self::fitting(range, bits)
+        Self::within_range(range, bits)
     }
 
     /// Costs the same for any size of value as the apiserver writes them, and so leaves base64 unchecked.
     fn open(value: &Bytes) -> Result<Self, Error> {
-        let skimmed = stored::skim(value).and_then(|(range, bits)| Self::fitting(range, bits).ok());
-        skimmed.map_or_else(|| stored::parse(value).and_then(|(range, bits)| Self::fitting(range, bits)), Ok)
+        let skimmed = stored::skim(value).and_then(|(range, bits)| Self::within_range(range, bits).ok());
+        skimmed.map_or_else(|| stored::parse(value).and_then(|(range, bits)| Self::within_range(range, bits)), Ok)
     }
 
-    fn fitting(range: Range, bits: Bits) -> Result<Self, Error> {
+    fn within_range(range: Range, bits: Bits) -> Result<Self, Error> {
         let excess = (bits.len() as u64).saturating_sub(range.size().div_ceil(8)) as usize;
         if excess > 0 && bits.decoded()?.iter().take(excess).any(|byte| *byte != 0) {
             return Err(Error::Oversized(range.to_string()));
@@ -86,14 +86,14 @@ impl Bitmap {
         self.range.offset(item).is_some_and(|offset| self.bits.get(offset))
     }
 
-    /// Lends `read` the allocated offsets, ascending.
+    /// Calls `read` with the allocated offsets, ascending.
     pub(crate) fn with_offsets<T>(&self, read: impl FnOnce(&mut dyn Iterator<Item = u64>) -> T) -> T {
         // Every bitmap outside this module was checked whole, or differs from such a one in checked parts.
         read(&mut bits::offsets(&self.bits.decoded().unwrap_or_default()))
     }
 
-    /// The bitmap in `value` and what `note` made of its differences from this one, which it is told as
-    /// (item, is allocated now), each direction ascending. Reads little more than a comparison of the two does.
+    /// Reads the bitmap in `value`, and calls `note(notes, item, is_allocated_now)` for each difference from this one.
+    /// Allocations ascend, and so do releases. It costs little more than comparing the two values.
     pub(crate) fn followed_by<T: Default>(
         &self,
         value: &Bytes,

@@ -88,7 +88,7 @@ pub(super) fn expect_end(rest: &[u8], otherwise: Error) -> Result<(), Error> {
     }
 }
 
-/// For a form that does not: takes the prompts off its end.
+/// For a form that has no end mark: takes the prompts off its end.
 pub(super) fn without_last_prompt(mut text: &str) -> &str {
     while let Some(end) = text.trim_end().rfind('\n')
         && !text[end + 1..].starts_with([' ', '\t'])

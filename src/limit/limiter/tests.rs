@@ -1,7 +1,7 @@
 use super::*;
 use crate::config::limits::LimitSettings;
 use crate::kube::key::KeyMap;
-use crate::limit::rules::LimitRequest;
+use crate::limit::LimitRequest;
 use crate::wire::call::examples::*;
 
 const KEY: &str = "/registry/configmaps/a/hot";
@@ -33,15 +33,8 @@ fn ticket(decided: Decided) -> Ticket {
 
 impl Bench {
     fn new(rule: &str) -> Self {
-        let limiter = Limiter::new(rules(rule, None));
-        Self {
-            limiter,
-            now: Instant::now(),
-            quota_share: None,
-            only_allocates: true,
-            timeout: Duration::MAX,
-            previous: Vec::new(),
-        }
+        let (limiter, now) = (Limiter::new(rules(rule, None)), Instant::now());
+        Self { limiter, now, quota_share: None, only_allocates: true, timeout: Duration::MAX, previous: Vec::new() }
     }
 
     fn arrive(&mut self, call: &Call) -> Result<Decided, WaiterId> {
@@ -299,12 +292,7 @@ fn huge_keys_have_budgets_of_their_own_and_push_none_out() {
 fn the_claims_of_a_request_and_of_all_waiters_are_bounded() {
     let more = (1..1000).map(|n| format!("\n[[rule]]\nname = 'r{n}'\n{TEN}")).collect::<String>();
     let mut bench = Bench::new(&format!("{TEN}{more}"));
-    bench.limiter.rules = Arc::new(Rules {
-        max_waiters_per_bucket: 32,
-        all: bench.limiter.rules.all.clone(),
-        brake_prefix: None,
-        ..*bench.limiter.rules
-    });
+    Arc::get_mut(&mut bench.limiter.rules).unwrap().max_waiters_per_bucket = 32;
     let txn = always((0..128).map(|n| put(&format!("{KEY}{n}"), b"")).collect());
     assert_eq!(ticket(bench.arrive(&txn).unwrap()).0.len(), 1000, "not one for each rule and write");
     assert_eq!((0..12).filter(|_| bench.arrive(&txn).is_err()).count(), MAX_WAITING_CLAIMS.div_ceil(1000));
