@@ -15,7 +15,7 @@ use crate::config::address::Address;
 use crate::config::{AuditLevel, Config, Live};
 use crate::model::{Record, RecordBody, Source, StartRecord, WATCH_INSTANCE};
 
-/// `restart` is why the last worker's records end. `ended` gets how the log ended, once that has been read.
+/// `restart` says what became of the last worker, if there was one. `ended` gets how the log ended, once that has been read.
 pub(super) fn start(
     tasks: &Tasks,
     (live, role): (&Live, Source),
@@ -25,15 +25,15 @@ pub(super) fn start(
     ended: watch::Sender<Option<LogEnd>>,
 ) -> Result<Audit, Error> {
     let config = &live.borrow().clone();
-    let (wanted, is_first) = (config.audit_level != AuditLevel::None, restart.is_none());
+    let (is_audited, is_first) = (config.audit_level != AuditLevel::None, restart.is_none());
     let (path, backups, now) = (config.audit_log.clone(), config.audit.max_backups, SystemTime::now());
     let (audit, writer) =
-        audit::open(&path, &config.audit, keep_trying, restart.filter(|_| wanted), &instance(config, role))
+        audit::open(&path, &config.audit, keep_trying, restart.filter(|_| is_audited), &instance(config, role))
             .map_err(Error::start)?;
     let (analysis, log, live) = (analysis.clone(), audit.clone(), live.clone());
     let start = StartRecord { version: env!("CARGO_PKG_VERSION").into(), resumes: EarlierLog::may_be_file(&path) };
     let start = RecordBody::Start(start);
-    if wanted && is_first {
+    if is_audited && is_first {
         audit.record(Record::new(now, start.clone()));
     }
     let recall = move || {
@@ -46,10 +46,10 @@ pub(super) fn start(
             while live.borrow().audit_level == AuditLevel::None {
                 std::thread::sleep(Duration::from_millis(500));
             }
-            if !wanted && is_first {
+            if !is_audited && is_first {
                 log.record(Record::new(SystemTime::now(), start));
             }
-            if end.is_cut_short && (is_first || !wanted) {
+            if end.is_cut_short && (is_first || !is_audited) {
                 let since = end.time.map(|time| format!(" after {time:.0}")).unwrap_or_default();
                 log.record(Record::gap(now, 0, format!("levee did not stop in order, and records{since} may be lost")));
             }

@@ -30,7 +30,7 @@ pub(super) struct Reloader {
     /// `None` until a restarted worker has read the file.
     contents: Option<Contents>,
     config: watch::Sender<Arc<Config>>,
-    has_audit_log: bool,
+    pub(super) has_audit_log: bool,
     /// What `--fail-open` let pass at start.
     ignored: Option<loader::Error>,
     lacks_rules: bool,
@@ -76,6 +76,7 @@ impl Reloader {
         Ok(Self { loader, contents: Some(contents), config, has_audit_log, ignored, lacks_rules })
     }
 
+    /// Hands the settings to the supervisor, for the next worker.
     fn keep(&self, config: Config) {
         let Self { has_audit_log, lacks_rules, .. } = *self;
         telemetry::degraded("rules", lacks_rules.then(|| "levee runs with no rules.".into()));
@@ -83,10 +84,6 @@ impl Reloader {
             Ok(text) => handover::keep(KEPT_SETTINGS, &text, None),
             Err(error) => tracing::warn!("a restarted worker will have to read the settings again: {error}"),
         }
-    }
-
-    pub(super) fn has_audit_log(&self) -> bool {
-        self.has_audit_log
     }
 
     pub(super) fn role(&self) -> Source {

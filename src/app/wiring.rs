@@ -49,9 +49,9 @@ pub(super) async fn run(tasks: &Tasks, reloader: Reloader, restarts: Restarts, h
     let gap = restarts.cause.map(|cause| format!("{cause}, and its last records may be lost{bypass_notice}"));
     let observations = ObservationQueue::default();
     let (analysis, (ended, log_end)) = (Analysis::new(observations.clone(), role), watch::channel(None));
-    let audit = match reloader.has_audit_log() {
+    let audit = match reloader.has_audit_log {
         true => audit_log::start(tasks, (&live, role), &analysis, keep_trying, gap, ended)?,
-        false => Audit::discard(),
+        false => Audit::default(),
     };
     let traffic = TrafficCounters::new(config.key_map());
     let feeds = Feeds {

@@ -13,8 +13,8 @@ const MAX_BYTES: usize = 2 << 20;
 const BATCH_BYTES: usize = 128 << 10;
 const LINGER: Duration = Duration::from_millis(200);
 
-/// Where records go. Recording never waits for the disk.
-#[derive(Clone)]
+/// Where records go. Recording never waits for the disk. The default discards them.
+#[derive(Clone, Default)]
 pub(crate) struct Audit(Option<Arc<Queue>>);
 
 #[derive(Default)]
@@ -42,10 +42,6 @@ pub(super) struct Batch {
 impl Audit {
     pub(super) fn new(queue: Arc<Queue>) -> Self {
         Self(Some(queue))
-    }
-
-    pub(crate) fn discard() -> Self {
-        Self(None)
     }
 
     pub(crate) fn record(&self, mut record: Record) {

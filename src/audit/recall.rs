@@ -69,6 +69,7 @@ impl EarlierLog {
         for file in self.0 {
             let mut lines = BufReader::with_capacity(128 << 10, file);
             while lines.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+                // Searching is far cheaper than parsing every line.
                 let is_wanted = finding.find(&line).or_else(|| minute.find(&line)).is_some();
                 let record = is_wanted.then(|| {
                     reader::redact(&mut line);

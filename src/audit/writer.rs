@@ -24,7 +24,7 @@ pub(crate) struct Error {
 }
 
 /// Opens the log at `path`, where `-` is stdout, and gives the task that writes it.
-/// With `keep_trying`, a path that cannot be opened yet is no error. `restart` is why the last worker's records end.
+/// With `keep_trying`, a path that cannot be opened yet is no error. `restart` becomes the first record, a gap.
 pub(crate) fn open(
     path: &Path,
     limits: &AuditSettings,

@@ -62,7 +62,7 @@ pub(crate) struct AutoBrakeSettings {
 }
 
 impl BrakeSettings {
-    /// No rule limits a key under the prefix, so it must not take in Kubernetes' keys.
+    /// No rule limits a key under the prefix, so it must not cover Kubernetes' keys.
     pub(super) fn validate(&self, keys: &KeyMap) -> Result<(), Invalid> {
         let covers = |known: &String| format!("{known}/").starts_with(&self.prefix);
         let is_wrong = !self.prefix.ends_with('/') || keys.prefixes().iter().any(covers);

@@ -13,12 +13,11 @@ pub(super) type KeyValue = (Vec<u8>, Vec<u8>);
 /// Absent if `json` is neither a reply nor one entry of its `kvs`.
 pub(super) fn json(json: &str) -> Option<Result<KeyValue, Error>> {
     let top = members(json);
-    let has = |name, of: &JsonMembers| of.contains_key(name);
     let entry = match top.get("header") {
-        Some(header) if has("revision", &members(header)) && !has("kind", &top) => {
+        Some(header) if members(header).contains_key("revision") && !top.contains_key("kind") => {
             sole(top.get("kvs").and_then(|all| items(all)).unwrap_or_default()).map(|one| members(one.get()))
         }
-        _ if has("mod_revision", &top) && has("key", &top) => Ok(top),
+        _ if top.contains_key("mod_revision") && top.contains_key("key") => Ok(top),
         _ => return None,
     };
     let decode = |entry: &JsonMembers, name| {
@@ -43,6 +42,7 @@ fn unquote(mut rest: &str) -> Option<Vec<u8>> {
         bytes.extend(plain.bytes());
         let Some(escape) = special.strip_prefix('\\') else { return Some(bytes) };
         let (letter, after) = escape.split_at_checked(1)?;
+        // 2, 4 or 8 digits follow these letters.
         let digits;
         (digits, rest) = after.split_at_checked("xuU".find(letter).map_or(0, |at| 2 << at))?;
         match letter {
