@@ -72,7 +72,11 @@ impl Node {
     }
 
     async fn patch(&self, flags: &[&str]) -> Output {
-        let (manifest, out, config) = (self.manifest(), self.path("patches"), self.path("levee/levee.toml"));
+        self.patch_from(&self.manifest(), flags).await
+    }
+
+    async fn patch_from(&self, manifest: &Path, flags: &[&str]) -> Output {
+        let (out, config) = (self.path("patches"), self.path("levee/levee.toml"));
         let args =
             ["kubeadm-patch", manifest.to_str().unwrap(), "--image=levee:test", "--out", &out, "--config", &config];
         lab::run(LEVEE, args.iter().chain(flags)).await
@@ -81,6 +85,15 @@ impl Node {
     pub async fn patched(&self, flags: &[&str]) -> Value {
         self.patch(flags).await.success();
         documents(&self.generate().await.success()).remove(0)
+    }
+
+    /// Runs the commands of one paragraph of the printed steps.
+    async fn follow(&self, steps: &str, heading: &str) -> Output {
+        let paragraph = steps.split("\n\n").find(|paragraph| paragraph.starts_with(heading)).expect(heading);
+        let programs = r#"kubectl() { "$KUBECTL" "$@"; }; levee() { "$0" "$@"; }"#;
+        let script = format!("{programs}\n{}", paragraph.split_once('\n').unwrap().1);
+        let kubectl = format!("KUBECTL={}", lab::program("kubectl").display());
+        lab::run("env", [&kubectl, &format!("KUBECONFIG={}", self.path("none")), "bash", "-ec", &script, LEVEE]).await
     }
 
     async fn refusal(&self) -> String {
@@ -163,6 +176,125 @@ async fn a_patched_apiserver_becomes_ready_through_its_sidecar() {
     assert!(read(&cert) != before && cert.metadata().unwrap().ino() == inode);
 }
 
+fn egress_selector(entry: &str) -> String {
+    let head = "apiVersion: apiserver.k8s.io/v1beta1\nkind: EgressSelectorConfiguration\n";
+    format!("{head}# No etcd here.\negressSelections:\n- name: {entry}\n  connection: {{proxyProtocol: Direct}}\n")
+}
+
+/// kubeadm's settings for an apiserver with these flags and the egress selector in `folder`.
+fn with_egress(folder: &Path, flags: &[(&str, &str)]) -> Value {
+    json!({
+        "extraArgs": extra_args(&[flags, &[("egress-selector-config-file", "/egress/selector.yaml")]].concat()),
+        "extraVolumes": [{"name": "egress", "hostPath": folder, "mountPath": "/egress"}],
+        "certSANs": ["127.0.0.1"],
+    })
+}
+
+#[tokio::test]
+async fn events_reach_their_own_etcd_beside_an_egress_selector() {
+    lab::program("kube-apiserver");
+    if !lab::isolated("kubeadm::events_reach_their_own_etcd_beside_an_egress_selector").await {
+        return;
+    }
+    let (pki, egress, port) = (Pki::new().await, lab::scratch(), lab::free_port().to_string());
+    let (main, events) = tokio::join!(Etcd::builder().tls(&pki).start(), Etcd::builder().tls(&pki).start());
+    write(&egress.path().join("selector.yaml"), egress_selector("cluster"));
+    let flags = [
+        ("etcd-servers", &*main.url()),
+        ("etcd-servers-overrides", &format!("/events#{}", events.url())),
+        ("bind-address", "127.0.0.1"),
+        ("secure-port", &port),
+        ("advertise-address", "127.0.0.1"),
+        ("endpoint-reconciler-type", "none"),
+    ];
+    let node =
+        Node::new(json!({"certificatesDir": pki.dir.path(), "apiServer": with_egress(egress.path(), &flags)})).await;
+    node.kubeadm(&["init", "phase", "certs", "all", &node.config()]).await.success();
+    let pod = Pod::new(&node.patched(&[]).await["spec"]);
+    let running = ["levee", "levee-2", "kube-apiserver"].map(|name| pod.run(name, &[]));
+
+    let client = Identity { ca: pki.dir.path().join("ca.crt"), ..pki.identity("apiserver-kubelet-client") }.https();
+    // kubeadm's admin group gets its rights only in a later phase.
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "test"},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "User", "name": "kube-apiserver-kubelet-client"}],
+    });
+    main.etcdctl(["put", "/registry/clusterrolebindings/test", &binding.to_string()]).await.success();
+    let event = json!({"metadata": {"name": "seen"}, "involvedObject": {"namespace": "default"}}).to_string();
+    lab::wait_for_within(lab::PATIENCE * 2, "a ready apiserver to store an Event", async || {
+        running.iter().for_each(lab::Process::assert_running);
+        client.get(format!("https://127.0.0.1:{port}/readyz")).send().await.ok()?.error_for_status().ok()?;
+        let create = client.post(format!("https://127.0.0.1:{port}/api/v1/namespaces/default/events"));
+        create.header("content-type", "application/json").body(event.clone()).send().await.ok()?.error_for_status().ok()
+    })
+    .await;
+
+    for (etcd, port, has, lacks) in [(&main, 23792, "namespaces", "events"), (&events, 23795, "events", "namespaces")] {
+        let keys = etcd.etcdctl(["get", "--prefix", "--keys-only", "/registry/"]).await.success();
+        assert!(
+            keys.contains(&format!("/registry/{has}/")) && !keys.contains(&format!("/registry/{lacks}/")),
+            "{keys}"
+        );
+        lab::wait_until("the sidecar to count its writes", async || {
+            let scrape = Metrics::parse(lab::http_get(&format!("http://127.0.0.1:{port}/metrics")).await.unwrap().1);
+            scrape.sum("levee_writes_total", &[("resource", has), ("outcome", "committed")]) > 0.0
+        })
+        .await;
+    }
+    lab::run(LEVEE, ["findings", "--admin=unix:///run/levee/admin/serve-2.sock"]).await.success();
+}
+
+#[tokio::test]
+async fn an_egress_selector_that_may_take_etcd_is_refused() {
+    let folder = lab::scratch();
+    let node = Node::new(json!({"apiServer": with_egress(folder.path(), &[])})).await;
+    assert!(node.refusal().await.contains("cannot tell whether the egress selector"));
+    let windows = format!("\u{feff}{}", egress_selector("\"etcd\"").replace('\n', "\r\n"));
+    let json = json!({"egressSelections": [{"name": "cluster"}, {"name": "Etcd"}]}).to_string();
+    for selector in [egress_selector("etcd"), windows, json] {
+        write(&folder.path().join("selector.yaml"), selector);
+        assert!(node.refusal().await.contains("has an entry for etcd, so"));
+    }
+}
+
+#[tokio::test]
+async fn a_patch_is_made_for_an_upgrade_that_moves_the_flags_and_is_undone_after_it() {
+    let node = Node::new(json!({})).await;
+    let running = node.patched(&[]).await.to_string();
+    write(&node.manifest(), &running);
+    node.configure(json!({"apiServer": {"extraArgs": extra_args(&[("audit-log-maxage", "7")])}}));
+    assert_ne!(node.generate().await.code, Some(0));
+
+    std::fs::remove_file(node.path("patches/kube-apiserver_levee+json.yaml")).unwrap();
+    let plain = node.generate().await.success();
+    // In the form of `kubeadm upgrade --dry-run`, which needs a cluster. scripts/guest gives levee the real thing.
+    let would_write = |name: &str, yaml: &str| {
+        let lines: String = yaml.lines().map(|line| format!("\t{line}\n")).collect();
+        format!("[dryrun] Would write file \"/etc/kubernetes/manifests/{name}.yaml\" with content:\n{lines}")
+    };
+    let other = "kind: Pod";
+    let plan =
+        [would_write("etcd", other), would_write("kube-apiserver", &plain), would_write("kube-scheduler", other)];
+    write(node.path("plan").as_ref(), plan.concat());
+    assert!(node.patch_from(node.path("plan").as_ref(), &[]).await.success().contains("no --dry-run"));
+    assert_eq!(read(node.manifest()), running);
+    let upgraded = node.generate().await.success();
+    assert!(upgraded.contains("--audit-log-maxage=7") && upgraded.contains("--etcd-servers=unix:"));
+    write(&node.manifest(), upgraded);
+
+    let steps = node.patch(&["--update", "--metrics=127.0.0.1:9"]).await.success();
+    node.follow(&steps, "Apply").await.success();
+    assert!(read(node.manifest()).contains("--metrics=127.0.0.1:9"));
+    assert_eq!(documents(&read(node.manifest())), documents(&node.generate().await.success()));
+
+    node.follow(&steps, "Roll back after").await.success();
+    assert_eq!(documents(&read(node.manifest())), documents(&plain));
+    assert_eq!(node.generate().await.success(), plain);
+    assert!(node.follow(&steps, "Roll back after").await.stderr.contains("it has no sidecar"));
+    assert_eq!(documents(&read(node.manifest())), documents(&plain));
+}
+
 #[tokio::test]
 async fn external_etcd_keeps_all_its_members_and_its_own_certificates() {
     let endpoints = ["https://etcd-1.example:2379", "https://etcd-2.example:2379"];
@@ -185,12 +317,7 @@ async fn the_printed_steps_apply_and_roll_back_with_no_api() {
     let flags =
         ["--patches", &node.path("patches"), "--kubernetes-version=v1.34.3", "--apiserver-advertise-address=192.0.2.1"];
     let by_kubeadm = documents(&node.generate_with(&flags).await.success());
-    let follow = async |heading: &str| {
-        let paragraph = steps.split("\n\n").find(|paragraph| paragraph.starts_with(heading)).expect(heading);
-        let script = format!("kubectl() {{ \"$0\" \"$@\"; }}\n{}", paragraph.split_once('\n').unwrap().1);
-        let (kubectl, no_cluster) = (lab::program("kubectl"), format!("KUBECONFIG={}", node.path("none")));
-        lab::run("env", [&no_cluster, "bash", "-ec", &script, kubectl.to_str().unwrap()]).await
-    };
+    let follow = async |heading: &str| node.follow(&steps, heading).await;
     follow("Apply").await.success();
     assert_eq!(documents(&read(node.manifest())), by_kubeadm);
     assert_eq!(files(node.manifest().parent().unwrap()), [node.manifest()]);
@@ -250,7 +377,11 @@ async fn a_refusal_gives_its_reason_and_writes_nothing() {
     let manifest = read(node.manifest());
     let aliases: String = (0..25).map(|n| format!("x{m}: &x{m} [*x{n}, *x{n}, *x{n}]\n", m = n + 1)).collect();
     for (text, reason) in [
-        (&*manifest, "--etcd-servers-overrides has \"/events#https://events.example:2379\""),
+        (
+            &*manifest.replace("/events#", "events#"),
+            "--etcd-servers-overrides has \"events#https://events.example:2379\"",
+        ),
+        (&manifest.replace("#https://", "#"), "\"events.example:2379\" is not an etcd server"),
         (&manifest.replace("v1.34.3", "v1.28.15"), "1.28 has no native sidecars, which need 1.29"),
         (&manifest.replace("name: kube-apiserver", "name: etcd"), "no container named kube-apiserver"),
         ("kind: Deployment", "its kind is \"Deployment\""),

@@ -1,4 +1,4 @@
-//! Runs a pod's containers as processes, since the tests have no container runtime.
+//! Runs a pod's containers as processes. `scripts/guest` runs them under a kubelet.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -63,13 +63,15 @@ impl Pod {
 
     /// A path that the container has not mounted is a mistake in the manifest.
     fn translate(&self, container: &str, word: &str) -> String {
-        let Some(start) = word.find("=/").map(|at| at + 1).or_else(|| word.find("unix:///").map(|at| at + 7)) else {
+        let Some(start) = word.find("unix:///").map(|at| at + 7).or_else(|| word.find("=/").map(|at| at + 1)) else {
             return word.into();
         };
         let (flag, path) = word.split_at(start);
         let mounts = self.mounts(container);
-        let found = mounts.iter().find_map(|(inside, here)| Some((here, Path::new(path).strip_prefix(inside).ok()?)));
-        let (here, rest) = found.unwrap_or_else(|| panic!("{container} has not mounted {path}"));
+        let found = mounts.iter().filter_map(|(inside, here)| Some((here, Path::new(path).strip_prefix(inside).ok()?)));
+        let (here, rest) = found
+            .min_by_key(|(_, rest)| rest.as_os_str().len())
+            .unwrap_or_else(|| panic!("{container} has not mounted {path}"));
         format!("{flag}{}", here.iter().chain(rest).collect::<PathBuf>().display())
     }
 }

@@ -9,18 +9,25 @@ use crate::config::address::HostPort;
 ///
 /// Changes nothing but the output folder, and prints the steps to apply the patch and to roll it back.
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
   levee kubeadm-patch /etc/kubernetes/manifests/kube-apiserver.yaml \\
-    --image registry.example/levee:0.1.0 --out /etc/kubernetes/patches")]
+    --image registry.example/levee:0.1.0 --out /etc/kubernetes/patches
+  levee kubeadm-patch /etc/kubernetes/manifests/kube-apiserver.yaml --undo")]
 pub(crate) struct Args {
-    /// This node's static pod manifest for kube-apiserver
+    /// This node's static pod manifest for kube-apiserver, or the output of `kubeadm upgrade --dry-run`
     pub(super) manifest: PathBuf,
     /// levee's container image
-    #[arg(long, value_parser = image)]
-    pub(super) image: String,
+    #[arg(long, value_parser = image, required_unless_present = "undo")]
+    pub(super) image: Option<String>,
     /// The folder of kubeadm patches to write into
-    #[arg(long, value_name = "DIR")]
-    pub(super) out: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "undo")]
+    pub(super) out: Option<PathBuf>,
+    /// Write the patch anew for a manifest that has levee, as for a new image
+    #[arg(long)]
+    pub(super) update: bool,
+    /// Only print the manifest without levee
+    #[arg(long, conflicts_with_all = ["image", "out", "update"])]
+    pub(super) undo: bool,
     /// The sidecar's configuration on the node; its folder is mounted
     #[arg(long, value_name = "FILE", default_value = "/etc/levee/levee.toml", value_parser = file_in_a_folder)]
     pub(super) config: PathBuf,

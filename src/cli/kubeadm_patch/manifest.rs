@@ -5,12 +5,17 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::config::address::Endpoint;
+use crate::config::text;
 
-/// The sidecar's container.
+/// The main sidecar's container. The others' names, and those of their volumes, begin with it.
 pub(super) const NAME: &str = "levee";
-pub(super) const SOCKET: &str = "unix:///run/levee/etcd.sock";
+/// In the pod, this holds a socket for each etcd cluster.
+pub(super) const SOCKET_FOLDER: &str = "/run/levee";
+/// With any of these set, the apiserver speaks TLS to the socket and never becomes ready.
+pub(super) const TLS_FLAGS: [&str; 3] = ["etcd-cafile", "etcd-certfile", "etcd-keyfile"];
 /// A Pod that has been through the API, with its managed fields, is under half as deep.
 const MAX_DEPTH: usize = 32;
 /// The first release with native sidecars switched on.
@@ -24,8 +29,10 @@ pub(crate) enum Refusal {
     TooComplex,
     #[error("it has no container named kube-apiserver")]
     NoApiserver,
-    #[error("it is already patched; start from the manifest that you saved, or roll back first")]
+    #[error("it is already patched; give --update to write the patch anew")]
     AlreadyPatched,
+    #[error("it has no sidecar as `levee kubeadm-patch` writes them")]
+    NotPatched,
     #[error("Kubernetes {0} has no native sidecars, which need {OLDEST} or later; use `levee watch` instead")]
     TooOld(Version),
     #[error("the image {0:?} has no version tag; give --kubernetes-version")]
@@ -34,11 +41,15 @@ pub(crate) enum Refusal {
     NoServers,
     #[error("{0:?} is not an etcd server that levee can use: {1}")]
     BadServer(String, String),
-    #[error(
-        "--etcd-servers-overrides has {0:?}, which levee cannot route: one sidecar reaches one etcd cluster, and the \
-         apiserver must give up the TLS flags that all of its etcd clusters share; use `levee watch` instead"
-    )]
+    #[error("--etcd-servers-overrides has {0:?}; expected group/resource#server;server")]
     Override(String),
+    #[error(
+        "the egress selector in {0} has an entry for etcd, so the apiserver dials only TCP and cannot reach levee's \
+         Unix socket; remove that entry if its protocol is Direct, or else use `levee watch`"
+    )]
+    EtcdEgress(String),
+    #[error("cannot tell whether the egress selector in {0} has an entry for etcd: {1}; run this on the node, as root")]
+    UnknownEgress(String, String),
     #[error("the apiserver reads {0} from no hostPath volume, so the sidecar cannot mount it")]
     NotOnHost(String),
     #[error("the sidecar would mount {0}, which holds the control plane's keys; keep --config in a folder of its own")]
@@ -123,6 +134,17 @@ struct Security {
     run_as_user: Option<u32>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct EgressSelector {
+    egress_selections: Option<Vec<EgressSelection>>,
+}
+
+#[derive(Deserialize)]
+struct EgressSelection {
+    name: String,
+}
+
 /// One use of a flag: `--name=value` is one word, and `--name value` two.
 pub(super) struct Flag {
     pub(super) name: String,
@@ -139,17 +161,13 @@ pub(crate) struct Manifest {
     pub(super) apiserver_index: usize,
     /// In the order given.
     pub(super) flags: Vec<Flag>,
-    pub(super) servers: Vec<Endpoint>,
+    /// The members of each etcd cluster, the main one first. Each gets a sidecar.
+    pub(super) clusters: Vec<Vec<Endpoint>>,
 }
 
 impl Manifest {
     pub(crate) fn parse(yaml: &str, version: Option<Version>) -> Result<Self, Refusal> {
-        // Without snippets, an error quotes none of the manifest's lines.
-        let budget = serde_saphyr::budget! { max_depth: MAX_DEPTH };
-        let options = serde_saphyr::options! { budget: budget, with_snippet: false };
-        let Pod { kind, spec } = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
-            if error.budget_breach().is_some() { Refusal::TooComplex } else { Refusal::NotAPod(error.to_string()) }
-        })?;
+        let Pod { kind, spec } = from_yaml(yaml)?;
         if kind != "Pod" {
             return Err(Refusal::NotAPod(format!("its kind is {kind:?}")));
         }
@@ -157,10 +175,10 @@ impl Manifest {
         let (apiserver_index, apiserver) =
             containers.find(|(_, c)| c.name == "kube-apiserver").ok_or(Refusal::NoApiserver)?;
         let flags = flags("command", &apiserver.command).chain(flags("args", &apiserver.args)).collect();
-        let mut manifest = Self { spec, apiserver, apiserver_index, flags, servers: Vec::new() };
+        let mut manifest = Self { spec, apiserver, apiserver_index, flags, clusters: Vec::new() };
 
         let has_levee = manifest.spec.containers.iter().chain(&manifest.spec.init_containers).any(|c| c.name == NAME);
-        if has_levee || manifest.list("etcd-servers").any(|server| server == SOCKET) {
+        if has_levee || manifest.list("etcd-servers").any(|server| server == socket(0)) {
             return Err(Refusal::AlreadyPatched);
         }
         let image = &manifest.apiserver.image;
@@ -168,9 +186,40 @@ impl Manifest {
         if version < OLDEST {
             return Err(Refusal::TooOld(version));
         }
-        let parse = |server: &str| server.parse().map_err(|error| Refusal::BadServer(server.into(), error));
-        manifest.servers = manifest.list("etcd-servers").map(parse).collect::<Result<_, _>>()?;
-        if manifest.servers.is_empty() { Err(Refusal::NoServers) } else { Ok(manifest) }
+        let mut clusters = vec![endpoints(manifest.list("etcd-servers"))?];
+        if clusters.iter().any(Vec::is_empty) {
+            return Err(Refusal::NoServers);
+        }
+        for entry in manifest.list("etcd-servers-overrides") {
+            let (_, servers) = parse_override(entry)?;
+            if cluster_of(&clusters, &servers).is_none() {
+                clusters.push(servers);
+            }
+        }
+        manifest.clusters = clusters;
+        Ok(manifest)
+    }
+
+    /// An entry of `--etcd-servers-overrides`, with its cluster's socket in place of its servers.
+    pub(super) fn route(&self, entry: &str) -> Result<String, Refusal> {
+        let (resource, servers) = parse_override(entry)?;
+        let cluster = cluster_of(&self.clusters, &servers).ok_or_else(|| Refusal::Override(entry.into()))?;
+        Ok(format!("{resource}#{}", socket(cluster)))
+    }
+
+    /// Reads the apiserver's egress selector from this machine, if it has one.
+    pub(super) fn check_egress(&self) -> Result<(), Refusal> {
+        let Some(file) = self.value("egress-selector-config-file") else { return Ok(()) };
+        let unknown = |file: &Path, why: String| Refusal::UnknownEgress(file.display().to_string(), why);
+        let file = Path::new(file);
+        let file = self.on_host(file).ok_or_else(|| unknown(file, "it is in no hostPath volume".into()))?;
+        let yaml = text::read(&file).map_err(|error| unknown(&file, error.to_string()))?;
+        let selector: EgressSelector =
+            from_yaml(&yaml).map_err(|_| unknown(&file, "it is not an EgressSelectorConfiguration".into()))?;
+        match selector.egress_selections.iter().flatten().any(|entry| entry.name.eq_ignore_ascii_case("etcd")) {
+            true => Err(Refusal::EtcdEgress(file.display().to_string())),
+            false => Ok(()),
+        }
     }
 
     /// Of a flag that is given twice, the last counts.
@@ -200,6 +249,45 @@ impl Manifest {
     pub(super) fn user(&self) -> u32 {
         self.apiserver.security_context.run_as_user.or(self.spec.security_context.run_as_user).unwrap_or(0)
     }
+}
+
+pub(super) fn from_yaml<T: DeserializeOwned>(yaml: &str) -> Result<T, Refusal> {
+    // Without snippets, an error quotes none of the manifest's lines.
+    let budget = serde_saphyr::budget! { max_depth: MAX_DEPTH };
+    let options = serde_saphyr::options! { budget: budget, with_snippet: false };
+    serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
+        if error.budget_breach().is_some() { Refusal::TooComplex } else { Refusal::NotAPod(error.to_string()) }
+    })
+}
+
+/// The apiserver's manifest that `kubeadm upgrade --dry-run` printed, if `output` is from that command.
+pub(super) fn in_dry_run(output: &str) -> Option<String> {
+    let mut lines = output.lines();
+    lines.find(|line| line.starts_with("[dryrun] Would write file") && line.contains("/kube-apiserver.yaml"))?;
+    Some(lines.map_while(|line| line.strip_prefix('\t')).collect::<Vec<_>>().join("\n"))
+}
+
+/// What tells the names of a cluster's sidecar and files from those of the main one.
+pub(super) fn suffix(cluster: usize) -> String {
+    if cluster == 0 { String::new() } else { format!("-{}", cluster + 1) }
+}
+
+pub(super) fn socket(cluster: usize) -> String {
+    format!("unix://{SOCKET_FOLDER}/etcd{}.sock", suffix(cluster))
+}
+
+fn endpoints<'a>(servers: impl Iterator<Item = &'a str>) -> Result<Vec<Endpoint>, Refusal> {
+    servers.map(|server| server.parse().map_err(|error| Refusal::BadServer(server.into(), error))).collect()
+}
+
+fn parse_override(entry: &str) -> Result<(&str, Vec<Endpoint>), Refusal> {
+    let parts = entry.split_once('#').filter(|(resource, _)| resource.matches('/').count() == 1);
+    let (resource, servers) = parts.ok_or_else(|| Refusal::Override(entry.into()))?;
+    Ok((resource, endpoints(servers.split(';'))?))
+}
+
+fn cluster_of(clusters: &[Vec<Endpoint>], servers: &[Endpoint]) -> Option<usize> {
+    clusters.iter().position(|members| servers.iter().all(|server| members.contains(server)))
 }
 
 fn flags(list: &'static str, words: &[String]) -> impl Iterator<Item = Flag> {

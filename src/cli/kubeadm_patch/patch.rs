@@ -6,28 +6,26 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::args::Args;
-use super::manifest::{Manifest, NAME, Refusal, SOCKET};
+use super::manifest::{Manifest, NAME, Refusal, SOCKET_FOLDER, TLS_FLAGS, socket, suffix};
 use crate::config::address::{Address, Endpoint, HostPort};
 use crate::config::admin;
 use crate::model::Source;
 
-const SOCKET_FOLDER: &str = "/run/levee";
 /// On the node, so that the log outlives the pod.
 const LOG_FOLDER: &str = "/var/log/levee";
 /// The chart's PodMonitor scrapes the port of this name.
 const METRICS_PORT_NAME: &str = "levee-metrics";
 const METRICS_PORT: u16 = 23792;
-/// With any of these set, the apiserver speaks TLS to the socket and never becomes ready.
-const TLS_FLAGS: [&str; 3] = ["etcd-cafile", "etcd-certfile", "etcd-keyfile"];
 
 pub(super) const HEADER: &str = "\
 # Written by `levee kubeadm-patch` for one node's manifest. If a test below fails, the apiserver's flags
-# have changed: write the patch again from a manifest without levee.
+# have changed: delete this file, and give the output of `kubeadm upgrade --dry-run` to `levee kubeadm-patch`.
 ";
 
 pub(super) struct Patch {
     pub(super) operations: Vec<Value>,
-    pub(super) metrics: HostPort,
+    /// Of each sidecar, the main one first.
+    pub(super) metrics: Vec<HostPort>,
     pub(super) admin: HostPort,
     pub(super) user: u32,
     /// The apiserver's audit log, if the sidecar follows it.
@@ -45,24 +43,14 @@ struct HostMount {
 
 pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> {
     let (metrics, admin) = addresses(manifest, args)?;
-    let servers: Vec<_> = manifest.servers.iter().map(Endpoint::to_string).collect();
-    let mut command = vec![
-        "levee".to_owned(),
-        "serve".into(),
-        "--fail-open".into(),
-        format!("--config={}", args.config.display()),
-        format!("--listen={SOCKET}"),
-        format!("--metrics={metrics}"),
-        format!("--etcd={}", servers.join(",")),
-    ];
-    command.extend(args.admin.iter().map(|admin| format!("--admin={admin}")));
+    let mut shared = Vec::new();
     for name in TLS_FLAGS {
-        command.extend(manifest.value(name).map(|value| format!("--{name}={value}")));
+        shared.extend(manifest.value(name).map(|value| format!("--{name}={value}")));
     }
-    command.extend(manifest.value("etcd-prefix").map(|prefix| format!("--prefixes={prefix}")));
+    shared.extend(manifest.value("etcd-prefix").map(|prefix| format!("--prefixes={prefix}")));
     let mut mounts = required_mounts(manifest, args)?;
     let audit_log = audit_log(manifest).map(|(path, mount)| {
-        command.push(format!("--apiserver-audit-log={path}"));
+        shared.push(format!("--apiserver-audit-log={path}"));
         mounts.push(mount);
         path.to_owned()
     });
@@ -70,9 +58,9 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
     let mut seen = HashSet::new();
     mounts.retain(|mount| seen.insert(mount.path.clone()));
 
-    let socket = json!({"name": "levee-socket", "mountPath": SOCKET_FOLDER});
+    let socket_mount = json!({"name": "levee-socket", "mountPath": SOCKET_FOLDER});
     let mut volumes = vec![json!({"name": "levee-socket", "emptyDir": {"medium": "Memory"}})];
-    let mut volume_mounts = vec![socket.clone()];
+    let mut volume_mounts = vec![socket_mount.clone()];
     for HostMount { name, path, on_host, kind } in mounts {
         volumes.push(json!({"name": name, "hostPath": {"path": on_host, "type": kind}}));
         volume_mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
@@ -85,28 +73,46 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
     if manifest.user() == 0 {
         volumes.push(json!({"name": "levee-log", "hostPath": {"path": LOG_FOLDER, "type": "DirectoryOrCreate"}}));
         volume_mounts.push(json!({"name": "levee-log", "mountPath": LOG_FOLDER}));
-        command.push(format!("--audit-log={LOG_FOLDER}/audit.jsonl"));
     }
 
-    let sidecar = json!({
-        "name": NAME,
-        "image": args.image,
-        "imagePullPolicy": "IfNotPresent",
-        "restartPolicy": "Always",
-        "command": command,
-        "ports": [{"name": METRICS_PORT_NAME, "containerPort": metrics.port, "protocol": "TCP"}],
-        // A startup or readiness probe would let a fault in levee's metrics hold the apiserver back.
-        "livenessProbe": liveness_probe(manifest, &metrics),
-        // No limits: to throttle or kill the sidecar is to do the same to the apiserver.
-        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}},
-        "securityContext": {
-            "runAsUser": manifest.user(),
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-        },
-        "volumeMounts": volume_mounts,
-    });
+    let sidecar = |(cluster, (members, metrics)): (usize, (&Vec<Endpoint>, &HostPort))| {
+        let members: Vec<_> = members.iter().map(Endpoint::to_string).collect();
+        let mut command = vec![
+            "levee".to_owned(),
+            "serve".into(),
+            "--fail-open".into(),
+            format!("--config={}", args.config.display()),
+            format!("--listen={}", socket(cluster)),
+            format!("--metrics={metrics}"),
+            format!("--etcd={}", members.join(",")),
+        ];
+        let admin =
+            if cluster == 0 { args.admin.as_ref().map(HostPort::to_string) } else { Some(admin_socket(cluster)) };
+        command.extend(admin.map(|admin| format!("--admin={admin}")));
+        command.extend_from_slice(&shared);
+        let log = format!("--audit-log={LOG_FOLDER}/audit{}.jsonl", suffix(cluster));
+        command.extend((manifest.user() == 0).then_some(log));
+        json!({
+            "name": format!("{NAME}{}", suffix(cluster)),
+            "image": args.image,
+            "imagePullPolicy": "IfNotPresent",
+            "restartPolicy": "Always",
+            "command": command,
+            "ports": [{"name": METRICS_PORT_NAME, "containerPort": metrics.port, "protocol": "TCP"}],
+            // A startup or readiness probe would let a fault in levee's metrics hold the apiserver back.
+            "livenessProbe": liveness_probe(manifest, metrics),
+            // No limits: to throttle or kill the sidecar is to do the same to the apiserver.
+            "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}},
+            "securityContext": {
+                "runAsUser": manifest.user(),
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "volumeMounts": volume_mounts,
+        })
+    };
+    let sidecars = manifest.clusters.iter().zip(&metrics).enumerate().map(sidecar).collect();
 
     let container = format!("/spec/containers/{}", manifest.apiserver_index);
     let mut operations = vec![json!({"op": "test", "path": format!("{container}/name"), "value": "kube-apiserver"})];
@@ -114,24 +120,33 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
     operations.extend(append(
         &format!("{container}/volumeMounts"),
         manifest.apiserver.volume_mounts.len(),
-        vec![socket],
+        vec![socket_mount],
     ));
     operations.extend(append("/spec/volumes", manifest.spec.volumes.len(), volumes));
-    operations.extend(append("/spec/initContainers", manifest.spec.init_containers.len(), vec![sidecar]));
+    operations.extend(append("/spec/initContainers", manifest.spec.init_containers.len(), sidecars));
     Ok(Patch { operations, metrics, admin, user: manifest.user(), audit_log })
 }
 
-fn addresses(manifest: &Manifest, args: &Args) -> Result<(HostPort, HostPort), Refusal> {
+/// For a sidecar other than the main one, which has the default.
+pub(super) fn admin_socket(cluster: usize) -> String {
+    format!("unix://{}/serve{}.sock", admin::SOCKET_FOLDER, suffix(cluster))
+}
+
+fn addresses(manifest: &Manifest, args: &Args) -> Result<(Vec<HostPort>, HostPort), Refusal> {
     let ipv6 = manifest.value("advertise-address").is_some_and(|address| address.contains(':'));
     let everywhere = HostPort { host: if ipv6 { "::" } else { "0.0.0.0" }.into(), port: METRICS_PORT };
-    let metrics = args.metrics.clone().unwrap_or(everywhere);
+    let HostPort { host, port } = args.metrics.clone().unwrap_or(everywhere);
+    // The two ports after the default one are those of `levee watch`.
+    let ports = (0..=u16::MAX).filter(|step| !matches!(step, 1 | 2)).map(|step| port.saturating_add(step));
+    let metrics: Vec<_> =
+        ports.take(manifest.clusters.len()).map(|port| HostPort { host: host.clone(), port }).collect();
     let admin = args.admin.clone().unwrap_or(admin::port(Source::Proxy));
     let mut taken = vec![manifest.value("secure-port").and_then(|port| port.parse().ok()).unwrap_or(6443)];
-    taken.extend(manifest.servers.iter().filter_map(|server| match &server.address {
+    taken.extend(manifest.clusters.iter().flatten().filter_map(|server| match &server.address {
         Address::Tcp(address) => Some(address.port),
         Address::Unix(_) => None,
     }));
-    for port in [metrics.port, admin.port] {
+    for port in metrics.iter().chain([&admin]).map(|address| address.port) {
         if taken.contains(&port) {
             return Err(Refusal::PortTaken(port));
         }
@@ -168,7 +183,7 @@ fn required_mounts(manifest: &Manifest, args: &Args) -> Result<Vec<HostMount>, R
     for (flag, file) in TLS_FLAGS.into_iter().filter_map(|flag| Some((flag, manifest.value(flag)?))) {
         mount(format!("levee-{flag}"), Path::new(file), "File")?;
     }
-    for (number, server) in manifest.servers.iter().enumerate() {
+    for (number, server) in manifest.clusters.iter().flatten().enumerate() {
         if let Address::Unix(socket) = &server.address {
             // etcd makes its socket anew at each start.
             let folder = socket.parent().filter(|folder| !holds_keys(manifest, folder)).unwrap_or(socket);
@@ -202,11 +217,15 @@ fn holds_keys(manifest: &Manifest, folder: &Path) -> bool {
 /// Edits from the end, so that the indexes still to come stay right. Each edit first tests what it expects to find.
 fn redirect(manifest: &Manifest, container: &str) -> Result<Vec<Value>, Refusal> {
     let mut operations = Vec::new();
-    let mut servers = Some(format!("--etcd-servers={SOCKET}"));
+    let mut servers = Some(format!("--etcd-servers={}", socket(0)));
     for flag in manifest.flags.iter().rev() {
         let replacement = match flag.name.as_str() {
             "etcd-servers" => servers.take(),
-            "etcd-servers-overrides" => Some(format!("--{}={}", flag.name, route_overrides(manifest, &flag.value)?)),
+            "etcd-servers-overrides" => {
+                let entries = flag.value.split(',').filter(|entry| !entry.is_empty());
+                let routes = entries.map(|entry| manifest.route(entry)).collect::<Result<Vec<_>, _>>()?;
+                Some(format!("--{}={}", flag.name, routes.join(",")))
+            }
             name if TLS_FLAGS.contains(&name) => None,
             _ => continue,
         };
@@ -218,16 +237,6 @@ fn redirect(manifest: &Manifest, container: &str) -> Result<Vec<Value>, Refusal>
         operations.extend(replacement.map(|word| json!({"op": "add", "path": path, "value": word})));
     }
     Ok(operations)
-}
-
-/// An override, `group/resource#server;server`, can be routed if it stays within the main etcd cluster.
-fn route_overrides(manifest: &Manifest, overrides: &str) -> Result<String, Refusal> {
-    let is_main = |server: &str| server.parse().is_ok_and(|server| manifest.servers.contains(&server));
-    let route = |entry: &str| match entry.split_once('#') {
-        Some((resource, servers)) if servers.split(';').all(is_main) => Ok(format!("{resource}#{SOCKET}")),
-        _ => Err(Refusal::Override(entry.into())),
-    };
-    Ok(overrides.split(',').filter(|entry| !entry.is_empty()).map(route).collect::<Result<Vec<_>, _>>()?.join(","))
 }
 
 fn append(path: &str, present: usize, items: Vec<Value>) -> Vec<Value> {

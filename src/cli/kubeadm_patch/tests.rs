@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::args::Args;
 use super::manifest::{Manifest, Refusal};
-use super::patch;
+use super::{patch, undo};
 
 const SERVERS: &str = "--etcd-servers=https://a:2379";
 
@@ -78,6 +78,31 @@ fn every_spelling_of_the_etcd_flags_is_moved() {
         assert!(has(&spec["initContainers"][0]["command"], flag.into()), "{flag}");
     }
     assert_eq!(spec["volumes"].to_string().matches("\"/srv/kubernetes/pki/both.pem\"").count(), 1);
+}
+
+#[test]
+fn each_etcd_cluster_gets_one_sidecar_and_undo_restores_the_flags() {
+    let flags = [
+        "--etcd-cafile=/pki/ca.crt",
+        SERVERS,
+        "--etcd-servers-overrides=/events#https://e:1;https://f:1,/pods#https://a:2379",
+        "--etcd-servers-overrides=coordination.k8s.io/leases#http://l:1,events.k8s.io/events#https://e:1;https://f:1",
+    ];
+    let spec = patched(pod(&flags), &[]).unwrap();
+    assert_eq!(
+        spec["containers"][0]["command"].to_string().replace("unix:///run/levee/", ""),
+        json!([
+            "--etcd-servers=etcd.sock",
+            "--etcd-servers-overrides=/events#etcd-2.sock,/pods#etcd.sock",
+            "--etcd-servers-overrides=coordination.k8s.io/leases#etcd-3.sock,events.k8s.io/events#etcd-2.sock",
+        ])
+        .to_string()
+    );
+    let sidecars = spec["initContainers"].as_array().unwrap();
+    assert_eq!(sidecars.iter().map(|it| &it["ports"][0]["containerPort"]).collect::<Vec<_>>(), [23792, 23795, 23796]);
+    assert!(has(&sidecars[1]["command"], "--etcd=https://e:1,https://f:1".into()));
+    let undone = undo::without_levee(&json!({"kind": "Pod", "spec": spec}).to_string()).unwrap();
+    assert_eq!(serde_saphyr::from_str::<Value>(&undone).unwrap(), pod(&flags));
 }
 
 #[test]
