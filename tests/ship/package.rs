@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use lab::{Etcd, Levee, Pki};
+use serde_json::Value;
 
 use crate::chart::helm;
-use crate::{LEVEE, answers, assert_admin_is_private, files, read, source, write};
+use crate::{LEVEE, answers, assert_admin_is_private, files, read, source, text, write};
 
 async fn assert_proxies(binary: &Path) {
     let etcd = Etcd::start().await;
@@ -23,7 +24,7 @@ async fn the_release_works_outside_the_checkout() {
     let out = dir.path().to_str().unwrap();
     let printed = lab::run(source("scripts/release"), ["--binary", LEVEE, "--out", out]).await.success();
     let checked = lab::run("env", ["-C", out, "sha256sum", "--check", "SHA256SUMS"]).await.success();
-    assert_eq!(checked.lines().count(), 2);
+    assert_eq!(checked.lines().count(), 3);
     let made = |extension| printed.lines().find(|file| file.ends_with(extension)).expect(extension);
     assert!(
         helm(&["template", "levee", made(".tgz")])
@@ -48,6 +49,43 @@ async fn the_release_works_outside_the_checkout() {
         assert!(read(unpacked.join("completions").join(file)).contains("kubeadm-patch"));
     }
     assert_proxies(&unpacked.join("levee")).await;
+    assert_is_levees_image(made(".oci.tar"), &unpacked.join("levee")).await;
+}
+
+/// scripts/guest has containerd import and run the archive.
+async fn assert_is_levees_image(archive: &str, binary: &Path) {
+    let dir = lab::scratch();
+    let path = |name: &str| dir.path().join(name).display().to_string();
+    lab::run("tar", ["-xf", archive, "-C", &path("")]).await.success();
+    let blob = async |described: &Value| {
+        let file = path(&format!("blobs/{}", text(&described["digest"]).replace(':', "/")));
+        assert!(file.ends_with(&lab::run("sha256sum", [&file]).await.success()[..64]));
+        assert_eq!(described["size"], std::fs::metadata(&file).unwrap().len());
+        file
+    };
+    let json = |file: String| serde_json::from_str::<Value>(&read(file)).unwrap();
+    let entry = json(path("index.json"))["manifests"][0].take();
+    let name = concat!("docker.io/library/levee:", env!("CARGO_PKG_VERSION"));
+    assert_eq!(entry["annotations"]["io.containerd.image.name"], name);
+    let manifest = json(blob(&entry).await);
+    let (config, layer) = (json(blob(&manifest["config"]).await), &manifest["layers"][0]);
+    assert_eq!(config["rootfs"]["diff_ids"][0], layer["digest"]);
+
+    std::fs::create_dir(path("root")).unwrap();
+    lab::run("tar", ["-xf", &blob(layer).await, "-C", &path("root")]).await.success();
+    let (variable, program) = (text(&config["config"]["Env"][0]), text(&config["config"]["Entrypoint"][0]));
+    let inside = format!("{}/{program}", variable.strip_prefix("PATH=").unwrap());
+    let version = lab::run("unshare", ["--map-root-user", "--root", &path("root"), &inside, "--version"]).await;
+    assert_eq!(
+        version.success().trim(),
+        concat!("levee ", env!("CARGO_PKG_VERSION")),
+        "it needs nothing of this machine"
+    );
+
+    let (license, script) = (format!("IMAGE_LICENSE={}", source("LICENSE").display()), source("scripts/image"));
+    let again = [script.to_str().unwrap(), &path("again.tar"), name, "65532:65532", binary.to_str().unwrap()];
+    lab::run("env", [&license, "sh", "-c", "umask 077 && exec \"$0\" \"$@\""].into_iter().chain(again)).await.success();
+    lab::run("cmp", [archive, &path("again.tar")]).await.success();
 }
 
 #[tokio::test]
