@@ -2,7 +2,7 @@
 # kubeadm's apiserver use `levee kubeadm-patch`, and this chart for its monitoring.
 
 image:
-  # Build the Dockerfile, and push it where your nodes can pull it.
+  # The default is the name in the release's image archive, which a node can import with no registry.
   repository: levee
   # The chart's appVersion if empty.
   tag: ""
@@ -103,7 +103,8 @@ monitoring:
     disabled: []
     # Added to every alert.
     labels: {}
-    # The URL under which your copy of levee's docs/ folder is served, such as https://git.example/levee/blob/main.
+    # Alerts link to the runbook that levee serves on its metrics port. If operators cannot reach that, give the URL
+    # under which your copy of levee's repository is served, such as https://git.example/levee/blob/main.
     runbookBase: ""
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:

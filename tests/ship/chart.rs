@@ -111,6 +111,13 @@ async fn a_pod_monitor_finds_each_kind_of_levee() {
 }
 
 #[tokio::test]
+async fn a_pod_on_the_hosts_network_resolves_services() {
+    let objects = render(&["--set=etcd.endpoints={http://etcd.tenant.svc:2379}"]).await;
+    let spec = &find(&objects, "Deployment", "levee-watch")["spec"]["template"]["spec"];
+    assert_eq!((&spec["hostNetwork"], text(&spec["dnsPolicy"])), (&json!(true), "ClusterFirstWithHostNet"));
+}
+
+#[tokio::test]
 async fn wrong_values_are_refused_with_the_reason() {
     for (values, reason) in [
         ("wacth.enabled=true", "wacth"),

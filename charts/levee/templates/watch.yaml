@@ -33,6 +33,8 @@ spec:
   template:
     {{- include "levee.pod" (dict "root" . "values" $values "component" "watch") | nindent 4 }}
       hostNetwork: {{ $values.hostNetwork }}
+      # On the host's network, the default policy cannot resolve a Service's name.
+      dnsPolicy: {{ $values.hostNetwork | ternary "ClusterFirstWithHostNet" "ClusterFirst" }}
       containers:
         - readinessProbe:
             httpGet: {path: /readyz, port: levee-metrics}
