@@ -8,10 +8,9 @@ use jiff::Timestamp;
 
 use super::detect::blame::by;
 use super::detect::detection::{Candidate, Detection};
-use super::detect::open::StillOpen;
+use super::detect::open::{Cause, StillOpen};
+use super::detect::words::in_the_past;
 use super::meter::Moment;
-use crate::analysis::detect::open::Cause;
-use crate::analysis::detect::words::in_the_past;
 use crate::config::findings::FindingSettings;
 use crate::kube::key::Resource;
 use crate::kube::policy::{self, Role};
@@ -241,6 +240,7 @@ fn replaces(Candidate { detection: new, .. }: &Candidate, Candidate { detection:
 }
 
 fn is_silenced(Candidate { finding, detection, .. }: &Candidate, settings: &FindingSettings) -> bool {
-    let namespace = finding.namespace.as_deref().or(detection.main_namespace.as_deref());
+    let main_namespace = detection.main_namespace.as_deref().filter(|_| detection.cause != Cause::Quota);
+    let namespace = finding.namespace.as_deref().or(main_namespace);
     settings.silences(&finding.kind, &finding.resource, namespace, finding.key.as_deref())
 }

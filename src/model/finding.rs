@@ -55,6 +55,18 @@ pub(crate) struct Totals {
     pub(crate) peak_bytes_per_second: f64,
 }
 
+/// What an alert says besides the finding's own fields. It goes only to metrics, which decide what may be public.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct AlertDetails {
+    pub(crate) topic: &'static str,
+    /// Where most of a resource's traffic is.
+    pub(crate) main_namespace: Option<String>,
+    /// As `Kind/name`.
+    pub(crate) owner: Option<String>,
+    /// The writers that are field managers, and not users.
+    pub(crate) managers: Vec<String>,
+}
+
 /// Two findings with the same `kind`, `resource`, `namespace` and `key` are one finding at different times.
 /// All text is safe to show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,6 +109,9 @@ pub(crate) struct Finding {
     pub(crate) held_back: bool,
     /// The shipped alert that it raises, unless it is only `info`.
     pub(crate) alert: Option<String>,
+    #[serde(skip)]
+    #[cfg_attr(test, ts(skip))]
+    pub(crate) details: AlertDetails,
     /// When it opened. Absent only if it was found in replayed history, which has no times.
     #[cfg_attr(test, ts(type = "string | null"))]
     pub(crate) since: Option<Timestamp>,

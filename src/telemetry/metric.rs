@@ -55,6 +55,7 @@ declare! {
     gauge NAMESPACE_STORED_BYTES = "levee_namespace_stored_bytes" "The same for one of the largest namespaces."
     gauge AUDIT_LOG_UP = "levee_audit_log_up" "1 while the audit log can be written."
     gauge FINDING = "levee_finding" "1 while this finding is open."
+    gauge FINDING_INFO = "levee_finding_info" "1 for each open finding; the labels give its details, which may change."
     gauge HOT_KEY_WRITES_PER_SECOND = "levee_hot_key_writes_per_second"
         "Committed writes to one of the busiest keys, over 10 s."
     gauge HOT_KEY_BYTES_PER_SECOND = "levee_hot_key_bytes_per_second"

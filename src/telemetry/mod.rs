@@ -6,6 +6,7 @@ pub(crate) mod metric;
 mod process;
 mod pulse;
 mod rules;
+mod runbook;
 mod skipped;
 pub(crate) mod snapshot;
 mod traffic;
@@ -16,6 +17,7 @@ use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, Promet
 pub(crate) use self::health::{blind, blind_spots, degraded};
 pub(crate) use self::pulse::Pulse;
 pub(crate) use self::rules::{count_decision, declare_rules, in_force, rule_effects, set_in_force};
+pub(crate) use self::runbook::runbook;
 pub(crate) use self::skipped::{dropped, unparsed};
 pub(crate) use self::traffic::TrafficCounters;
 use crate::model::{Snapshot, Source};

@@ -1,12 +1,15 @@
 //! The series of keys, ranges and etcd's size. They come from the snapshot at each scrape, so they vanish by themselves.
 
+use std::collections::BTreeSet;
+
 use metrics::{Label, counter, gauge};
 use strum::VariantArray;
 
 use super::metric;
+use crate::kube::fields::public_path;
 use crate::kube::key::{REDACTED, Resource};
 use crate::kube::policy::has_private_names;
-use crate::model::{Alarm, By, InForce, KeyStats, Snapshot};
+use crate::model::{Alarm, By, Finding, InForce, KeyStats, Snapshot};
 
 /// For each of writes, bytes and size.
 const TOP_KEYS: usize = 10;
@@ -37,8 +40,14 @@ pub(crate) fn record(snapshot: &Snapshot, key_labels: bool) {
     }
     for finding in &snapshot.findings {
         let subject = subject(&finding.resource, finding.key.as_deref().unwrap_or_default());
-        let labels = [label("kind", &finding.kind), label("severity", &finding.severity.to_string())];
-        gauge!(metric::FINDING, labels.into_iter().chain(subject).collect::<Vec<_>>()).set(1);
+        let mut labels = vec![label("kind", &finding.kind), label("severity", &finding.severity.to_string())];
+        labels.extend(subject);
+        // The Prometheus operator has its own use for a label called `namespace`.
+        let namespace = finding.namespace.as_deref().unwrap_or_default();
+        labels.extend([label("topic", finding.details.topic), label("object_namespace", namespace)]);
+        gauge!(metric::FINDING, labels.clone()).set(1);
+        labels.extend(details(finding, key_labels));
+        gauge!(metric::FINDING_INFO, labels).set(1);
     }
     let InForce { brakes, ignored, since, checksum, .. } = &snapshot.in_force;
     if let Some(checksum) = checksum {
@@ -77,6 +86,41 @@ pub(crate) fn record(snapshot: &Snapshot, key_labels: bool) {
         counter!(metric::RANGE_ALLOCATIONS_TOTAL, labels.iter()).absolute(range.allocations);
         counter!(metric::RANGE_RELEASES_TOTAL, labels.iter()).absolute(range.releases);
     }
+}
+
+/// What may be public of a finding. These change while it is open, so they stay off the series that alerts fire on.
+fn details(finding: &Finding, key_labels: bool) -> impl Iterator<Item = Label> {
+    let Finding { resource, details, key, .. } = finding;
+    // An owner or a field manager is often named after the object, and an id is a checksum of its key.
+    let is_key_shown = key.as_ref().is_none_or(|key| key_labels && public_key(resource, key) == *key);
+    let are_names_shown = key_labels && is_key_shown && !has_private_names(resource);
+    let owner = details.owner.as_ref().and_then(|owner| owner.split_once('/')).filter(|(kind, _)| is_plain(kind));
+    let owner = owner.map(|(kind, name)| {
+        let is_private = Resource::OTHER.is(resource) || has_private_names(&(kind.to_lowercase() + "s"));
+        format!("{kind}/{}", if are_names_shown && !is_private && is_plain(name) { name } else { REDACTED })
+    });
+    let fields = finding.fields.iter().map(|path| public_path(resource, path));
+    // What follows a slash is a version, or the name of some object.
+    let writers = details.managers.iter().filter(|_| are_names_shown).filter_map(|name| name.split('/').next());
+    let labels = [
+        ("id", if is_key_shown { finding.id.clone() } else { String::new() }),
+        ("main_namespace", details.main_namespace.clone().unwrap_or_default()),
+        ("owner", owner.unwrap_or_default()),
+        ("field", a_few(fields.filter(|path| !path.is_empty()))),
+        ("writer", a_few(writers.filter(|name| is_plain(name)))),
+        ("remedy", if finding.remedy.is_some() { "brake" } else { "" }.into()),
+    ];
+    labels.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| label(name, &text))
+}
+
+/// Sorted, so that a change of their order makes no new series.
+fn a_few<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    Vec::from_iter(BTreeSet::from_iter(names.take(3))).join(", ")
+}
+
+/// Whether it can stand in a sentence, and is no address, link or markup.
+fn is_plain(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
 /// The key without its object's name, if that is private. The namespace stays.

@@ -113,9 +113,10 @@ fn pages() -> Vec<std::path::PathBuf> {
 fn every_alert_links_to_its_runbook_entry() {
     let anchors = anchors(&read(source("docs/metrics.md")));
     for alert in alerts() {
-        let anchor = text(&alert["alert"]).to_lowercase();
-        assert_eq!(alert["annotations"]["runbook_url"], format!("docs/metrics.md#{anchor}"));
-        assert!(anchors.contains(&anchor), "{anchor}");
+        let (entry, notes) = (text(&alert["alert"]).replace("Critical", ""), &alert["annotations"]);
+        assert!(text(&notes["runbook_url"]).contains(&format!("/runbook?alert={entry}")), "{entry}");
+        assert!(anchors.contains(&entry.to_lowercase()), "{entry}");
+        assert!(text(&notes["description"]).contains("levee "), "{entry} gives no command");
     }
 }
 

@@ -9,7 +9,8 @@
 {{- if not (has $rule.alert $values.disabled) }}
 {{- $_ := mergeOverwrite $rule.labels $values.labels }}
 {{- with $values.runbookBase }}
-{{- $_ := set $rule.annotations "runbook_url" (printf "%s/%s" (trimSuffix "/" .) $rule.annotations.runbook_url) }}
+{{- $entry := regexFind "alert=[A-Za-z]+" $rule.annotations.runbook_url | trimPrefix "alert=" | lower }}
+{{- $_ := set $rule.annotations "runbook_url" (printf "%s/docs/metrics.md#%s" (trimSuffix "/" .) $entry) }}
 {{- end }}
 {{- $rules = append $rules $rule }}
 {{- end }}

@@ -12,7 +12,6 @@ use crate::kube::policy::{self, Protection};
 use crate::model::{Holder, PageSplit, Severity, Size};
 
 pub(super) const COMPACT: &str = r#"etcdctl compact --physical --command-timeout=5m $(etcdctl endpoint status -w fields | awk '/"Revision"/ {print $3; exit}')"#;
-pub(super) const DEFRAGMENT: &str = "etcdctl defrag --cluster --command-timeout=5m";
 
 #[derive(Serialize)]
 pub(super) struct DatabaseContents {
@@ -42,11 +41,12 @@ impl DatabaseContents {
     }
 
     pub(super) fn detection(&self, severity: Severity) -> Detection {
-        let Holder { resource, namespace, writers, .. } =
+        let Holder { resource, namespace, owner, writers, .. } =
             self.holder.clone().unwrap_or_else(|| Holder { resource: "other".into(), ..Holder::default() });
         Detection {
             resource,
             namespace,
+            owner,
             writers,
             cause: Cause::Quota,
             severity: Some(severity),
@@ -73,12 +73,10 @@ impl DatabaseContents {
         let whose = self.holder.as_ref().map(|holder| {
             let what = match &holder.key {
                 Some(key) => key.clone(),
-                None => format!(
-                    "{} {}{}",
-                    holder.objects,
-                    objects(&holder.resource),
-                    clause(" in namespace ", &holder.namespace)
-                ),
+                None => {
+                    let count = if holder.objects == 1 { "one of the".into() } else { holder.objects.to_string() };
+                    format!("{count} {}{}", objects(&holder.resource), clause(" in namespace ", &holder.namespace))
+                }
             };
             let (part, owner) =
                 (if live >= history { "live data" } else { "history" }, clause(", owned by ", &holder.owner));
@@ -124,7 +122,7 @@ fn may_go_whole(holder: &Holder) -> bool {
 }
 
 pub(super) fn defragment() -> String {
-    format!("Defragment, which stalls each member in turn: `{DEFRAGMENT}`.")
+    "Defragment, which stalls each member in turn: `etcdctl defrag --cluster --command-timeout=5m`.".into()
 }
 
 pub(super) fn numbered(steps: &[String]) -> String {

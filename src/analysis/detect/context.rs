@@ -137,6 +137,11 @@ impl<'a> DetectContext<'a> {
             && self.open.iter().any(|open| open.finding.is(self.kind, &names.resource, names.namespace.as_deref(), key))
     }
 
+    /// Whether any finding of the kind being detected is open.
+    pub(super) fn is_kind_open(&self) -> bool {
+        self.open.iter().any(|open| open.finding.kind == self.kind)
+    }
+
     /// For how many seconds a finding of the kind being detected has been open for this group.
     pub(super) fn open_for(&self, names: &Names) -> i64 {
         let open =
@@ -196,10 +201,13 @@ impl<'a> DetectContext<'a> {
         named(changes.map(|change| change.writer.as_deref()), deeds)
     }
 
-    pub(super) fn owner_of(&self, key: &Key) -> Option<String> {
-        let service =
-            || Some(format!("Service/{}", key.names.name.as_ref()?)).filter(|_| key.names.resource == "endpoints");
-        key.changes.meta().and_then(|meta| meta.owner).or_else(service)
+    /// Whether the resource's objects show this writer as a field manager. A user's name can look just like one.
+    pub(super) fn is_manager(&self, resource: &str, writer: &str) -> bool {
+        let keys = self.traffic.keys.values().filter(|key| key.names.resource == resource);
+        let changers = keys.flat_map(|key| &key.changes.recent).map(|(_, change)| change.writer.as_deref());
+        let whole = self.traffic.resources.values().filter(|it| it.group.names.resource == resource);
+        let creators = whole.flat_map(|it| &it.origins).map(|origin| origin.creator.as_deref());
+        creators.chain(changers).any(|manager| manager == Some(writer))
     }
 
     /// Whether the resource's objects are lately each written once, as by a migration, and not again and again.

@@ -19,7 +19,7 @@ pub(crate) struct Detection {
     pub(crate) row: Option<Id>,
     /// The key as a sentence names it.
     pub(crate) object: String,
-    /// Where most of a resource's traffic is. A silence for that namespace applies.
+    /// Where most of a resource's traffic is. A silence for that namespace applies, unless the quota is at stake.
     pub(crate) main_namespace: Option<String>,
     pub(crate) cause: Cause,
     /// When a kind has too many findings, the heaviest are kept.
@@ -54,7 +54,10 @@ impl Detection {
     }
 
     pub(super) fn of_key(key: &Key) -> Self {
-        Self { key: Some(key.shown.clone()), row: Some(key.id), object: object(key), ..Self::of_group(&key.names) }
+        let service = key.names.name.as_ref().filter(|_| key.names.resource == "endpoints");
+        let owner = key.changes.meta().and_then(|meta| meta.owner).or(service.map(|name| format!("Service/{name}")));
+        let (shown, row) = (Some(key.shown.clone()), Some(key.id));
+        Self { key: shown, row, object: object(key), owner, ..Self::of_group(&key.names) }
     }
 
     /// Ends in a checksum of the identity. A quota keeps its finding whichever resource is filling it.

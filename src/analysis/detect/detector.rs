@@ -7,7 +7,7 @@ use super::context::DetectContext;
 use super::detection::{Candidate, Detection};
 use super::flow;
 use super::remedy::Remedy;
-use crate::model::{Finding, Severity, UNKNOWN};
+use crate::model::{AlertDetails, Finding, Severity, UNKNOWN};
 
 /// A kind of finding. The type holds the evidence: the fields that it serialises are `evidence` in the API.
 pub(super) trait Detector: Serialize + Sized {
@@ -24,11 +24,31 @@ pub(super) trait Detector: Serialize + Sized {
     fn advice(&self, about: &Detection) -> String;
 }
 
-pub(super) fn run<D: Detector>(context: &DetectContext<'_>, rank: usize, alert: &str) -> Vec<Candidate> {
+/// How a kind reaches the rules in `config/alerts.yaml`.
+#[derive(Clone, Copy)]
+pub(super) enum Alert {
+    /// By the general alerts, whose rules need no change for it. One subject's findings of one topic are one alert.
+    Topic(&'static str),
+    /// By the alert of this name.
+    Own(&'static str),
+}
+
+pub(super) fn run<D: Detector>(context: &DetectContext<'_>, rank: usize, alert: Alert) -> Vec<Candidate> {
     let mut candidates: Vec<Candidate> = Vec::new();
     for (detection, evidence) in D::detect(context) {
         let mut finding = describe(context, &detection, &evidence);
-        finding.alert = (finding.severity > Severity::Info).then(|| alert.into());
+        let (name, topic) = match alert {
+            Alert::Own(name) => (name, ""),
+            Alert::Topic(topic) if finding.severity == Severity::Critical => ("LeveeCriticalFinding", topic),
+            Alert::Topic(topic) => ("LeveeFinding", topic),
+        };
+        finding.alert = (finding.severity > Severity::Info).then(|| name.into());
+        finding.details = AlertDetails {
+            topic,
+            main_namespace: detection.main_namespace.clone(),
+            owner: detection.owner.clone(),
+            managers: finding.writers.iter().filter(|it| context.is_manager(&finding.resource, it)).cloned().collect(),
+        };
         // The two families of a ServiceCIDR share a key, and so a finding.
         match candidates.iter_mut().find(|first| !finding.ranges.is_empty() && first.finding.key == finding.key) {
             Some(first) => merge(&mut first.finding, finding),

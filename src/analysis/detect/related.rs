@@ -2,8 +2,8 @@
 
 use super::context::is_of_kind;
 use super::detection::Candidate;
+use super::open::Cause;
 use super::remedy::Remedy;
-use crate::analysis::detect::open::Cause;
 
 pub(super) fn link(candidates: &mut [Candidate]) {
     let causes: Vec<_> = candidates.iter().map(|it| candidates.iter().position(|other| owns(other, it))).collect();
@@ -33,6 +33,7 @@ fn owns(cause: &Candidate, effect: &Candidate) -> bool {
     let (cause, effect) = (&cause.detection, &effect.detection);
     let Some((kind, name)) = effect.owner.as_ref().and_then(|owner| owner.split_once('/')) else { return false };
     cause.cause != Cause::Other
+        && effect.flow.is_some()
         && cause.key.as_ref().and_then(|key| key.rsplit('/').next()) == Some(name)
         && (cause.namespace.is_none() || cause.namespace == effect.namespace)
         && (kind.is_empty() || is_of_kind(&cause.resource, kind))

@@ -24,7 +24,7 @@ impl fmt::Display for Pace {
                 write!(f, "every {}", roughly((1.0 / rate).round() as u64))
             }
             Self::PerSecond(rate) => write!(f, "{} times a second", rounded(rate)),
-            Self::Replayed(count) => write!(f, "{count} times in the replayed history"),
+            Self::Replayed(count) => write!(f, "{} in the replayed history", counted(count, "time")),
         }
     }
 }
@@ -54,6 +54,11 @@ impl Pace {
 
 fn rounded(number: f64) -> f64 {
     if number < 10.0 { (number * 10.0).round() / 10.0 } else { number.round() }
+}
+
+/// `1 write`, `2 writes`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// `configmaps/default/foo`, as `levee explain` takes it, or the key itself where it is not an object's.
@@ -116,7 +121,8 @@ pub(crate) fn in_the_past(subject: &str, verb: &str, totals: &Totals) -> String 
     let (peak, flow) = (Pace::PerSecond(totals.peak_per_second), Pace::PerSecond(totals.peak_bytes_per_second));
     let [bytes, flow] = [Size(totals.bytes).to_string(), flow.as_bytes()]
         .map(|text| if totals.bytes > 0 { format!(" ({text})") } else { String::new() });
-    format!("{subject}: {verb} {count} times{bytes} from {start:.0} to {end:.0}, and at the peak {peak}{flow}")
+    let times = counted(*count, "time");
+    format!("{subject}: {verb} {times}{bytes} from {start:.0} to {end:.0}, and at the peak {peak}{flow}")
 }
 
 pub(crate) fn roughly(seconds: u64) -> String {

@@ -8,6 +8,7 @@ mod meta;
 mod node;
 mod outline;
 mod path;
+mod public;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -20,4 +21,5 @@ pub(crate) use self::json::children as json_children;
 pub(crate) use self::meta::{Meta, ObjectId, meta};
 pub(crate) use self::outline::outline;
 pub(crate) use self::path::names_bookkeeping;
+pub(crate) use self::public::public_path;
 pub(crate) use self::walk::diff;

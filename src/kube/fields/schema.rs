@@ -8,7 +8,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use hashbrown::HashMap;
 
-const TABLE: &str = include_str!("table.txt");
+pub(super) const TABLE: &str = include_str!("table.txt");
 
 type Fields = Box<[(u32, FieldSchema)]>;
 /// The text of a message's fields, and those fields once parsed.

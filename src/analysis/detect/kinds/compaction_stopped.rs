@@ -6,7 +6,7 @@ use crate::analysis::detect::contents::COMPACT;
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
-use crate::analysis::detect::words::roughly;
+use crate::analysis::detect::words::{counted, roughly};
 use crate::model::{Severity, Size};
 
 #[derive(Serialize)]
@@ -38,9 +38,9 @@ impl Detector for CompactionStopped {
 
     fn summary(&self, _: &Detection) -> String {
         format!(
-            "etcd has not been compacted for at least {}, so it keeps the last {} revisions and has {} in use",
+            "etcd has not been compacted for at least {}, so it keeps {} and has {} in use",
             roughly(self.seconds_without_compaction.into()),
-            self.revision - self.compacted_revision,
+            counted((self.revision - self.compacted_revision).max(0) as u64, "revision"),
             Size(self.db_bytes_in_use)
         )
     }

@@ -16,7 +16,8 @@ use crate::kube::policy::Role;
 use crate::model::{Operation, Severity};
 
 const WINDOW: Window = Window::FLOOD;
-const PLANNED_SECONDS: i64 = 1800;
+/// How long creates may pass for a restore.
+pub(super) const PLANNED_SECONDS: i64 = 1800;
 
 #[derive(Serialize)]
 pub(super) struct CreateFlood {
@@ -45,11 +46,10 @@ impl Detector for CreateFlood {
             let mut rest = context.slices(&whole.activity.creates, WINDOW);
             for scope in context.scopes(&whole.names) {
                 let creates = &scope.activity.creates;
-                if context.meter_lasts(creates, WINDOW, rate, is_open(scope)) {
-                    found.push(measure(context, resource, scope));
-                    subtract(&mut rest, &context.slices(creates, WINDOW));
-                } else if context.pace(creates).amount() >= context.pace(&whole.activity.creates).amount() * 0.8 {
-                    // Wait for this namespace's own finding, even if the whole resource reaches the rate a second sooner.
+                let floods = context.meter_lasts(creates, WINDOW, rate, is_open(scope));
+                found.extend(floods.then(|| measure(context, resource, scope)));
+                // Wait for the main namespace's own finding, even if the whole resource reaches the rate a second sooner.
+                if floods || context.pace(creates).amount() >= context.pace(&whole.activity.creates).amount() * 0.8 {
                     subtract(&mut rest, &context.slices(creates, WINDOW));
                 }
             }
@@ -79,19 +79,22 @@ impl Detector for CreateFlood {
             _ if self.deletes.amount() >= self.creates.amount() * 0.8 => {
                 "These objects do not last, but each leaves history and wakes every watcher. Have the creator reuse them."
             }
-            "other" => "Stop the creator, then delete what it has left: compaction frees history, not live keys.",
             _ if about.namespace.is_none() => {
-                "Stop the creator, then delete what it has left: compaction frees history, not live objects."
+                "Stop the creator, then delete what it has left: compaction frees history, not live data."
             }
             _ => {
-                "Stop the creator, then delete what it has left: compaction frees history, not live objects. \
+                "Stop the creator, then delete what it has left: compaction frees history, not live data. \
                  A ResourceQuota on their count keeps it from happening again."
             }
         })
     }
 }
 
-fn measure(context: &DetectContext<'_>, resource: &ResourceTraffic, group: &Group) -> (Detection, CreateFlood) {
+pub(super) fn measure(
+    context: &DetectContext<'_>,
+    resource: &ResourceTraffic,
+    group: &Group,
+) -> (Detection, CreateFlood) {
     let Group { names, activity, .. } = group;
     let here = |origin: &&Origin| names.namespace.is_none() || origin.namespace == names.namespace;
     let origins: Vec<_> = resource.origins.iter().filter(here).collect();

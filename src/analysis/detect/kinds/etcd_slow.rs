@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
-use crate::analysis::detect::words::Pace;
+use crate::analysis::detect::words::{Pace, counted};
 use crate::model::{Severity, Size};
 
 const WINDOW_SECONDS: u64 = 120;
@@ -68,8 +68,8 @@ impl Detector for EtcdSlow {
         let verdict = if self.traffic_may_be_the_cause { "may be the cause" } else { "is not the cause" };
         format!(
             "etcd stalled for {stalled_seconds} s of the last two minutes, with calls waiting up to \
-             {longest_call_seconds} s and {unanswered_calls} of {slow_calls} timing out; traffic, at {:.0} writes and {} a second, {verdict}",
-            self.writes.amount(),
+             {longest_call_seconds} s and {unanswered_calls} of {slow_calls} timing out; traffic, at {} and {} a second, {verdict}",
+            counted(self.writes.amount().round() as u64, "write"),
             Size(self.bytes.amount() as u64)
         )
     }

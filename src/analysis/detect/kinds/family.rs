@@ -9,7 +9,7 @@ use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
 use crate::analysis::detect::flow::Flow;
 use crate::analysis::detect::remedy::{Remedy, SuggestedRule};
-use crate::analysis::detect::words::{Pace, clause, objects, roughly};
+use crate::analysis::detect::words::{Pace, clause, counted, objects, roughly};
 use crate::analysis::meter::Window;
 use crate::analysis::traffic::Family;
 use crate::audit::apiserver::Action;
@@ -61,9 +61,9 @@ impl Detector for FamilyTrouble {
         let (time, by) = (roughly(self.seconds), by("created", writers));
         let all = flow.map(|flow| flow.pace).filter(|all| all.amount() > creates.amount());
         let others = clause(", or with others like them ", &all.map(|all| all.to_string()));
-        match self.objects_per_day {
+        match self.objects_per_day.map(|count| counted(count, "object")) {
             Some(a_day) => format!(
-                "{object} are created {creates}{others} and pile up: {objects} in {time}, which makes {a_day} objects a day{by}"
+                "{object} are created {creates}{others} and pile up: {objects} in {time}, which makes {a_day} a day{by}"
             ),
             None => format!(
                 "{object} are replaced over and over under new names, {creates}{others}: {objects} in {time}{by}"

@@ -75,16 +75,8 @@ fn measure(context: &DetectContext<'_>, key: &Key) -> (Detection, GrowingValue) 
         remedy: Remedy::slow(rule, context.pace(&key.activity.enforced)),
         ..Detection::of_key(key)
     };
-    (
-        detection,
-        GrowingValue {
-            value_bytes,
-            grown_from_bytes,
-            bytes_per_write,
-            writes_until_limit,
-            writes,
-            steps,
-            limit: limit.name,
-        },
-    )
+    let limit = limit.name;
+    let evidence =
+        GrowingValue { value_bytes, grown_from_bytes, bytes_per_write, writes_until_limit, writes, steps, limit };
+    (detection, evidence)
 }

@@ -103,7 +103,6 @@ fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(De
         evidence.conflicts = (context.count(&activity.conflicts, seconds) > 0).then_some(conflicts);
         Detection {
             cause: if pattern == Pattern::HotKey { Cause::Rate } else { Cause::Pattern },
-            owner: context.owner_of(key),
             remedy: Remedy::slow(
                 SuggestedRule::for_loop(group.first()?, &fields, flow.pace),
                 context.pace(&activity.enforced),

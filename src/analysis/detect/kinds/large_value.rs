@@ -109,18 +109,6 @@ fn measure(context: &DetectContext<'_>, key: &Key) -> (Detection, LargeValue) {
         detection.remedy = Remedy::slow(rule, context.pace(&key.activity.enforced));
     }
     let encrypted = key.changes.encoding == Some("encrypted");
-    (
-        detection,
-        LargeValue {
-            bitmap,
-            value_bytes: key.value_bytes,
-            limit_bytes: limit.bytes,
-            largest_fields,
-            limit,
-            writes,
-            bytes,
-            often,
-            encrypted,
-        },
-    )
+    let (value_bytes, limit_bytes) = (key.value_bytes, limit.bytes);
+    (detection, LargeValue { bitmap, value_bytes, limit_bytes, largest_fields, limit, writes, bytes, often, encrypted })
 }

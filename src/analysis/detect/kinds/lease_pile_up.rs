@@ -29,8 +29,7 @@ impl Detector for LeasePileUp {
         };
         let mut kept = context.slices(&leases.grants, WINDOW);
         subtract(&mut kept, &context.slices(&leases.revokes, WINDOW));
-        let open = context.open.iter().any(|open| open.finding.kind == context.kind);
-        if !context.lasts(&kept, WINDOW, (MANY_LEASES / ttl as f64).max(0.2), open) {
+        if !context.lasts(&kept, WINDOW, (MANY_LEASES / ttl as f64).max(0.2), context.is_kind_open()) {
             return Vec::new();
         }
         let flow = Flow::of(context, &leases.grants, &Meter::default(), "granted");

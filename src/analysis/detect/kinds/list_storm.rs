@@ -41,15 +41,8 @@ impl Detector for ListStorm {
                     writers: named(std::iter::empty(), context.deeds(&listing.deeds, Action::List, 60)),
                     ..Detection::of_group(&listing.names)
                 };
-                found.push((
-                    detection,
-                    Self {
-                        prefix: listing.prefix.clone(),
-                        lists,
-                        bytes,
-                        apiserver_minor: context.callers.apiserver_minor(),
-                    },
-                ));
+                let apiserver_minor = context.callers.apiserver_minor();
+                found.push((detection, Self { prefix: listing.prefix.clone(), lists, bytes, apiserver_minor }));
             }
         }
         found

@@ -28,42 +28,43 @@ mod watch_storm;
 pub(super) use self::range_churn::is_churning;
 use super::context::DetectContext;
 use super::detection::Candidate;
-use super::detector::{self, Detector};
+use super::detector::Alert::{Own, Topic};
+use super::detector::{self, Alert, Detector};
 use crate::model::{BlindSpot, EtcdStatus, Source};
 
 /// In the order in which open findings are listed: what can stop a cluster comes first.
 pub(crate) const KINDS: &[Kind] = &[
-    kind::<etcd_unreachable::EtcdUnreachable>("etcd_unreachable", Needs::Nothing, "LeveeUpstreamDown"),
-    kind::<etcd_alarm::EtcdAlarm>("etcd_alarm", Needs::Status, "LeveeEtcdAlarm"),
-    kind::<quota_forecast::QuotaForecast>("quota_forecast", Needs::Quota, "LeveeEtcdFilling"),
-    kind::<etcd_nearly_full::EtcdNearlyFull>("etcd_nearly_full", Needs::Quota, "LeveeEtcdNearlyFull"),
-    kind::<compaction_stopped::CompactionStopped>("compaction_stopped", Needs::Status, "LeveeCompactionStopped"),
-    kind::<etcd_slow::EtcdSlow>("etcd_slow", Needs::Calls, "LeveeEtcdSlow"),
-    kind::<range_filling::RangeFilling>("range_filling", Needs::Ranges, "LeveeRangeNearlyFull"),
-    kind::<range_churn::RangeChurn>("range_churn", Needs::Services, "LeveeRangeChurn"),
-    kind::<rejected_writes::RejectedWrites>("rejected_writes", Needs::Calls, "LeveeWritesRejected"),
-    kind::<key_loop::KeyLoop>("fight", Needs::Commits, "LeveeControllerFight"),
-    kind::<key_loop::KeyLoop>("recreated", Needs::Commits, "LeveeHotKey"),
-    kind::<key_loop::KeyLoop>("identical_writes", Needs::Commits, "LeveeHotKey"),
-    kind::<key_loop::KeyLoop>("order_only", Needs::Commits, "LeveeHotKey"),
-    kind::<key_loop::KeyLoop>("timestamp_only", Needs::Commits, "LeveeHotKey"),
-    kind::<conflict_storm::ConflictStorm>("conflict_storm", Needs::Conflicts, "LeveeHotKey"),
-    kind::<key_loop::KeyLoop>("hot_key", Needs::Commits, "LeveeHotKey"),
-    kind::<resource_storm::ResourceStorm>("resource_storm", Needs::Commits, "LeveeResourceStorm"),
-    kind::<create_flood::CreateFlood>("create_flood", Needs::Commits, "LeveeResourceStorm"),
-    kind::<family::FamilyTrouble>("pile_up", Needs::Commits, "LeveeResourceStorm"),
-    kind::<family::FamilyTrouble>("object_churn", Needs::Commits, "LeveeResourceStorm"),
-    kind::<lease_pile_up::LeasePileUp>("lease_pile_up", Needs::Calls, "LeveeResourceStorm"),
-    kind::<watch_storm::WatchStorm>("watch_storm", Needs::Calls, "LeveeReadStorm"),
-    kind::<list_storm::ListStorm>("list_storm", Needs::Reads, "LeveeReadStorm"),
-    kind::<growing_value::GrowingValue>("growing_value", Needs::Commits, "LeveeLargeValue"),
-    kind::<large_value::LargeValue>("large_value", Needs::Commits, "LeveeLargeValue"),
-    kind::<miss_storm::MissStorm>("miss_storm", Needs::Reads, "LeveeReadStorm"),
-    kind::<range_mismatch::RangeMismatch>("range_mismatch", Needs::Ranges, "LeveeRangeMismatch"),
-    kind::<range_changed::RangeChanged>("range_changed", Needs::Ranges, "LeveeRangeMismatch"),
-    kind::<range_outside::RangeOutside>("range_outside", Needs::Ranges, "LeveeRangeMismatch"),
-    kind::<range_leak::RangeLeak>("range_leak", Needs::Services, "LeveeRangeMismatch"),
-    kind::<resource_storm::ResourceStorm>("single_pass", Needs::Commits, ""),
+    kind::<etcd_unreachable::EtcdUnreachable>("etcd_unreachable", Needs::Nothing, Own("LeveeUpstreamDown")),
+    kind::<etcd_alarm::EtcdAlarm>("etcd_alarm", Needs::Status, Own("LeveeEtcdAlarm")),
+    kind::<quota_forecast::QuotaForecast>("quota_forecast", Needs::Quota, Own("LeveeEtcdFilling")),
+    kind::<etcd_nearly_full::EtcdNearlyFull>("etcd_nearly_full", Needs::Quota, Own("LeveeEtcdNearlyFull")),
+    kind::<compaction_stopped::CompactionStopped>("compaction_stopped", Needs::Status, Topic("compaction")),
+    kind::<etcd_slow::EtcdSlow>("etcd_slow", Needs::Calls, Topic("latency")),
+    kind::<range_filling::RangeFilling>("range_filling", Needs::Ranges, Own("LeveeRangeNearlyFull")),
+    kind::<range_churn::RangeChurn>("range_churn", Needs::Services, Topic("allocations")),
+    kind::<rejected_writes::RejectedWrites>("rejected_writes", Needs::Calls, Topic("rejections")),
+    kind::<key_loop::KeyLoop>("fight", Needs::Commits, Topic("writes")),
+    kind::<key_loop::KeyLoop>("recreated", Needs::Commits, Topic("writes")),
+    kind::<key_loop::KeyLoop>("identical_writes", Needs::Commits, Topic("writes")),
+    kind::<key_loop::KeyLoop>("order_only", Needs::Commits, Topic("writes")),
+    kind::<key_loop::KeyLoop>("timestamp_only", Needs::Commits, Topic("writes")),
+    kind::<conflict_storm::ConflictStorm>("conflict_storm", Needs::Conflicts, Topic("writes")),
+    kind::<key_loop::KeyLoop>("hot_key", Needs::Commits, Topic("writes")),
+    kind::<resource_storm::ResourceStorm>("resource_storm", Needs::Commits, Topic("writes")),
+    kind::<create_flood::CreateFlood>("create_flood", Needs::Commits, Topic("creates")),
+    kind::<family::FamilyTrouble>("pile_up", Needs::Commits, Topic("creates")),
+    kind::<family::FamilyTrouble>("object_churn", Needs::Commits, Topic("creates")),
+    kind::<lease_pile_up::LeasePileUp>("lease_pile_up", Needs::Calls, Topic("leases")),
+    kind::<watch_storm::WatchStorm>("watch_storm", Needs::Calls, Topic("watches")),
+    kind::<list_storm::ListStorm>("list_storm", Needs::Reads, Topic("reads")),
+    kind::<growing_value::GrowingValue>("growing_value", Needs::Commits, Topic("size")),
+    kind::<large_value::LargeValue>("large_value", Needs::Commits, Topic("size")),
+    kind::<miss_storm::MissStorm>("miss_storm", Needs::Reads, Topic("reads")),
+    kind::<range_mismatch::RangeMismatch>("range_mismatch", Needs::Ranges, Topic("ranges")),
+    kind::<range_changed::RangeChanged>("range_changed", Needs::Ranges, Topic("ranges")),
+    kind::<range_outside::RangeOutside>("range_outside", Needs::Ranges, Topic("ranges")),
+    kind::<range_leak::RangeLeak>("range_leak", Needs::Services, Topic("ranges")),
+    kind::<resource_storm::ResourceStorm>("single_pass", Needs::Commits, Topic("writes")),
 ];
 
 pub(crate) fn kind_names() -> Vec<&'static str> {
@@ -73,9 +74,8 @@ pub(crate) fn kind_names() -> Vec<&'static str> {
 pub(crate) struct Kind {
     pub(crate) name: &'static str,
     pub(crate) needs: Needs,
-    /// The alert in `config/alerts.yaml` that it raises. Empty if it is always `info`.
-    pub(super) alert: &'static str,
-    pub(super) run: fn(&DetectContext<'_>, usize, &str) -> Vec<Candidate>,
+    pub(super) alert: Alert,
+    pub(super) run: fn(&DetectContext<'_>, usize, Alert) -> Vec<Candidate>,
 }
 
 impl Kind {
@@ -85,7 +85,7 @@ impl Kind {
     }
 }
 
-const fn kind<D: Detector>(name: &'static str, needs: Needs, alert: &'static str) -> Kind {
+const fn kind<D: Detector>(name: &'static str, needs: Needs, alert: Alert) -> Kind {
     Kind { name, needs, alert, run: detector::run::<D> }
 }
 
@@ -130,11 +130,14 @@ impl Needs {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn every_kind_raises_its_alert() {
-        let alerts = include_str!("../../../../config/alerts.yaml");
-        for kind in super::KINDS.iter().filter(|kind| !kind.alert.is_empty()) {
-            let mut rules = alerts.split("- alert: ").filter(|rule| rule.starts_with(&format!("{}\n", kind.alert)));
-            assert!(rules.any(|rule| rule.contains(kind.name)), "{}", kind.name);
+    fn the_general_alerts_leave_out_exactly_the_kinds_that_have_their_own() {
+        let (rules, mut own) = (include_str!("../../../../config/alerts.yaml"), Vec::new());
+        for kind in super::KINDS {
+            if let super::Own(alert) = kind.alert {
+                assert!(rules.contains(&format!("- alert: {alert}\n")), "{alert}");
+                own.push(kind.name);
+            }
         }
+        assert_eq!(rules.matches(&format!("kind!~\"{}\"", own.join("|"))).count(), 2);
     }
 }

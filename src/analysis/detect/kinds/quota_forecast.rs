@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::create_flood::{self, PLANNED_SECONDS};
 use crate::analysis::detect::blame::{by, named};
 use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
@@ -32,6 +33,8 @@ pub(super) struct QuotaForecast {
     resources: Vec<ResourceBytes>,
     #[serde(skip)]
     heaviest_percent: u64,
+    #[serde(skip)]
+    may_be_planned: bool,
 }
 
 #[derive(Serialize)]
@@ -68,6 +71,14 @@ impl Detector for QuotaForecast {
     fn advice(&self, _: &Detection) -> String {
         String::from(match (self.growth_bytes_per_second, self.live_data_percent >= self.history_percent) {
             (None, _) => "etcd takes no more writes. The finding etcd_alarm has the steps that end this.",
+            (_, true) if self.may_be_planned => {
+                "This may be a restore or other planned work, which ends by itself, but etcd may be full first. If its \
+                 data will not fit, raise the quota: --quota-backend-bytes."
+            }
+            (_, false) if self.may_be_planned => {
+                "This looks like planned work, such as a key rotation, which ends by itself. Compaction frees the \
+                 history that it leaves, so compact now and again until it has ended, or raise the quota."
+            }
             (_, true) => "Compaction will not free this. Stop the writer and delete its objects, or raise the quota.",
             (_, false) => "Compaction frees history, so compact sooner or more often, and stop the writer.",
         })
@@ -112,17 +123,16 @@ fn forecast(context: &DetectContext<'_>) -> Option<(Detection, QuotaForecast)> {
         let lasting = split.share(split.live + split.unsorted).unwrap_or(0.0);
         horizon = (horizon * lasting).max(horizon.min(seconds.max(URGENT_SECONDS)));
     }
-    let open = context.open.iter().any(|open| open.finding.kind == context.kind);
     let lasts = |window, seconds: f64| {
         let (grown, shrunk) = (context.slices(&space.grown, window), context.slices(&space.shrunk, window));
         let net: Vec<_> = grown.iter().zip(shrunk).map(|(grown, shrunk)| grown.saturating_sub(shrunk)).collect();
-        context.lasts(&net, window, room / seconds, open)
+        context.lasts(&net, window, room / seconds, context.is_kind_open())
     };
-    let slow = lasts(Window::FLOOD, horizon);
-    let seconds = if slow && !lasts(Window::FAST, horizon.min(URGENT_SECONDS)) { MEASURED_SECONDS } else { 10 };
+    let (slow, urgent) = (lasts(Window::FLOOD, horizon), lasts(Window::FAST, horizon.min(URGENT_SECONDS)));
+    let seconds = if slow && !urgent { MEASURED_SECONDS } else { 10 };
     // Just after a compaction the longer measure shows no growth.
     let rate = [seconds, 10].into_iter().map(|seconds| net(seconds) / u64::from(seconds)).find(|rate| *rate > 0)?;
-    (slow || lasts(Window::FAST, horizon.min(URGENT_SECONDS))).then(|| measure(context, quota, Some(rate)))
+    (slow || urgent).then(|| measure(context, quota, Some(rate)))
 }
 
 /// Without a `rate` of growth, etcd is full already.
@@ -136,7 +146,7 @@ fn measure(context: &DetectContext<'_>, quota_bytes: u64, rate: Option<u64>) -> 
         resource: resource.group.names.resource.clone(),
         bytes_per_second: resource.group.activity.bytes.rate(context.at.second()),
     });
-    let evidence = QuotaForecast {
+    let mut evidence = QuotaForecast {
         seconds_until_full: rate.map_or(0, |rate| quota_bytes.saturating_sub(etcd.db_bytes_in_use) / rate),
         quota_bytes,
         db_bytes: etcd.db_bytes,
@@ -146,6 +156,7 @@ fn measure(context: &DetectContext<'_>, quota_bytes: u64, rate: Option<u64>) -> 
         history_percent: percent(split.history),
         resources: rows.collect(),
         heaviest_percent: heaviest.first().map_or(0, |resource| percent(bytes(&resource.group)).min(100)),
+        may_be_planned: false,
     };
     let mut detection = Detection {
         resource: "other".into(),
@@ -154,18 +165,37 @@ fn measure(context: &DetectContext<'_>, quota_bytes: u64, rate: Option<u64>) -> 
         ..Detection::default()
     };
     if let Some(resource) = heaviest.first() {
-        let Group { names, activity, .. } = context.main_scope(&resource.group, |group| bytes(group) as f64);
+        let group @ Group { names, activity, .. } = context.main_scope(&resource.group, |group| bytes(group) as f64);
         // Live data also comes from values that grow, with no create at all.
         let creating = split.live >= split.history && context.count(&activity.creates, MEASURED_SECONDS) > 0;
         let (operation, meter) =
             if creating { (Operation::Create, &activity.creates) } else { (Operation::Update, &activity.writes) };
-        let rule = SuggestedRule::for_group(names, operation, context.pace(meter))
-            .filter(|_| rate.is_some() && !context.is_single_pass(resource));
+        let flood = creating.then(|| create_flood::measure(context, resource, group).0);
+        evidence.may_be_planned = may_be_planned(context, resource, flood.as_ref());
+        if !evidence.may_be_planned {
+            let rule = SuggestedRule::for_group(names, operation, context.pace(meter)).filter(|_| rate.is_some());
+            detection.remedy = Remedy::slow(rule, context.pace(&activity.enforced));
+        }
+        (detection.main_namespace, detection.owner) = (names.namespace.clone(), flood.and_then(|flood| flood.owner));
         detection.resource.clone_from(&names.resource);
         detection.writers = writers(context, resource, split.live >= split.history);
-        detection.remedy = Remedy::slow(rule, context.pace(&activity.enforced));
     }
     (detection, evidence)
+}
+
+/// Whether most of the resource's bytes come from what may be a restore, or from one pass over its objects.
+fn may_be_planned(context: &DetectContext<'_>, resource: &ResourceTraffic, flood: Option<&Detection>) -> bool {
+    let Group { names, activity, .. } = &resource.group;
+    let loops = context.loops.explained.iter().filter_map(|id| context.traffic.keys.get(*id));
+    let loops = loops.filter(|key| key.names.resource_id == names.resource_id);
+    let in_loops: u64 = loops.map(|key| context.count(&key.activity.bytes, MEASURED_SECONDS)).sum();
+    let mut floods = context.open.iter().map(|open| open.finding).filter(|it| it.kind == "create_flood");
+    let is_restore = flood.is_some_and(|flood| flood.severity == Some(Severity::Info))
+        && context.open_for(names) < PLANNED_SECONDS
+        && !floods.any(|it| it.resource == names.resource && it.severity > Severity::Info);
+    let count = |meter| context.count(meter, MEASURED_SECONDS);
+    let is_single_pass = context.is_single_pass(resource) && count(&activity.creates) * 4 < count(&activity.writes);
+    in_loops * 2 < count(&activity.bytes) && (is_restore || is_single_pass)
 }
 
 /// Those who create the resource's objects, or else those who write its heaviest key.

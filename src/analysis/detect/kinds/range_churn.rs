@@ -7,7 +7,7 @@ use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
 use crate::analysis::detect::open::Cause;
-use crate::analysis::detect::words::texts;
+use crate::analysis::detect::words::{Pace, texts};
 use crate::analysis::ranges::{CHURN_WINDOW, RangeSet};
 use crate::kube::bitmap::Range;
 use crate::kube::key::Resource;
@@ -25,10 +25,8 @@ impl Detector for RangeChurn {
     }
 
     fn summary(&self, Detection { object, .. }: &Detection) -> String {
-        let rate = self.wasted_per_second;
-        format!(
-            "Allocations in {object} are taken and given back {rate} times a second, and no Service is created with them"
-        )
+        let pace = Pace::PerSecond(self.wasted_per_second);
+        format!("Allocations in {object} are taken and given back {pace}, and no Service is created with them")
     }
 
     fn advice(&self, _: &Detection) -> String {

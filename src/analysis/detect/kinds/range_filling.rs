@@ -29,7 +29,8 @@ impl Detector for RangeFilling {
         let (verb, unit) = (if ranges.len() == 1 { "is" } else { "are" }, self.first.0.unit());
         let (percent, free) = (used * 100 / capacity, capacity.saturating_sub(used));
         let forecast = clause("; at the recent rate it will be full in about ", &self.full_in_seconds.map(roughly));
-        format!("{object} {verb} {percent}% full: {used} of {capacity} {unit} are in use and {free} left{forecast}")
+        let are = if used == 1 { "is" } else { "are" };
+        format!("{object} {verb} {percent}% full: {used} of {capacity} {unit} {are} in use and {free} left{forecast}")
     }
 
     fn advice(&self, _: &Detection) -> String {

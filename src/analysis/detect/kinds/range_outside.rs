@@ -27,7 +27,7 @@ impl Detector for RangeOutside {
         let (count, addresses) = (self.addresses_outside, list(&self.addresses, self.addresses_outside));
         let subject =
             if count == 1 { "1 Service address lies".into() } else { format!("{count} Service addresses lie") };
-        format!("{subject} outside every ServiceCIDR, which are {object}: {addresses}")
+        format!("{subject} outside every ServiceCIDR, namely {object}: {addresses}")
     }
 
     fn advice(&self, _: &Detection) -> String {

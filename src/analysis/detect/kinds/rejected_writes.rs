@@ -7,7 +7,7 @@ use crate::analysis::detect::context::DetectContext;
 use crate::analysis::detect::detection::Detection;
 use crate::analysis::detect::detector::Detector;
 use crate::analysis::detect::flow::Flow;
-use crate::analysis::detect::words::Pace;
+use crate::analysis::detect::words::{Pace, clause};
 use crate::analysis::traffic::Rejections;
 use crate::model::{Severity, Size};
 
@@ -49,7 +49,7 @@ impl Detector for RejectedWrites {
     }
 
     fn summary(&self, Detection { object, .. }: &Detection) -> String {
-        let last = self.last_key.as_ref().map(|key| format!(", the last of them to {key}")).unwrap_or_default();
+        let last = clause(", the last of them to ", &self.last_key);
         format!(
             "etcd refuses a write to {object} ({}) {}{last}, saying: {}",
             Size(self.value_bytes),
