@@ -1,8 +1,6 @@
 //! `levee brake` and `levee release`: the only commands that write to etcd.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -10,29 +8,29 @@ use serde_json::json;
 
 use super::client::{self, Ask, Client};
 use super::error::Failure;
+use super::kubectl::{ObjectName, namespace_of};
 use super::render::format::{self, rate};
 use super::render::{Output, bold, plain, print_json, safe, warning};
 use crate::config::Config;
 use crate::config::address::Endpoint;
+use crate::config::flags::EtcdAccessFlags;
 use crate::config::limits::LimitSettings;
 use crate::etcd::Etcd;
 use crate::etcd::brakes::{BrakeKey, BrakeWriter};
-use crate::etcd::members::Members;
 use crate::kube::key::{KeyMap, shown};
 use crate::limit::{brakes, explain};
-use crate::model::{Brake, BrakePlan, Explanation, LimitsReply, RATE_SECONDS, ResourceList, Rule, Source};
-use crate::net::tls;
+use crate::model::{Brake, BrakePlan, Explanation, LimitsReply, RATE_SECONDS, ResourceList, Rule};
 
 /// Slow one trouble on every sidecar, for a time
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   levee brake fight-1c291ca3
-  levee brake deployments/shop/web --for 2h
+  levee brake deployment web -n shop --for 2h
   levee brake cm/default/foo --rate 0")]
+#[command(mut_arg("target", |arg| arg.required(true).help("A finding's id, an etcd key, or RESOURCE/[NAMESPACE/]NAME")))]
 pub(crate) struct Args {
-    /// A finding's id, an etcd key, or RESOURCE/[NAMESPACE/]NAME
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    target: String,
+    #[command(flatten)]
+    object: ObjectName,
     /// How long it lasts, up to a day
     #[arg(long = "for", default_value = "30m", value_name = "TIME", value_parser = parse_length)]
     length: Duration,
@@ -48,11 +46,11 @@ pub(crate) struct Args {
 #[command(after_help = "Examples:
   levee release deployments/shop/web
   levee release --all")]
+#[command(mut_arg("target", |arg| arg.required_unless_present("all").help("What `levee brake` was given, or the brake's name")))]
 pub(crate) struct ReleaseArgs {
-    /// What `levee brake` was given, or the brake's name
-    #[arg(required_unless_present = "all", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    target: Option<String>,
-    /// End every brake
+    #[command(flatten)]
+    object: ObjectName,
+    /// End every brake, or with --namespace those that are aimed at that namespace alone
     #[arg(long, conflicts_with = "target")]
     all: bool,
     #[command(flatten)]
@@ -60,22 +58,14 @@ pub(crate) struct ReleaseArgs {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("etcd_certfile", |flag| flag.requires("etcd_keyfile")))]
+#[command(mut_arg("etcd_keyfile", |flag| flag.requires("etcd_certfile")))]
 struct BrakeAccess {
     /// etcd members [default: those of the levee that answers, with its certificates]
     #[arg(long, env = "LEVEE_ETCD", value_name = "URL[,URL]", value_delimiter = ',')]
     etcd: Vec<Endpoint>,
-    /// CA that signed etcd's certificate
-    #[arg(long, env = "LEVEE_ETCD_CAFILE", value_name = "FILE")]
-    etcd_cafile: Option<PathBuf>,
-    /// Client certificate to show etcd
-    #[arg(long, env = "LEVEE_ETCD_CERTFILE", value_name = "FILE", requires = "etcd_keyfile")]
-    etcd_certfile: Option<PathBuf>,
-    /// Key of --etcd-certfile
-    #[arg(long, env = "LEVEE_ETCD_KEYFILE", value_name = "FILE", requires = "etcd_certfile")]
-    etcd_keyfile: Option<PathBuf>,
-    /// File holding user:password of a user who may write brakes
-    #[arg(long, env = "LEVEE_ETCD_CREDENTIALS_FILE", value_name = "FILE")]
-    etcd_credentials_file: Option<PathBuf>,
+    #[command(flatten)]
+    files: EtcdAccessFlags,
     #[command(flatten)]
     flags: client::Flags,
 }
@@ -85,18 +75,23 @@ fn parse_length(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).ok().filter(fits).ok_or("expected a time from 1s to 24h, such as 30m")
 }
 
-pub(crate) fn run(Args { target, length, rate, access }: Args) -> Result<(), Failure> {
+pub(crate) fn run(Args { object, length, rate, access }: Args) -> Result<(), Failure> {
     let mut levee = access.flags.client();
+    let target = object.spelled(&mut levee)?.unwrap_or_default();
     let plan: BrakePlan = levee.get(&client::path("brake", [("target", target.as_str())]))?;
     let cannot = |why: &str| Failure::Usage(safe(&format!("cannot brake {target}: {why}")));
     let mut brake = plan.brake.clone().ok_or_else(|| cannot(plan.refusal.as_deref().unwrap_or_default()))?;
+    let keys = KeyMap::new(&plan.key_prefixes);
+    if let Some(aimed_at) = namespace_of(&brake.rule, &keys) {
+        object.check_namespace(&target, &aimed_at)?;
+    }
     brake.rule.writes_per_second = rate.or(brake.rule.writes_per_second);
     let limits = LimitSettings { rule: vec![brake.rule.clone()], ..LimitSettings::default() };
     limits.validate().map_err(|invalid| cannot(&format!("--rate: {}", invalid.expected)))?;
     brake.since = Timestamp::now();
     brake.until = brake.since.checked_add(SignedDuration::from_secs(length.as_secs() as i64)).ok();
     brake.by = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
-    let summary = explain::brake(&brake, &KeyMap::new(&plan.key_prefixes));
+    let summary = explain::brake(&brake, &keys);
     let mut warnings = vec!["A controller waits for its held write, so its work on other objects may wait too."];
     if rate == Some(0.0) {
         warnings.push("At a rate of 0 your own edits that match will fail too, until you release the brake.");
@@ -182,8 +177,9 @@ fn commit_rate(levee: &mut Client, rule: &Rule) -> Option<f64> {
     Some(rates.writes_per_second)
 }
 
-pub(crate) fn release(ReleaseArgs { target, access, .. }: ReleaseArgs) -> Result<(), Failure> {
+pub(crate) fn release(ReleaseArgs { object, access, .. }: ReleaseArgs) -> Result<(), Failure> {
     let mut levee = access.flags.client();
+    let target = object.spelled(&mut levee)?;
     let plan = match levee.get::<BrakePlan>(&client::path("brake", target.as_deref().map(|it| ("target", it)))) {
         Err(client::Error::Unreachable { .. }) if !access.etcd.is_empty() => None,
         plan => Some(plan?),
@@ -191,9 +187,10 @@ pub(crate) fn release(ReleaseArgs { target, access, .. }: ReleaseArgs) -> Result
     let keys = plan.as_ref().map(|plan| KeyMap::new(&plan.key_prefixes));
     let planned = plan.as_ref().and_then(|plan| plan.brake.as_ref()).map(|brake| &brake.rule.name);
     let names = [target.as_ref(), plan.as_ref().and_then(|plan| plan.target.as_ref()), planned];
+    let aim = |brake: &Option<Brake>| namespace_of(&brake.as_ref()?.rule, keys.as_ref().unwrap_or(&KeyMap::default()));
     let is_meant = |brake: &Option<Brake>| match brake {
         Some(brake) if keys.as_ref().is_some_and(|keys| !brakes::is_ours(&brake.rule, keys)) => false,
-        _ if target.is_none() => true,
+        _ if target.is_none() => object.namespace.as_ref().is_none_or(|wanted| aim(brake).as_ref() == Some(wanted)),
         Some(it) => [&it.target, &it.rule.name].into_iter().chain(&it.finding).any(|name| names.contains(&Some(name))),
         None => false,
     };
@@ -215,7 +212,10 @@ pub(crate) fn release(ReleaseArgs { target, access, .. }: ReleaseArgs) -> Result
             Err(Failure::Failed(safe(&format!("no brake is set on {target}; `levee limits` lists them"))))
         }
         (_, true) => Ok(print_json(&json!({ "released": released }))?),
-        _ if released.is_empty() => Ok(Output::print(|page| page.line(plain("No brake is set.")))?),
+        _ if released.is_empty() => {
+            let place = object.namespace.map(|name| format!(" on namespace {name} alone")).unwrap_or_default();
+            Ok(Output::print(|page| page.line(plain(format!("No brake is set{place}."))))?)
+        }
         _ => Ok(Output::print(|page| released.iter().for_each(|name| page.line(plain(format!("Released {name}.")))))?),
     }
 }
@@ -235,21 +235,16 @@ impl BrakeAccess {
     ) -> Result<T, String> {
         // Any user can open a port, and must not get this command to send them a file that only root can read.
         let trusted = plan.filter(|_| self.flags.trusts(levee));
-        let file = |flag: &Option<PathBuf>, of: fn(&BrakePlan) -> &Option<PathBuf>| {
-            flag.clone().or_else(|| of(trusted?).clone())
-        };
         let members = plan.iter().flat_map(|plan| &plan.etcd).filter_map(|url| url.parse().ok());
-        let config = Config {
+        let config = self.files.apply(Config {
             etcd: if self.etcd.is_empty() { members.collect() } else { self.etcd.clone() },
-            etcd_cafile: self.etcd_cafile.clone().or_else(|| plan?.etcd_cafile.clone()),
-            etcd_certfile: file(&self.etcd_certfile, |plan| &plan.etcd_certfile),
-            etcd_keyfile: file(&self.etcd_keyfile, |plan| &plan.etcd_keyfile),
+            etcd_cafile: plan.and_then(|plan| plan.etcd_cafile.clone()),
+            etcd_certfile: trusted.and_then(|plan| plan.etcd_certfile.clone()),
+            etcd_keyfile: trusted.and_then(|plan| plan.etcd_keyfile.clone()),
+            etcd_credentials_file: trusted.and_then(|plan| plan.etcd_credentials_file.clone()),
             ..Config::default()
-        };
-        config.validate(Source::Watch).map_err(|error| error.to_string())?;
-        let tls = tls::towards_etcd(&config).map_err(|error| error.to_string())?.map(Arc::new);
-        let credentials = file(&self.etcd_credentials_file, |plan| &plan.etcd_credentials_file);
-        let etcd = Etcd::new(Arc::new(Members::new(&config.etcd, tls)), credentials);
+        });
+        let etcd = Etcd::for_command(&config)?;
         let folder = format!("{}brakes/", plan.map_or(&config.brakes.prefix, |plan| &plan.prefix));
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|it| it.to_string())?;

@@ -29,11 +29,7 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { file: path, print }: Args) -> Result<(), Failure> {
     let config = file::read(&path).and_then(|text| file::parse(&path, &text, &kind_names()));
     let mut config = config.map_err(|error| Failure::Usage(error.to_string()))?;
-    // A file that says nothing of the listener is meant for `watch`, or leaves the listener to flags.
-    let listens = config.listen != Config::default().listen
-        || [&config.cert_file, &config.key_file, &config.trusted_ca_file].iter().any(|file| file.is_some());
-    let role = if listens { Source::Proxy } else { Source::Watch };
-    config.validate(role).map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
+    config.validate(role(&config)).map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
     let mut out = io::stdout().lock();
     if print {
         let keys = config.key_map();
@@ -48,6 +44,13 @@ pub(crate) fn run(Args { file: path, print }: Args) -> Result<(), Failure> {
         writeln!(out, "For levee serve, flags must supply more. {unmet}.")?;
     }
     Ok(describe(&config, &mut out)?)
+}
+
+/// Settings that say nothing of the listener are meant for `watch`, or leave the listener to flags.
+pub(super) fn role(config: &Config) -> Source {
+    let listens = config.listen != Config::default().listen
+        || [&config.cert_file, &config.key_file, &config.trusted_ca_file].iter().any(|file| file.is_some());
+    if listens { Source::Proxy } else { Source::Watch }
 }
 
 fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {

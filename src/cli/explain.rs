@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::kubectl::ObjectName;
 use super::render::format::{self, count, counted, rate};
 use super::render::{Document, Table, blind_spots, bold, caveats, dim, no_findings, plain};
 use super::{client, findings, ranges};
@@ -12,9 +13,10 @@ use crate::model::{Change, Explanation, HISTORY_STEP_SECONDS, HISTORY_STEPS, Key
 const EXAMPLES: &str = "\
 Examples:
   levee explain configmaps/default/foo
+  levee explain configmap foo -n shop
   levee explain node/10.0.0.11
   levee explain /registry/ranges/serviceips
-  levee explain cm/default/foo --json | jq .changes";
+  levee explain cm/default/foo -o json | jq .changes";
 
 pub(super) const DEFAULT_CHANGES: usize = 8;
 const MAX_FIELDS: usize = 6;
@@ -22,10 +24,10 @@ const MAX_FIELDS: usize = 6;
 /// Say what a key is, how fast it changes, what changes, and who does it
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("target", |arg| arg.required(true).value_name("KEY")))]
 pub(crate) struct Args {
-    /// An etcd key, or RESOURCE/[NAMESPACE/]NAME
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    key: String,
+    #[command(flatten)]
+    object: ObjectName,
     /// How many recent changes to list
     #[arg(long, default_value_t = DEFAULT_CHANGES, value_name = "N")]
     changes: usize,
@@ -34,7 +36,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    args.flags.show(&client::path("key", [("key", args.key.as_str())]), |page, reply| write(page, reply, args.changes))
+    let key = args.object.spelled(&mut args.flags.client())?.unwrap_or_default();
+    args.flags.show(&client::path("key", [("key", key.as_str())]), |page, reply| write(page, reply, args.changes))
 }
 
 pub(super) fn write(page: &mut Document, key: &Explanation, changes: usize) {

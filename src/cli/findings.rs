@@ -1,11 +1,12 @@
 //! `levee findings`.
 
+use clap::builder::PossibleValue;
 use jiff::Timestamp;
 use ratatui::text::Line;
 
-use super::client;
 use super::render::format::{self, counted};
-use super::render::{Document, alarm, blind_spots, bold, caveats, dim, no_findings, plain};
+use super::render::{Document, alarm, blind_spots, bold, caveats, dim, no_findings, plain, safe};
+use super::{client, kubectl};
 use crate::cli::error::Failure;
 use crate::model::{DailyCost, Finding, FindingList, Severity};
 
@@ -13,7 +14,8 @@ const EXAMPLES: &str = "\
 Examples:
   levee findings                     What is wrong now, who does it, and what to do
   levee findings --all               The same for findings that have closed
-  levee findings --json | jq -r '.findings[].rule // empty'   The suggested rules";
+  levee findings --fail-on warning   For a script: exits with 1 unless all is clear
+  levee findings -n shop -o json | jq -r '.findings[].rule // empty'   The suggested rules";
 
 /// Without `--all`, this many closed findings get a line each.
 const MAX_RECENT: usize = 10;
@@ -25,12 +27,52 @@ pub(crate) struct Args {
     /// Show every closed finding in full
     #[arg(long)]
     all: bool,
+    /// Only findings about this namespace
+    #[arg(long, short, value_parser = kubectl::parse_namespace)]
+    namespace: Option<String>,
+    /// Exit with 1 if a finding of this severity or a graver one is open, or if levee has a blind spot
+    #[arg(long, value_name = "SEVERITY", ignore_case = true)]
+    fail_on: Option<Severity>,
     #[command(flatten)]
     flags: client::Flags,
 }
 
-pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    args.flags.show("findings", |page, reply| write(page, reply, args.all))
+impl clap::ValueEnum for Severity {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Info, Self::Warning, Self::Critical]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }))
+    }
+}
+
+pub(crate) fn run(Args { all, namespace, fail_on, flags }: Args) -> Result<(), Failure> {
+    let reply =
+        flags.reply("findings", |finding| namespace.as_ref().is_none_or(|name| finding["namespace"] == *name))?;
+    let printed = flags.print(&reply, |page, reply| {
+        if let Some(name) = &namespace {
+            let note = format!("Only namespace {name}: findings about etcd or a whole resource are left out too.");
+            page.paragraph(0, dim(note));
+        }
+        write(page, reply, all);
+    });
+    // The verdict comes first, so that a closed pipe cannot hide it.
+    fail_on.map_or(Ok(()), |least| verdict(&reply.1, least)).and(printed)
+}
+
+fn verdict(reply: &FindingList, least: Severity) -> Result<(), Failure> {
+    let grave = reply.findings.iter().filter(|finding| finding.severity >= least).count() as u64;
+    Err(Failure::Failed(match reply.status.blind.first() {
+        _ if grave > 0 => format!("{} of severity {least} or above", counted(grave, "open finding")),
+        Some(spot) => safe(&format!("no all-clear: {}", spot.reason)),
+        None if reply.status.database.is_none() => "no all-clear: etcd has not answered levee's own reads yet".into(),
+        None => return Ok(()),
+    }))
 }
 
 pub(super) fn write(page: &mut Document, reply: &FindingList, all: bool) {

@@ -1,12 +1,15 @@
 //! `levee limits`.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 
-use super::client;
+use super::client::{self, Ask};
 use super::error::Failure;
-use super::render::format::{self, count, rate};
+use super::kubectl;
+use super::render::format::{self, count, counted, rate};
 use super::render::{Document, blind_spots, bold, dim, plain, warning};
-use crate::model::{BrakeStatus, LimitsReply, Mode, RuleEffect, RuleStatus, Source};
+use crate::kube::key::KeyMap;
+use crate::model::{BrakePlan, BrakeStatus, LimitsReply, Mode, Rule, RuleEffect, RuleStatus, Source};
 
 const MAX_AFFECTED: usize = 5;
 
@@ -14,23 +17,32 @@ const MAX_AFFECTED: usize = 5;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   levee limits
-  levee limits --json | jq '.brakes[].name'")]
+  levee limits -n shop -o json | jq '.brakes[].name'")]
 pub(crate) struct Args {
+    /// Leave out the rules and brakes that are aimed at other namespaces
+    #[arg(long, short, value_parser = kubectl::parse_namespace)]
+    namespace: Option<String>,
     #[command(flatten)]
     flags: client::Flags,
 }
 
-pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    args.flags.show("limits", write)
+pub(crate) fn run(Args { namespace, flags }: Args) -> Result<(), Failure> {
+    let Some(name) = namespace else { return flags.show("limits", |page, reply| write(page, reply, "")) };
+    let keys = KeyMap::new(&flags.client().get::<BrakePlan>("brake")?.key_prefixes);
+    let reply = flags.reply("limits", |item| {
+        let rule = item.get("settings").or(item.get("rule")).and_then(|rule| Rule::deserialize(rule).ok());
+        rule.is_none_or(|rule| kubectl::may_apply_in(&rule, &name, &keys))
+    })?;
+    flags.print(&reply, |page, reply| write(page, reply, &format!(" for namespace {name}")))
 }
 
-fn write(page: &mut Document, reply: &LimitsReply) {
+fn write(page: &mut Document, reply: &LimitsReply, scope: &str) {
     blind_spots(page, &reply.status);
     if reply.status.source == Source::Watch {
         return page.line(plain("`levee watch` is outside the data path, and limits nothing. Ask a `levee serve`."));
     }
     if reply.rules.is_empty() && reply.brakes.is_empty() {
-        page.line(plain("No rule or brake is in force on this levee."));
+        page.line(plain(format!("No rule or brake is in force on this levee{scope}.")));
     }
     reply.brakes.iter().for_each(|it| brake(page, it, reply.status.time));
     reply.rules.iter().for_each(|it| rule(page, it, reply.status.time));
@@ -72,8 +84,8 @@ fn rule(
     done(page, effect.as_ref(), *mode);
     if let Some(it) = demand {
         let [bytes, burst] = [it.peak_bytes_per_second, it.peak_burst_bytes].map(|bytes| format::bytes(bytes as u64));
-        let writes =
-            format!("{} writes in a second; at its rate, a burst of {}", it.peak_writes_per_second, it.peak_burst);
+        let writes = counted(it.peak_writes_per_second.ceil() as u64, "write");
+        let writes = format!("{writes} in a second; at its rate, a burst of {}", it.peak_burst);
         let bytes = format!("{bytes} in a second; at its rate, a burst of {burst}");
         let peaks = [settings.writes_per_second.map(|_| writes), settings.bytes_per_second.map(|_| bytes)];
         page.items("highest", peaks.into_iter().flatten());

@@ -7,10 +7,12 @@ mod client;
 mod completions;
 mod decode;
 mod diff;
+mod doctor;
 mod error;
 mod explain;
 mod findings;
 pub(crate) mod kubeadm_patch;
+mod kubectl;
 mod limits;
 mod page;
 mod ranges;
@@ -22,7 +24,7 @@ mod usage;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 pub(crate) use self::error::Failure;
 
@@ -45,13 +47,16 @@ pub(crate) enum Command {
     Diff(diff::Args),
     Audit(audit::Args),
     Report(report::Args),
+    Doctor(doctor::Args),
     Check(check::Args),
     KubeadmPatch(kubeadm_patch::Args),
     Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let definition = || Command::command().mut_subcommands(kubectl::add_output_flag);
+    let matches = definition().get_matches_from(kubectl::command_first(std::env::args_os().collect()));
+    let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Serve(args) => serve::run(args),
         Command::Watch(args) => serve::watch(args),
         Command::Top(args) => top::run(args),
@@ -67,9 +72,10 @@ pub fn main() -> ExitCode {
         Command::Diff(args) => diff::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Report(args) => report::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Check(args) => check::run(args),
         Command::KubeadmPatch(args) => kubeadm_patch::run(args),
-        Command::Completions(args) => completions::run(args, Command::command()),
+        Command::Completions(args) => completions::run(args, definition()),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

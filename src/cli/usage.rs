@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::error::Failure;
@@ -11,11 +10,10 @@ use super::render::format::{bytes, count, counted, percent};
 use super::render::{Document, Output, Table, alarm, bold, dim, plain, print_json, safe, warning};
 use crate::config::Config;
 use crate::config::address::Endpoint;
+use crate::config::flags::EtcdAccessFlags;
 use crate::etcd::Etcd;
-use crate::etcd::members::Members;
 use crate::etcd::scan::{self, ScanEvent};
-use crate::model::{Alarm, Size, Source, Usage, UsageRow};
-use crate::net::tls;
+use crate::model::{Alarm, Size, Usage, UsageRow};
 use crate::usage::{GroupBy, UsageLedger, snapshot};
 
 /// Say what fills etcd, from a running cluster or from a snapshot file
@@ -40,18 +38,8 @@ pub(crate) struct Args {
     /// The most to read from etcd in a second
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
     pace: Size,
-    /// CA that signed etcd's certificate
-    #[arg(long, env = "LEVEE_ETCD_CAFILE", value_name = "FILE")]
-    etcd_cafile: Option<PathBuf>,
-    /// Client certificate to show etcd
-    #[arg(long, env = "LEVEE_ETCD_CERTFILE", value_name = "FILE")]
-    etcd_certfile: Option<PathBuf>,
-    /// Key of --etcd-certfile
-    #[arg(long, env = "LEVEE_ETCD_KEYFILE", value_name = "FILE")]
-    etcd_keyfile: Option<PathBuf>,
-    /// File holding user:password, when etcd's auth is on
-    #[arg(long, env = "LEVEE_ETCD_CREDENTIALS_FILE", value_name = "FILE")]
-    etcd_credentials_file: Option<PathBuf>,
+    #[command(flatten)]
+    access: EtcdAccessFlags,
     /// The apiserver's --etcd-prefix, unless it is /registry, /kubernetes.io or /openshift.io
     #[arg(long, visible_alias = "etcd-prefix", env = "LEVEE_PREFIXES", value_name = "PREFIX[,PREFIX]")]
     #[arg(value_delimiter = ',')]
@@ -62,9 +50,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    let Args { etcd, etcd_cafile, etcd_certfile, etcd_keyfile, etcd_credentials_file, prefixes, group, .. } = args;
-    let config =
-        Config { etcd, etcd_cafile, etcd_certfile, etcd_keyfile, etcd_credentials_file, prefixes, ..Config::default() };
+    let Args { etcd, prefixes, group, .. } = args;
+    let config = args.access.apply(Config { etcd, prefixes, ..Config::default() });
     let usual_limit = match group {
         _ if !args.json => 20,
         GroupBy::Key => 1000,
@@ -80,13 +67,10 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
 }
 
 fn scan(config: &Config, ledger: UsageLedger, pace: Size) -> Result<Usage, Failure> {
-    let wrong = |error: &dyn ToString| Failure::Usage(error.to_string());
     if pace.0 < 1024 {
-        return Err(wrong(&"--pace: expected at least 1KiB"));
+        return Err(Failure::Usage("--pace: expected at least 1KiB".into()));
     }
-    config.validate(Source::Watch).map_err(|error| wrong(&error))?;
-    let tls = tls::towards_etcd(config).map_err(|error| wrong(&error))?.map(Arc::new);
-    let etcd = Etcd::new(Arc::new(Members::new(&config.etcd, tls)), config.etcd_credentials_file.clone());
+    let etcd = Etcd::for_command(config).map_err(Failure::Usage)?;
     etcd.check_credentials().map_err(Failure::Usage)?;
     let every = Duration::from_secs(if io::stderr().is_terminal() { 2 } else { 10 });
     let mut reported: Option<Instant> = None;
@@ -100,7 +84,7 @@ fn scan(config: &Config, ledger: UsageLedger, pace: Size) -> Result<Usage, Failu
                 counted(of, "key")
             ),
             ScanEvent::Read { .. } if reported.is_some_and(|at| at.elapsed() < every) => return,
-            ScanEvent::Read { keys, of, .. } => format!("Read {} of {} keys.", count(keys), count(of.max(keys))),
+            ScanEvent::Read { keys, of, .. } => format!("Read {} of {}.", count(keys), counted(of.max(keys), "key")),
         };
         reported = Some(Instant::now());
         _ = writeln!(io::stderr(), "{line}");
@@ -111,10 +95,8 @@ fn scan(config: &Config, ledger: UsageLedger, pace: Size) -> Result<Usage, Failu
 
 fn describe(page: &mut Document, usage: &Usage, group: GroupBy) {
     let Usage { objects, live_bytes, revision, .. } = *usage;
-    page.paragraph(
-        0,
-        bold(format!("{} hold {} at revision {revision}.", counted(objects, "object"), bytes(live_bytes))),
-    );
+    let (verb, size) = (if objects == 1 { "holds" } else { "hold" }, bytes(live_bytes));
+    page.paragraph(0, bold(format!("{} {verb} {size} at revision {revision}.", counted(objects, "object"))));
     if let Some(last) = usage.continued_at.last() {
         page.paragraph(0, warning(format!("etcd was compacted meanwhile, so later keys are as of revision {last}.")));
     }

@@ -16,18 +16,8 @@ pub(crate) struct SettingFlags {
     /// etcd members [default: http://127.0.0.1:2379]
     #[arg(long, env = "LEVEE_ETCD", value_name = "URL[,URL]", value_delimiter = ',')]
     pub(crate) etcd: Vec<Endpoint>,
-    /// CA that signed etcd's certificate
-    #[arg(long, env = "LEVEE_ETCD_CAFILE", value_name = "FILE")]
-    etcd_cafile: Option<PathBuf>,
-    /// Client certificate to show etcd
-    #[arg(long, env = "LEVEE_ETCD_CERTFILE", value_name = "FILE")]
-    etcd_certfile: Option<PathBuf>,
-    /// Key of --etcd-certfile
-    #[arg(long, env = "LEVEE_ETCD_KEYFILE", value_name = "FILE")]
-    etcd_keyfile: Option<PathBuf>,
-    /// File holding user:password, for levee's own reads when etcd's auth is on
-    #[arg(long, env = "LEVEE_ETCD_CREDENTIALS_FILE", value_name = "FILE")]
-    etcd_credentials_file: Option<PathBuf>,
+    #[command(flatten)]
+    access: EtcdAccessFlags,
     /// etcd's quota, such as 8GiB [default: as etcd gives it]
     #[arg(long, env = "LEVEE_ETCD_QUOTA_BYTES", value_name = "SIZE")]
     etcd_quota_bytes: Option<Size>,
@@ -68,6 +58,23 @@ pub(crate) struct SettingFlags {
     pub(crate) proxy: ProxyFlags,
 }
 
+// The flags of every command that connects to etcd.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(crate) struct EtcdAccessFlags {
+    /// CA that signed etcd's certificate
+    #[arg(long, env = "LEVEE_ETCD_CAFILE", value_name = "FILE")]
+    etcd_cafile: Option<PathBuf>,
+    /// Client certificate to show etcd
+    #[arg(long, env = "LEVEE_ETCD_CERTFILE", value_name = "FILE")]
+    etcd_certfile: Option<PathBuf>,
+    /// Key of --etcd-certfile
+    #[arg(long, env = "LEVEE_ETCD_KEYFILE", value_name = "FILE")]
+    etcd_keyfile: Option<PathBuf>,
+    /// File holding user:password, when etcd's auth is on; levee uses it only for calls of its own
+    #[arg(long, env = "LEVEE_ETCD_CREDENTIALS_FILE", value_name = "FILE")]
+    etcd_credentials_file: Option<PathBuf>,
+}
+
 /// The flags that only `serve` has.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct ProxyFlags {
@@ -103,15 +110,24 @@ pub(crate) struct ProxyFlags {
     threads: Option<std::num::NonZeroU8>,
 }
 
-impl SettingFlags {
+impl EtcdAccessFlags {
     pub(crate) fn apply(&self, file: Config) -> Config {
-        let (flags, proxy) = (self.clone(), self.proxy.clone());
+        let flags = self.clone();
         Config {
-            etcd: if flags.etcd.is_empty() { file.etcd } else { flags.etcd },
             etcd_cafile: flags.etcd_cafile.or(file.etcd_cafile),
             etcd_certfile: flags.etcd_certfile.or(file.etcd_certfile),
             etcd_keyfile: flags.etcd_keyfile.or(file.etcd_keyfile),
             etcd_credentials_file: flags.etcd_credentials_file.or(file.etcd_credentials_file),
+            ..file
+        }
+    }
+}
+
+impl SettingFlags {
+    pub(crate) fn apply(&self, file: Config) -> Config {
+        let (flags, proxy, file) = (self.clone(), self.proxy.clone(), self.access.apply(file));
+        Config {
+            etcd: if flags.etcd.is_empty() { file.etcd } else { flags.etcd },
             etcd_quota_bytes: flags.etcd_quota_bytes.or(file.etcd_quota_bytes),
             prefixes: if flags.prefixes.is_empty() { file.prefixes } else { flags.prefixes },
             admin: flags.admin.or(file.admin),

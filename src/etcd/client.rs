@@ -15,7 +15,9 @@ use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
 use super::members::{Member, Members, Protocol};
-use crate::model::EtcdStatus;
+use crate::config::Config;
+use crate::model::{EtcdStatus, Source};
+use crate::net::tls;
 use crate::telemetry;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -56,6 +58,13 @@ impl Etcd {
         let (cluster, session, warned) = Default::default();
         telemetry::degraded("etcd_reads", None);
         Self(Arc::new(EtcdState { members, cluster, credentials, session, warned }))
+    }
+
+    /// For a command, which runs no health checks. Fails if a setting, or a file that one names, cannot be used.
+    pub(crate) fn for_command(config: &Config) -> Result<Self, String> {
+        config.validate(Source::Watch).map_err(|error| error.to_string())?;
+        let tls = tls::towards_etcd(config).map_err(|error| error.to_string())?.map(Arc::new);
+        Ok(Self::new(Arc::new(Members::new(&config.etcd, tls)), config.etcd_credentials_file.clone()))
     }
 
     /// Fails if the credentials file cannot be used. It is read again at each login.

@@ -5,6 +5,7 @@ mod client;
 pub(crate) mod commits;
 pub(crate) mod health;
 pub(crate) mod members;
+pub(crate) mod probe;
 pub(crate) mod ranges;
 mod roster;
 pub(crate) mod scan;

@@ -94,7 +94,7 @@ async fn with_a_certificate_only_root_reads_the_page_and_api() {
     // Any user could open the port of `levee serve` while none runs.
     let impostor = std::net::TcpListener::bind("127.0.0.1:23791").unwrap();
     impostor.set_nonblocking(true).unwrap();
-    assert!(ask(ROOT, &["top"]).success().contains(KEY) && impostor.accept().is_err());
+    assert!(ask(ROOT, &["top", "--by=size"]).success().contains(KEY) && impostor.accept().is_err());
     let sidecar =
         [&["serve", "--fail-open", "--listen=unix:///run/etcd.sock", "--metrics=:23792"], &flags[..]].concat();
     let _serve = start(ROOT, 23792, &sidecar).await;

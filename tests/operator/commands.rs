@@ -82,7 +82,7 @@ async fn with_no_levee_the_commands_say_what_to_try() {
 
 #[tokio::test]
 async fn help_has_examples_and_bash_completes_commands_and_values() {
-    for command in ["top", "findings", "ranges", "explain", "audit", "completions"] {
+    for command in ["top", "findings", "ranges", "explain", "audit", "doctor", "completions"] {
         let help = lab::run(LEVEE, [command, "--help"]).await.success();
         assert!(help.split_once("Examples:").unwrap().1.contains(&format!("levee {command}")), "{help}");
     }

@@ -5,6 +5,8 @@ mod blind;
 mod browser;
 mod commands;
 mod demo;
+mod doctor;
+mod habits;
 mod names;
 mod page;
 mod port;

@@ -55,19 +55,12 @@ pub(super) struct Client {
 }
 
 fn parse_address(text: &str) -> Result<Address, String> {
-    Ok(match text.trim_start_matches("http://").trim_end_matches('/').parse()? {
-        Address::Tcp(address) => Address::Tcp(address.reachable()),
-        socket => socket,
-    })
+    text.trim_start_matches("http://").trim_end_matches('/').parse()
 }
 
 impl Flags {
     pub(super) fn client(&self) -> Client {
-        // Sockets come first, since any user could open a port that no levee holds.
-        let roles = [Source::Proxy, Source::Watch];
-        let sockets = roles.map(|role| Address::Unix(defaults::socket(SOCKET_FOLDER, role)));
-        let defaults = [sockets, roles.map(|role| Address::Tcp(defaults::port(role)))].concat();
-        Client { addresses: self.admin.clone().map_or(defaults, |address| vec![address]) }
+        Client::new(self.admin.clone())
     }
 
     /// Whether the levee that answered is one that the user named, or one that only root could have put there.
@@ -82,11 +75,30 @@ impl Flags {
         path: &str,
         view: impl FnOnce(&mut Document, &T),
     ) -> Result<(), Failure> {
-        if self.json {
-            return Ok(print_json(&self.client().get::<Value>(path)?)?);
-        }
-        let reply = self.client().get(path)?;
-        Ok(Output::print(|page| view(page, &reply))?)
+        let reply = self.reply(path, |_| true)?;
+        self.print(&reply, view)
+    }
+
+    /// One reply, with only those items of its lists that `keep` wants.
+    pub(super) fn reply<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        keep: impl Fn(&Value) -> bool,
+    ) -> Result<(Value, T), Error> {
+        let mut levee = self.client();
+        let mut json: Value = levee.get(path)?;
+        let fields = json.as_object_mut().into_iter().flat_map(|fields| fields.values_mut());
+        fields.filter_map(Value::as_array_mut).for_each(|list| list.retain(&keep));
+        let typed = levee.parse(T::deserialize(&json))?;
+        Ok((json, typed))
+    }
+
+    pub(super) fn print<T>(
+        &self,
+        (json, typed): &(Value, T),
+        view: impl FnOnce(&mut Document, &T),
+    ) -> Result<(), Failure> {
+        Ok(if self.json { print_json(json) } else { Output::print(|page| view(page, typed)) }?)
     }
 }
 
@@ -96,6 +108,24 @@ pub(super) fn path<'a>(route: &str, query: impl IntoIterator<Item = (&'a str, &'
 }
 
 impl Client {
+    pub(super) fn new(admin: Option<Address>) -> Self {
+        // Sockets come first, since any user could open a port that no levee holds.
+        let roles = [Source::Proxy, Source::Watch];
+        let sockets = roles.map(|role| Address::Unix(defaults::socket(SOCKET_FOLDER, role)));
+        let defaults = [sockets, roles.map(|role| Address::Tcp(defaults::port(role)))].concat();
+        let addresses = match admin {
+            Some(Address::Tcp(address)) => vec![Address::Tcp(address.reachable())],
+            Some(socket) => vec![socket],
+            None => defaults,
+        };
+        Self { addresses }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, parsed: serde_json::Result<T>) -> Result<T, Error> {
+        let cause = "its reply is not understood; is it another version of levee?".into();
+        parsed.map_err(|_| Error::Stranger { address: self.address(), cause })
+    }
+
     pub(super) fn address(&self) -> String {
         self.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" or ")
     }
@@ -129,8 +159,7 @@ impl Ask for Client {
         let (status, body) = (reply.status(), reply.into_body());
         let stranger = |cause: String| Error::Stranger { address: self.address(), cause };
         match status {
-            StatusCode::OK => serde_json::from_slice(&body)
-                .map_err(|_| stranger("its reply is not understood; is it another version of levee?".into())),
+            StatusCode::OK => self.parse(serde_json::from_slice(&body)),
             StatusCode::FORBIDDEN => {
                 Err(stranger("HTTP 403; use its IP address, or add the name to admin_hosts".into()))
             }

@@ -91,7 +91,7 @@ impl Document {
         dim(format!("  {label:0$}", LABEL_WIDTH - 2))
     }
 
-    fn wrap(&mut self, mut lead: Span<'static>, text: &Span<'static>) {
+    pub(crate) fn wrap(&mut self, mut lead: Span<'static>, text: &Span<'static>) {
         let indent = lead.width();
         let mut row = String::new();
         for word in text.content.split(' ') {

@@ -5,11 +5,15 @@ use ratatui::text::Line;
 
 use crate::cli::client::{self, Ask};
 use crate::cli::error::Failure;
+use crate::cli::kubectl;
 use crate::cli::render::format::{self, rate};
 use crate::cli::render::{Document, Table, alarm, blind_spots, caveats, dim, list_share, plain};
-use crate::model::{By, GroupStats, KeyList, KeyRow, NamespaceList, Rates, ResourceList, Source, Status, WriterList};
+use crate::model::{
+    By, GroupStats, KeyList, KeyRow, NamespaceList, RATE_SECONDS, Rates, ResourceList, Source, Status, WriterList,
+};
 
 const TREND_STEPS: usize = 12;
+pub(super) const RATES: [By; 5] = [By::Writes, By::Conflicts, By::Limited, By::Reads, By::Misses];
 const OF_COMMITS: [By; 3] = [By::Writes, By::Bytes, By::Size];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, strum::Display)]
@@ -31,7 +35,7 @@ pub(super) struct Selection {
     #[arg(long, value_enum, default_value_t)]
     pub(super) group: Grouping,
     /// Only keys in this namespace
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = kubectl::parse_namespace)]
     pub(super) namespace: Option<String>,
     /// Only keys of this resource
     #[arg(long)]
@@ -81,12 +85,13 @@ impl Selection {
         client::path(&route, query.into_iter().filter_map(|(name, value)| Some((name, value?.as_str()))))
     }
 
-    pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<TopList, client::Error> {
+    /// Leaves out the rows that have nothing in `columns`, nor in the column that they are sorted by.
+    pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16, columns: &[By]) -> Result<TopList, client::Error> {
         fn rows<T: Into<TopRow>>(rows: Vec<T>) -> Vec<TopRow> {
             rows.into_iter().map(Into::into).collect()
         }
         let path = self.path(limit);
-        let (rows, share, status) = match self.group {
+        let (mut rows, share, status) = match self.group {
             Grouping::Key => levee.get(&path).map(|reply: KeyList| (rows(reply.keys), reply.share, reply.status)),
             Grouping::Namespace => {
                 levee.get(&path).map(|reply: NamespaceList| (rows(reply.namespaces), reply.share, reply.status))
@@ -98,6 +103,12 @@ impl Selection {
                 levee.get(&path).map(|reply: WriterList| (rows(reply.writers), reply.share, reply.status))
             }
         }?;
+        // A replayed write has no rate.
+        let by_count = status.replay.is_some() && OF_COMMITS.contains(&self.by);
+        rows.retain(|row| {
+            let has = |column: &By| column.measure(&row.rates, row.value_bytes) > 0.0;
+            has(&self.by) || columns.iter().any(has) || by_count && row.writes > 0
+        });
         Ok(TopList { selection: self.clone(), rows, share, status })
     }
 }
@@ -142,7 +153,7 @@ impl TopList {
             line.extend(row.findings.iter().map(|kind| alarm(format!("  {}", kind))));
         }
         if self.rows.is_empty() {
-            lines.push(dim("No traffic seen here yet.").into());
+            lines.push(dim(format!("No such traffic here in the last {RATE_SECONDS} s.")).into());
         }
         lines
     }

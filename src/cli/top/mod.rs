@@ -25,7 +25,7 @@ Examples:
   levee top --by bytes --group resource
   levee top --group writer
   levee top --by misses --once
-  levee top --namespace shop --json | jq -r '.keys[].key'";
+  levee top -n shop -o json | jq -r '.keys[].key'";
 
 /// Show the busiest keys, namespaces, resources or writers: live in a terminal, a table in a pipe
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub(crate) fn run(Args { selection, limit, once, flags }: Args) -> Result<(), Fa
     if terminal && !once && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
         return live::run(client, selection, limit.unwrap_or(200));
     }
-    let listing = selection.fetch(&mut client, limit.unwrap_or(20))?;
+    let listing = selection.fetch(&mut client, limit.unwrap_or(20), &listing::RATES)?;
     Ok(Output::print(|page| listing.write(page))?)
 }
 

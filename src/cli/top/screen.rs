@@ -57,7 +57,7 @@ pub(super) struct Screen {
 impl View {
     pub(super) fn fetch(&self, levee: &mut impl Ask, limit: u16) -> Result<Refreshed, client::Error> {
         let body = match self {
-            Self::List(selection) => ViewBody::List(Box::new(selection.fetch(levee, limit)?)),
+            Self::List(selection) => ViewBody::List(Box::new(selection.fetch(levee, limit, &[])?)),
             Self::Key(key) => ViewBody::Key(levee.get(&client::path("key", [("key", key.as_str())]))?),
             Self::Findings => ViewBody::Findings,
         };

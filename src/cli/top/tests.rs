@@ -2,12 +2,12 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode::{self, Char, Down, End, Enter, Esc, Left};
 
-use super::listing::Selection;
+use super::listing::{RATES, Selection};
 use super::screen::{Screen, View};
 use crate::admin::api::fixture;
 use crate::cli::client::{self, Ask};
 use crate::cli::render::tests::printed;
-use crate::model::{Snapshot, Source};
+use crate::model::{KeyStats, Snapshot, Source};
 
 impl Ask for Snapshot {
     fn get<T: serde::de::DeserializeOwned>(&mut self, path: &str) -> Result<T, client::Error> {
@@ -40,7 +40,9 @@ impl ScreenSession {
 
 #[test]
 fn the_plain_table_has_every_column() {
-    let listing = Selection::default().fetch(&mut fixture::snapshot(), 20).unwrap();
+    let mut snapshot = fixture::snapshot();
+    snapshot.keys.push(KeyStats { key: "/idle".into(), writes: 9, value_bytes: 9, ..KeyStats::default() });
+    let listing = Selection::default().fetch(&mut snapshot, 20, &RATES).unwrap();
     insta::assert_snapshot!(printed(|page| listing.write(page)));
 }
 

@@ -109,7 +109,7 @@ impl TlsFile {
         }
     }
 
-    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
+    pub(super) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(self.text()?.as_bytes()).collect();
         all.ok().filter(|all| !all.is_empty()).ok_or_else(|| self.error("expected PEM certificates"))
     }

@@ -6,6 +6,7 @@ mod certificate;
 mod chain;
 mod constraints;
 mod files;
+pub(crate) mod inspect;
 mod names;
 mod rotating;
 mod verifier;

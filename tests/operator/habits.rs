@@ -1,0 +1,88 @@
+//! `-n` and `-o json` as kubectl takes them, and `findings --fail-on`.
+
+use serde_json::Value;
+
+use crate::LEVEE;
+use crate::storm::{FOUGHT_OVER, Storm};
+
+async fn run(storm: &Storm, words: &str) -> lab::Output {
+    storm.levee.cli(words.split(' ')).await
+}
+
+async fn json(storm: &Storm, words: &str) -> Value {
+    serde_json::from_str(&run(storm, words).await.success()).unwrap()
+}
+
+fn column<'a>(list: &'a Value, name: &str) -> Vec<&'a str> {
+    list.as_array().unwrap().iter().map(|item| item[name].as_str().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn objects_and_namespaces_are_named_as_in_kubectl() {
+    let storm = Storm::raging().await;
+    storm.levee.client().await.put("jobs/1", "not Kubernetes", None).await.unwrap();
+    lab::wait_until("a whole key", async || json(&storm, "explain jobs/1 -ojson").await["key"] == "jobs/1").await;
+    for (words, key) in [
+        ("explain widgets/blue -n shop -o json", FOUGHT_OVER),
+        ("explain widget blue --namespace=shop -o=json", FOUGHT_OVER),
+        ("-n shop -ojson explain widget -nshop blue", FOUGHT_OVER),
+        ("--output json explain widgets/shop/blue -n shop", FOUGHT_OVER),
+        ("explain cm foo --json", "/registry/configmaps/default/foo"),
+        ("explain node a -n shop --json", "/registry/minions/a"),
+    ] {
+        assert_eq!(json(&storm, words).await["key"], key, "{words}");
+    }
+    for words in
+        ["explain widgets/shop/blue -n other", "explain cm/a b", "top -o yaml", "-n shop ranges", "findings -n a,b"]
+    {
+        assert_eq!(run(&storm, words).await.code, Some(2), "{words}");
+    }
+    assert_eq!(column(&json(&storm, "-n shop top -o json").await["keys"], "key"), [FOUGHT_OVER]);
+    assert_eq!(column(&json(&storm, "findings -n shop -o json").await["findings"], "key"), [FOUGHT_OVER]);
+    let text = run(&storm, "top --by size -n shop").await.success();
+    assert!(text.contains(FOUGHT_OVER), "{text}");
+    let log = storm.levee.audit_path();
+    for command in ["audit", "report"] {
+        let printed = lab::run(LEVEE, [command, log.to_str().unwrap(), "-o", "json"]).await.success();
+        assert!(serde_json::from_str::<Value>(&printed).unwrap().is_object(), "{printed}");
+    }
+
+    let fight = json(&storm, "findings -n shop --json").await["findings"][0]["id"].as_str().unwrap().to_owned();
+    assert_eq!(run(&storm, &format!("brake {fight} -n other")).await.code, Some(2));
+    let shop = json(&storm, "brake widget blue -n shop -o json").await["name"].clone();
+    let other = json(&storm, "brake cm/foo -n other -o json").await["name"].clone();
+    lab::wait_until("both brakes", async || {
+        json(&storm, "limits --json").await["brakes"].to_string().contains(other.as_str().unwrap())
+    })
+    .await;
+    let limits = json(&storm, "limits -n other -o json").await;
+    assert_eq!(column(&limits["brakes"], "name"), [&other]);
+    assert_eq!(column(&limits["rules"], "name"), ["widgets"], "it applies in every namespace");
+    assert_eq!(json(&storm, "release --all -n shop -o json").await["released"], Value::from([shop]));
+    assert_eq!(json(&storm, "release configmap foo -n other -o json").await["released"], Value::from([other]));
+}
+
+#[tokio::test]
+async fn findings_fail_from_a_severity_and_when_levee_is_blind() {
+    let mut storm = Storm::calm().await;
+    lab::wait_until("an all-clear", async || run(&storm, "findings --fail-on info").await.code == Some(0)).await;
+    storm.rage().await;
+    for (flags, code) in
+        [("--all", 0), ("--fail-on=warning -ojson", 1), ("--fail-on=critical", 0), ("--fail-on=info -n other", 0)]
+    {
+        assert_eq!(run(&storm, &format!("findings {flags}")).await.code, Some(code), "{flags}");
+    }
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut piped = std::process::Command::new(LEVEE);
+    piped.args(["findings", "--fail-on=warning", "--admin", &storm.levee.admin]).stdout(writer);
+    assert_eq!(piped.output().unwrap().status.code(), Some(1), "a closed pipe hides nothing");
+
+    storm.stop_clients().await;
+    storm.etcd.kill();
+    lab::wait_until("no all-clear", async || {
+        let output = run(&storm, "findings --fail-on=critical -n other").await;
+        output.code == Some(1) && output.stderr.contains("no all-clear")
+    })
+    .await;
+}
