@@ -7,7 +7,7 @@ mod allocator;
 mod capped;
 mod chain;
 mod churn;
-
+mod fill_rate;
 mod journal;
 mod load;
 mod objects;
@@ -34,8 +34,7 @@ use self::tracked::Tracked;
 pub(crate) use self::tracked::{BITMAP_PATHS, paths};
 use super::meter::Moment;
 use crate::kube::key::KeyParts;
-use crate::model::Operation;
-use crate::model::{RangeView, Record, Write};
+use crate::model::{Operation, RangeView, Record, Write};
 
 /// How long a write waits for the revision before it while a read of etcd is under way, and otherwise.
 const WAIT_FOR_LOAD: Duration = Duration::from_secs(20);

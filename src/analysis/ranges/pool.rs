@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::capped::push_capped;
 use super::churn::Churn;
+use super::fill_rate::FillRate;
 use super::services::Services;
 use crate::analysis::meter::Moment;
 use crate::kube::bitmap::{Changes, Item, Range};
@@ -16,11 +17,6 @@ use crate::model::{RangeAction, RangeChange, RangeMap, RangeSource, RangeView};
 const CELLS: u64 = 256;
 const MAX_RECENT: usize = 64;
 pub(crate) const MAX_SUSPECTS: usize = 1024;
-/// The forecast goes by the growth over this long, sampled this often.
-const GROWTH_WINDOW: Duration = Duration::from_secs(30 * 60);
-const GROWTH_STEP: Duration = Duration::from_secs(10);
-/// Or by the growth over this long, if that is faster.
-const SURGE_WINDOW: Duration = Duration::from_secs(60);
 
 struct PoolChange {
     moment: Moment,
@@ -44,8 +40,7 @@ pub(crate) struct Pool {
     allocations: u64,
     releases: u64,
     recent: VecDeque<PoolChange>,
-    /// How many allocations there had been, less releases, at earlier times.
-    growth: VecDeque<(Instant, i64)>,
+    growth: FillRate,
     /// Allocations without a Service, and since when.
     suspects: BTreeMap<Item, Instant>,
     /// The version of the Services that `suspects` is right for; absent after a change.
@@ -67,7 +62,7 @@ impl Pool {
             allocations: 0,
             releases: 0,
             recent: VecDeque::new(),
-            growth: VecDeque::new(),
+            growth: FillRate::default(),
             suspects: BTreeMap::new(),
             searched: None,
         }
@@ -85,14 +80,13 @@ impl Pool {
 
     /// Where `changes` does not name all its items, [`Self::recount`] must follow.
     pub(crate) fn note(&mut self, changes: &Changes, revision: i64, moment: Moment) {
-        if self.growth.is_empty() {
-            self.growth.push_back((moment.instant, self.net()));
-        }
+        self.growth.add(changes.allocated.total as i64 - changes.released.total as i64, moment.instant);
         self.allocations += changes.allocated.total;
         self.releases += changes.released.total;
         self.searched = None;
         // The apiserver takes and gives back one item a write; more is a repair.
         let single = changes.allocated.total + changes.released.total == 1 && self.is_for_services();
+        let change = |action, item, lasted| PoolChange { moment, revision, action, item, lasted, owner: None };
         for &item in &changes.released.items {
             self.count(self.cell(self.range.offset(item)), -1);
             self.suspects.remove(&item);
@@ -101,24 +95,14 @@ impl Pool {
                 taken.lasted.1 = revision;
                 taken.revision
             });
-            let (action, lasted) = (RangeAction::Released, (since, revision));
-            push_capped(
-                &mut self.recent,
-                PoolChange { moment, revision, action, item, lasted, owner: None },
-                MAX_RECENT,
-            );
+            push_capped(&mut self.recent, change(RangeAction::Released, item, (since, revision)), MAX_RECENT);
             if single {
                 self.churn.given_back(item, revision, moment.instant);
             }
         }
         for &item in &changes.allocated.items {
             self.count(self.cell(self.range.offset(item)), 1);
-            let (action, lasted) = (RangeAction::Allocated, (revision, i64::MAX));
-            push_capped(
-                &mut self.recent,
-                PoolChange { moment, revision, action, item, lasted, owner: None },
-                MAX_RECENT,
-            );
+            push_capped(&mut self.recent, change(RangeAction::Allocated, item, (revision, i64::MAX)), MAX_RECENT);
             if single {
                 self.churn.taken(item, revision, moment.instant);
             }
@@ -134,10 +118,7 @@ impl Pool {
         for change in self.recent.iter_mut().filter(|change| change.owner.is_none()) {
             change.owner = services.owner(change.item, change.lasted);
         }
-        if self.growth.back().is_some_and(|(at, _)| now.saturating_duration_since(*at) >= GROWTH_STEP) {
-            let sample = (now, self.net());
-            push_capped(&mut self.growth, sample, (GROWTH_WINDOW.as_secs() / GROWTH_STEP.as_secs()) as usize);
-        }
+        self.growth.tick(now);
     }
 
     pub(crate) fn needs_search(&self, services: &Services) -> bool {
@@ -159,14 +140,7 @@ impl Pool {
 
     /// How many more are in use each second, if that is so.
     pub(crate) fn growth(&self, now: Instant) -> Option<f64> {
-        let age = |since: &Instant| now.saturating_duration_since(*since).max(Duration::from_secs(1));
-        let rate = |(since, before): &(Instant, i64)| {
-            // One more may be nothing but an allocation in flight.
-            let more = self.net() - before;
-            (more > 1).then(|| more as f64 / age(since).as_secs_f64())
-        };
-        let surge = self.growth.iter().rfind(|(since, _)| age(since) >= SURGE_WINDOW);
-        self.growth.front().into_iter().chain(surge).filter_map(rate).reduce(f64::max)
+        self.growth.per_second(self.capacity.saturating_sub(self.used), now)
     }
 
     pub(crate) fn view(&self, services: &Services, grace: Duration, now: Instant) -> RangeView {
@@ -190,8 +164,8 @@ impl Pool {
             releases: self.releases,
             full_in_seconds: self
                 .growth(now)
-                .filter(|_| self.used >= self.capacity / 2)
-                .map(|rate| (self.capacity.saturating_sub(self.used) as f64 / rate) as u64),
+                .filter(|_| (self.capacity / 2..self.capacity).contains(&self.used))
+                .map(|rate| ((self.capacity - self.used) as f64 / rate).ceil() as u64),
             leaked: self.leaks(services, grace, now).map(|leaks| leaks.len() as u64),
             owners_known: self.is_for_services() && services.known(),
             map: RangeMap {
@@ -203,10 +177,6 @@ impl Pool {
             recent: recent.collect(),
             ..RangeView::default()
         }
-    }
-
-    fn net(&self) -> i64 {
-        self.allocations.wrapping_sub(self.releases) as i64
     }
 
     /// A stray bit just past the range goes in the last cell.

@@ -89,6 +89,37 @@ fn filling_opens_at_80_percent_with_a_forecast_while_it_grows() {
 }
 
 #[test]
+fn a_forecast_ends_when_allocation_stops() {
+    let forecasts = |rig: &Rig| {
+        let in_finding = rig.summary("range_filling").unwrap().contains("will be full");
+        [rig.view("serviceips").full_in_seconds.is_some(), in_finding]
+    };
+    // Seconds since an earlier allocation, between allocations, and until the forecast is gone.
+    for (calm, pace, gone_after) in [(0, 0, 11), (1500, 0, 11), (1500, 1, 11), (0, 20, 61), (0, 60, 181)] {
+        for churning in [false, true] {
+            let mut rig = Rig::started("");
+            rig.swap(0..2);
+            rig.wait(calm);
+            for used in 3..=28 {
+                rig.wait(pace);
+                assert!(used < 25 || forecasts(&rig) == [true; 2], "at {used}, one every {pace} s");
+                rig.swap(0..used);
+            }
+            rig.swap(0..29);
+            for second in 1..200 {
+                rig.swap(0..28 + u64::from(churning));
+                rig.swap(0..28);
+                rig.wait(1);
+                assert!(second < gone_after || forecasts(&rig) == [false; 2], "{second} s after one every {pace} s");
+            }
+        }
+    }
+    let mut rig = Rig::started("");
+    (2..=30).for_each(|used| rig.swap(0..used));
+    assert_eq!(forecasts(&rig), [false; 2], "it is full already");
+}
+
+#[test]
 fn servicecidrs_of_a_family_fill_up_together_and_overlaps_count_once() {
     let mut rig = Rig::started("");
     let overlapping = [("inner", "10.0.0.0/28"), ("kubernetes", SMALL), ("same", SMALL)];
