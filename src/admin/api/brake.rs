@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::key::resolve;
 use super::query::Query;
+use super::resolve::{prefix, resolve};
 use crate::config::Config;
 use crate::kube::key::{KeyMap, REDACTED, from_printable, shown};
 use crate::kube::narrow::names_owner;
@@ -18,13 +18,13 @@ pub(super) fn plan(snapshot: &Snapshot, config: &Config, query: &Query) -> Resul
         let by_id = open().find(|finding| finding.id == typed);
         let name = match by_id {
             Some(finding) => finding.key.clone().unwrap_or_else(|| typed.into()),
-            None => shown(&from_printable(&resolve(typed, snapshot, &keys)?)),
+            None => shown(&from_printable(&resolve(typed, snapshot, config)?)),
         };
         let with_remedy = || open().filter(|finding| finding.remedy.is_some());
         let finding = by_id
             .or_else(|| with_remedy().find(|finding| finding.key.as_ref() == Some(&name)))
             .or_else(|| with_remedy().find(|finding| is_about_what_it_owns(finding, &name, &keys)));
-        planned = Some(brake(&name, finding, snapshot, &keys));
+        planned = Some(brake(&name, finding, snapshot, config));
         target = Some(name);
     }
     // The command may run in another folder.
@@ -51,7 +51,8 @@ fn is_about_what_it_owns(finding: &Finding, key: &str, keys: &KeyMap) -> bool {
 }
 
 /// The finding's remedy, or else one write a second to the key. The command sets the times.
-fn brake(target: &str, finding: Option<&Finding>, snapshot: &Snapshot, keys: &KeyMap) -> Result<Brake, &'static str> {
+fn brake(target: &str, finding: Option<&Finding>, snapshot: &Snapshot, config: &Config) -> Result<Brake, &'static str> {
+    let keys = &config.key_map();
     let key = String::from_utf8(from_printable(target)).ok();
     let key = key.filter(|key| !key.contains('*') && !key.ends_with(REDACTED) && !key.ends_with('/'));
     let mut rule = match finding {
@@ -68,11 +69,9 @@ fn brake(target: &str, finding: Option<&Finding>, snapshot: &Snapshot, keys: &Ke
             ..Rule::named(String::new())
         },
     };
-    if rule.resource.is_some() && rule.prefix.is_none() {
+    if let (Some(resource), None) = (&rule.resource, &rule.prefix) {
         // The prefix keeps it from other clusters on the same etcd.
-        let mut alike = snapshot.keys.iter().filter(|key| Some(&key.resource) == rule.resource.as_ref());
-        let root = alike.next().or(snapshot.keys.first()).map(|key| keys.parse(key.key.as_bytes()).prefix);
-        rule.prefix = Some(format!("{}/", root.filter(|root| !root.is_empty()).unwrap_or("/registry")));
+        rule.prefix = Some(prefix(resource, rule.namespace.as_deref(), snapshot, config) + "/");
     }
     if explain::is_protected(&rule, keys) {
         return Err("its writes are protected, and only a rule with include_protected can limit them");

@@ -8,6 +8,7 @@ mod key;
 mod limits;
 mod lists;
 pub(crate) mod query;
+mod resolve;
 
 use std::sync::Arc;
 
