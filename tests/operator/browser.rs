@@ -15,6 +15,9 @@ pub const TAB: char = '\t';
 pub const ENTER: char = '\r';
 pub const ESCAPE: char = '\x1b';
 
+/// Another name of 127.0.0.1. A browser withholds from it what it keeps for HTTPS and loopback, such as its clipboard API.
+pub const REMOTE_HOST: &str = "levee.test";
+
 const FLAGS: [&str; 11] = [
     "--headless",
     "--remote-debugging-pipe",
@@ -26,7 +29,7 @@ const FLAGS: [&str; 11] = [
     "--disable-component-update",
     "--disable-sync",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP levee.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
 pub struct Browser {
@@ -81,6 +84,18 @@ impl Browser {
         let mut reply = self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true})).await;
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()
+    }
+
+    /// Waits until `expression` is true.
+    pub async fn until(&self, expression: &str) {
+        lab::wait_until(expression, async || self.eval(expression).await == true).await;
+    }
+
+    /// What Ctrl+V puts into a text area.
+    pub async fn clipboard(&self) -> Value {
+        self.eval("document.body.appendChild(document.createElement('textarea')).focus({preventScroll: true})").await;
+        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "commands": ["paste"]})).await;
+        self.eval("document.body.removeChild(document.activeElement).value").await
     }
 
     /// The visible text of the first element that `selector` picks, once it has all of `expected`.

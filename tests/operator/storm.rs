@@ -21,7 +21,7 @@ pub const HOSTILE: &str = "<img/src=x><b/id=injected>$(id)'\"\x1b]2;taken\x07\u{
 /// What must be left of it, as text.
 pub const HOSTILE_START: &str = "<img/src=x><b/id=injected>$(id)'";
 
-const CONFIG: &str = "[[limits.rule]]\nname = 'widgets'\nresource = 'widgets.example.io'\nwrites_per_second = 2\n";
+const CONFIG: &str = "admin_hosts = ['levee.test']\n[[limits.rule]]\nname = 'widgets'\nresource = 'widgets.example.io'\nwrites_per_second = 2\n";
 
 pub struct Storm {
     clients: JoinSet<()>,

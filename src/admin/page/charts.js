@@ -3,11 +3,14 @@
 import { html, keyLink, svg } from "./dom.js";
 import { bytes, clock, count, period, rate, secondsBetween } from "./format.js";
 
-const MOST_STEPS = 90;
+const MAX_STEPS = 90;
 const STEPS_A_MINUTE = 6;
 const STEP_SECONDS = 10;
 /** Where each shade of heat begins. Fixed, so that a shade means the same on any day. */
 const HEAT = [0, 1, 3, 10, 30, 100];
+
+/** @param {number} perSecond */
+const shade = (perSecond) => `heat-${HEAT.filter((least) => perSecond >= least).length}`;
 
 /** @param {number[]} history */
 export const peak = (history) => Math.max(0, ...history);
@@ -18,7 +21,7 @@ export const peak = (history) => Math.max(0, ...history);
  */
 export function stepsWatched({ started, time }) {
   const third = Math.ceil((secondsBetween(started, time) + STEP_SECONDS) / 180);
-  return Math.min(Math.max(third, 1) * 3 * STEPS_A_MINUTE, MOST_STEPS);
+  return Math.min(Math.max(third, 1) * 3 * STEPS_A_MINUTE, MAX_STEPS);
 }
 
 /** @param {number} steps */
@@ -55,13 +58,12 @@ export function sparkline(history, steps) {
 export function heatStrip(history, steps, now) {
   const cells = history.map((value, index) => {
     const back = history.length - index;
-    const shade = HEAT.filter((least) => value >= least).length;
     const tip = svg(
       "title",
       {},
       `${rate(value)} writes/s, ${clock(Date.parse(now) - (back - 1) * STEP_SECONDS * 1000)} UTC`,
     );
-    return value > 0 && svg("rect", { class: `heat-${shade}`, x: steps - back, width: 1, height: 10 }, tip);
+    return value > 0 && svg("rect", { class: shade(value), x: steps - back, width: 1, height: 10 }, tip);
   });
   return chart("strip", steps, history, cells);
 }
@@ -76,13 +78,16 @@ export function endedStorms(recent, now) {
   if (storms.length === 0) return null;
   const seconds = Math.max(60, ...storms.map(({ totals }) => secondsBetween(totals.start, now)));
   /** @param {string} time */
-  const x = (time) => MOST_STEPS * (1 - secondsBetween(time, now) / seconds);
+  const x = (time) => MAX_STEPS * (1 - secondsBetween(time, now) / seconds);
   const rows = storms.map(({ id, since, key, resource, totals }) => {
     const told = `${period(totals.start, totals.end)}: ${count(totals.count)} in all, ${bytes(totals.bytes)}`;
-    const shade = HEAT.filter((least) => totals.peak_per_second >= least).length;
     const width = Math.max(x(totals.end) - x(totals.start), 0.5);
-    const bar = svg("rect", { class: `heat-${shade}`, x: x(totals.start), width, height: 10 }, svg("title", {}, told));
-    const frame = { viewBox: `0 0 ${MOST_STEPS} 10`, preserveAspectRatio: "none" };
+    const bar = svg(
+      "rect",
+      { class: shade(totals.peak_per_second), x: x(totals.start), width, height: 10 },
+      svg("title", {}, told),
+    );
+    const frame = { viewBox: `0 0 ${MAX_STEPS} 10`, preserveAspectRatio: "none" };
     return html(
       "div",
       { class: "heat-row ended", "data-id": `${id} ${since}` },
@@ -101,7 +106,8 @@ export function endedStorms(recent, now) {
  */
 export function timeAxis(steps, now) {
   /** @param {number} thirds */
-  const ago = (thirds) => clock(Date.parse(now) - (thirds * steps * STEP_SECONDS * 1000) / 3).slice(0, 5);
+  const ago = (thirds) =>
+    clock(Date.parse(now) - (thirds * steps * STEP_SECONDS * 1000) / 3).slice(0, minutes(steps) < 3 ? 8 : 5);
   const marks = [`${ago(3)} UTC`, ago(2), ago(1), "now"].map((mark) => html("span", {}, mark));
   return html("div", { class: "axis note", "aria-hidden": true }, marks);
 }

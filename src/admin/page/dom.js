@@ -43,11 +43,16 @@ export const note = (...children) => html("p", { class: "note" }, children);
 /** The address of a view. @param {Record<string, string>} parameters */
 export const address = (parameters) => `#${new URLSearchParams(parameters)}`;
 
+/** Not a bare `#`, at which a browser scrolls to the top before the reader's place is noted. */
+export const OVERVIEW = "#overview";
+
+export const backLink = () => html("p", { "data-id": "back" }, html("a", { href: OVERVIEW }, "← Overview"));
+
 /** A key that wraps after its slashes. @param {string} key */
 export const keyText = (key) => key.split(/(?<=.\/)/).map((part) => [part, html("wbr", {})]);
 
 /** @param {string} key */
-export const keyLink = (key) => html("a", { class: "key", href: address({ key }) }, keyText(key));
+export const keyLink = (key) => html("a", { class: "key", href: address({ key }), "data-id": key }, keyText(key));
 
 /**
  * @param {string} id
@@ -55,7 +60,7 @@ export const keyLink = (key) => html("a", { class: "key", href: address({ key })
  * @param {Child[]} children
  */
 export function section(id, title, ...children) {
-  return html("section", { id, "data-id": id }, html("h2", {}, title), children);
+  return html("section", { id, "data-id": id, tabindex: -1 }, html("h2", {}, title), children);
 }
 
 /** Labelled values, leaving out those that are absent. @param {[string, Child][]} pairs */
@@ -64,7 +69,7 @@ export function facts(pairs) {
   return html(
     "dl",
     {},
-    present.map(([label, value]) => [html("dt", {}, label), html("dd", {}, value)]),
+    present.map(([label, value]) => [html("dt", {}, label), html("dd", { "data-id": label }, value)]),
   );
 }
 
@@ -80,13 +85,20 @@ export function table(heads, rows) {
 /**
  * Makes the children of `target` look like `children`. Nodes are kept where they can be, so that an update
  * takes away neither the focus, a selection, nor an opened `details`. `data-id` follows a node that moves.
+ * If the focused node goes, its section takes the focus.
  * @param {Element} target
  * @param {Child} children
  */
 export function show(target, children) {
   const focused = document.activeElement;
+  const fallbacks = [focused, focused?.closest("section"), target];
   patchChildren(target, html("div", {}, children));
-  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  if (focused !== document.activeElement) focus(fallbacks.find((element) => element?.isConnected));
+}
+
+/** @param {Element | null | undefined} element */
+export function focus(element) {
+  if (element instanceof HTMLElement) element.focus({ preventScroll: true });
 }
 
 /** @param {Node} node */

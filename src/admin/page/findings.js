@@ -1,7 +1,8 @@
 // Findings: what is wrong, who does it, and what to do.
 
+import { prose, snippet } from "./copy.js";
 import { address, code, facts, html, keyLink, note, section } from "./dom.js";
-import { between, bytes, count, period, rate } from "./format.js";
+import { between, bytes, count, period, plural, rate } from "./format.js";
 
 /**
  * @param {FindingList} reply
@@ -24,8 +25,9 @@ export function findingsSection({ findings, recent, silenced, status }, expanded
     "findings",
     findings.length > 0 ? `Open findings (${findings.length})` : none,
     findings.length > 0 ? cards(findings) : status.blind.length === 0 && whenEmpty,
-    silenced.length > 0 && html("details", { class: "earlier" }, hidden, cards(silenced)),
-    recent.length > 0 && html("details", { class: "earlier", open: replayed }, earlier, cards(recent)),
+    silenced.length > 0 && html("details", { class: "earlier", "data-id": "silenced" }, hidden, cards(silenced)),
+    recent.length > 0 &&
+      html("details", { class: "earlier", "data-id": "earlier", open: replayed }, earlier, cards(recent)),
     cannotFind(status),
   );
 }
@@ -34,7 +36,7 @@ export function findingsSection({ findings, recent, silenced, status }, expanded
 function cannotFind({ unavailable }) {
   return [...new Set(unavailable.map(({ reason }) => reason))].map((reason) => {
     const kinds = unavailable.filter((one) => one.reason === reason).map(({ kind }) => kind);
-    return note(`Cannot find ${kinds.join(", ")}: ${reason}`);
+    return note(`Cannot find ${kinds.join(", ")}: `, prose(reason));
   });
 }
 
@@ -47,7 +49,9 @@ function card(finding, now, expanded) {
   const { kind, rule, todo, since, until } = finding;
   const id = `${finding.id} ${since}`;
   const raised = since && !until && !finding.silenced && finding.severity !== "info";
-
+  // A backtick in someone else's text must not make a command of it.
+  const plain = [finding.key, finding.summary, finding.fields, finding.writers].join().includes("`");
+  const brake = since && !until && finding.remedy && !finding.held_back;
   const evidence = Object.entries(finding.evidence);
   return html(
     "article",
@@ -75,8 +79,9 @@ function card(finding, now, expanded) {
       "details",
       { open: expanded },
       html("summary", {}, "What to do"),
-      html("p", {}, todo),
-      rule && html("pre", {}, rule),
+      html("p", {}, plain ? todo : prose(todo)),
+      rule && snippet(rule),
+      brake && [html("p", {}, "To slow it now on every sidecar:"), snippet(`levee brake ${finding.id}`)],
       html("div", { class: "note" }, facts(evidence.map(([name, value]) => [name.replaceAll("_", " "), told(value)]))),
     ),
   );
@@ -84,7 +89,7 @@ function card(finding, now, expanded) {
 
 /** @param {NonNullable<Finding["cost"]>} cost */
 function cost({ writes_per_day: writes, history_bytes_per_day: history, objects_per_day: objects }) {
-  return `${count(writes)} writes and ${objects > 0 ? `${count(objects)} more objects` : `${bytes(history)} of history`}`;
+  return `${plural(writes, "write")} and ${objects > 0 ? plural(objects, "more object") : `${bytes(history)} of history`}`;
 }
 
 /** @param {Finding} finding */

@@ -3,6 +3,21 @@
 /** @param {number} value */
 export const count = (value) => Math.round(value).toLocaleString("en-US");
 
+/**
+ * `1 write`, `2 writes`.
+ * @param {number} value
+ * @param {string} noun
+ */
+export const plural = (value, noun) =>
+  `${value.toLocaleString("en-US", { maximumFractionDigits: 9 })} ${noun}${value === 1 ? "" : "s"}`;
+
+/**
+ * The word for a range or a database that is running out of room. The default of `range_filling` is the same share.
+ * @param {number} used
+ * @param {number} capacity
+ */
+export const fullness = (used, capacity) => used >= 0.8 * capacity && (used < capacity ? "nearly full" : "full");
+
 /** @param {number} value */
 export function rate(value) {
   if (value <= 0) return "0";

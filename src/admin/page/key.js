@@ -1,9 +1,10 @@
 // One key: what it is, how fast it changes, what changes, and who does it.
 
 import { endedStorms, peak, sparkline, stepsWatched, timeAxis } from "./charts.js";
-import { code, facts, html, keyLink, keyText, note, section, table } from "./dom.js";
+import { snippet } from "./copy.js";
+import { backLink, code, facts, html, keyLink, keyText, note, section, table } from "./dom.js";
 import { findingsSection } from "./findings.js";
-import { between, bytes, count, rate } from "./format.js";
+import { between, bytes, plural, rate } from "./format.js";
 import { rangesSection } from "./ranges.js";
 import { columns } from "./traffic.js";
 
@@ -12,7 +13,7 @@ export function keyPage(reply) {
   const { key, about, ranges, commands, status } = reply;
   const isRange = ranges.length > 0;
   return [
-    html("p", {}, html("a", { href: "#" }, "← Overview")),
+    backLink(),
     html("h1", { class: "key" }, keyText(key)),
     html("p", {}, about),
     reply.tracked ? [traffic(reply, status), !isRange && causes(reply)] : !isRange && untracked(reply.similar),
@@ -20,11 +21,7 @@ export function keyPage(reply) {
     (reply.tracked || reply.findings.length + reply.recent.length > 0) && findingsSection(reply, true, null),
     isRange && rangesSection(ranges, status, 20),
     reply.tracked && !isRange && reply.changes.length > 0 && changes(reply.changes, status.time),
-    section(
-      "further",
-      "To look further",
-      commands.map((command) => html("pre", {}, command)),
-    ),
+    section("further", "To look further", commands.map(snippet)),
   ];
 }
 
@@ -46,7 +43,7 @@ function traffic(activity, status) {
   const figures = columns(status).map(({ title, field, text }) =>
     html("div", {}, html("strong", {}, text(activity[field])), html("span", { class: "note" }, title)),
   );
-  const caption = `${count(activity.writes)} writes seen; at most ${rate(peak(activity.history))} a second.`;
+  const caption = `${plural(activity.writes, "write")} seen; at most ${rate(peak(activity.history))} a second.`;
   const steps = stepsWatched(status);
   const history = html(
     "div",
@@ -66,7 +63,7 @@ function causes({ fields, writers, changes: recent, encoding, writes }) {
       "div",
       {},
       code(field.name),
-      html("span", { class: "note" }, ` in ${field.count} of ${recent.length} recent writes`),
+      html("span", { class: "note" }, ` in ${field.count} of ${plural(recent.length, "recent write")}`),
     ),
   );
   return facts(

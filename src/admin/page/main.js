@@ -1,75 +1,90 @@
-// Keeps the view that the address names up to date, and says so when it cannot.
+// Keeps the view that the address names up to date, and says how old it is when it is not.
 
-import { address, show } from "./dom.js";
+import { copy } from "./copy.js";
+import { address, html, OVERVIEW, show } from "./dom.js";
+import { clock, duration } from "./format.js";
+import { arrive, currentPlace, restore, skipButtons, skipTo } from "./place.js";
 import { load } from "./views.js";
 
 const REFRESH_MS = 2000;
+const STALE_SECONDS = 10;
 
 /** @param {string} id */
 const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const find = /** @type {HTMLInputElement} */ (element("find"));
 
 let paused = false;
+let lost = false;
 let timer = 0;
+let toastTimer = 0;
 /** Counts refreshes, so that a slow reply to an earlier one is dropped. */
 let latest = 0;
-/** @type {{at: Date, parameters: URLSearchParams} | null} */
+/**
+ * `time` is when levee made the figures by its own clock, and `made` by the browser's.
+ * @type {{entry: number, title: string, time: string, made: number} | null}
+ */
 let shown = null;
+/** Where the reader left each entry of the browser's history. @type {Map<number, import("./place.js").Place>} */
+const places = new Map();
 
 async function refresh() {
   clearTimeout(timer);
   const turn = ++latest;
+  if (!history.state) history.replaceState({ entry: Math.random() }, "");
+  const { entry, place } = history.state;
   const parameters = new URLSearchParams(location.hash.slice(1));
   try {
-    const { title, vitals, content } = await load(parameters);
-    if (turn !== latest) return;
-    document.title = title;
+    const { title, vitals, content, time, age } = await load(parameters);
+    const moved = entry !== shown?.entry;
+    if (turn !== latest || (paused && !moved)) return;
+    if (shown && moved) places.set(shown.entry, currentPlace());
+    shown = { entry, title, time, made: Date.now() - age };
+    lost = false;
     show(element("vitals"), vitals);
     show(element("view"), content);
-    follow(shown?.parameters, parameters);
-    shown = { at: new Date(), parameters };
-    setLost(false);
+    show(element("skip"), skipButtons());
+    showAge();
+    const left = places.get(entry) ?? place;
+    if (moved && left) restore(left);
+    else if (moved) arrive(parameters);
   } catch (error) {
     if (turn !== latest) return;
     console.warn(error);
-    setLost(true);
+    lost = true;
+    showAge();
   }
   if (!paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
-/**
- * Takes the reader to what a link has opened.
- * @param {URLSearchParams | undefined} before
- * @param {URLSearchParams} after
- */
-function follow(before, after) {
-  if (before && before.get("key") !== after.get("key")) {
-    element("view").focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
-  if (["resource", "namespace"].some((name) => after.has(name) && after.get(name) !== before?.get(name))) {
-    document.getElementById("top")?.scrollIntoView({ block: "nearest" });
-  }
-}
-
-/** @param {boolean} lost */
-function setLost(lost) {
-  const since = shown ? ` What you see is from ${shown.at.toLocaleTimeString()}.` : "";
-  show(
-    element("lost"),
-    lost && `Lost contact with levee.${since} ${paused ? "Resume to try again." : "Trying again…"}`,
-  );
-  element("lost").hidden = !lost;
-  document.body.classList.toggle("lost", lost);
-  if (lost) document.title = "Lost contact · levee";
+function showAge() {
+  const seconds = shown ? (Date.now() - shown.made) / 1000 : 0;
+  const stale = seconds > STALE_SECONDS && !paused;
+  const state = lost ? "Lost contact with levee" : paused ? "Paused" : stale && "Not up to date";
+  const age = shown && `What you see is ${duration(seconds)} old, from ${clock(shown.time)} UTC. `;
+  const next = paused ? "Resume to update it." : "Trying again…";
+  // A screen reader announces the state, and not each second of the age.
+  show(element("age"), state && [html("span", { role: "alert" }, `${state}. `), age, next]);
+  element("age").hidden = !state;
+  document.body.classList.toggle("outdated", lost || stale);
+  document.title = [state, shown?.title ?? "levee"].filter(Boolean).join(" · ");
 }
 
 element("pause").addEventListener("click", () => {
   paused = !paused;
   element("pause").textContent = paused ? "Resume" : "Pause";
-  document.body.classList.toggle("paused", paused);
   clearTimeout(timer);
-  if (!paused) refresh();
+  if (paused) showAge();
+  else refresh();
+});
+
+addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLElement)) return;
+  if (target.matches("#skip button")) skipTo(target.dataset.id ?? "");
+  if (target.matches(".copy")) {
+    show(element("toast"), copy(target));
+    clearTimeout(toastTimer);
+    toastTimer = setTimeout(() => show(element("toast"), null), 3000);
+  }
 });
 
 find.addEventListener("keydown", (event) => {
@@ -77,7 +92,9 @@ find.addEventListener("keydown", (event) => {
 });
 
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && location.hash) location.hash = "";
+  // In the box, Esc first clears the text.
+  if (event.target === find && find.value) return;
+  if (event.key === "Escape" && location.hash) location.hash = OVERVIEW;
   if (event.key === "/" && event.target !== find) {
     event.preventDefault();
     find.focus();
@@ -85,8 +102,12 @@ addEventListener("keydown", (event) => {
   }
 });
 
-addEventListener("hashchange", refresh);
+// The browser would restore the place before the view is there.
+history.scrollRestoration = "manual";
+addEventListener("beforeunload", () => history.replaceState({ ...history.state, place: currentPlace() }, ""));
+addEventListener("popstate", refresh);
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden && !paused) refresh();
 });
+setInterval(showAge, 1000);
 refresh();

@@ -6,17 +6,19 @@ use http::header;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 14] = [
+const FILES: [(&str, &str, &str); 16] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ("/page/charts.js", SCRIPT, include_str!("charts.js")),
+    ("/page/copy.js", SCRIPT, include_str!("copy.js")),
     ("/page/dom.js", SCRIPT, include_str!("dom.js")),
     ("/page/findings.js", SCRIPT, include_str!("findings.js")),
     ("/page/format.js", SCRIPT, include_str!("format.js")),
     ("/page/key.js", SCRIPT, include_str!("key.js")),
     ("/page/limits.js", SCRIPT, include_str!("limits.js")),
     ("/page/main.js", SCRIPT, include_str!("main.js")),
+    ("/page/place.js", SCRIPT, include_str!("place.js")),
     ("/page/ranges.js", SCRIPT, include_str!("ranges.js")),
     ("/page/space.js", SCRIPT, include_str!("space.js")),
     ("/page/traffic.js", SCRIPT, include_str!("traffic.js")),

@@ -2,7 +2,7 @@
 
 import { legend } from "./charts.js";
 import { address, code, html, note, section, svg } from "./dom.js";
-import { between, bytes, count, duration, percent, secondsBetween } from "./format.js";
+import { between, bytes, count, duration, fullness, percent, secondsBetween } from "./format.js";
 
 const COLUMNS = 32;
 const LIT_SECONDS = 60;
@@ -42,6 +42,7 @@ export function rangesSection(ranges, { time, blind }, changes) {
  */
 function card(range, now, changes) {
   const { used, capacity, unit, map } = range;
+  const full = !range.stale && fullness(used, capacity);
   const remarks = [
     range.stale && "Stale: IPAddress objects have replaced this bitmap.",
     range.within && `Lies within ${range.within}.`,
@@ -57,12 +58,21 @@ function card(range, now, changes) {
   const scale = map.cell_size > 1 ? `${count(map.cell_size)} a cell` : "";
   return html(
     "article",
-    { class: "card range", "data-id": `${range.key} ${range.range}` },
-    html("h3", {}, html("a", { class: "key", href: address({ key: range.key }) }, range.name), " ", code(range.range)),
+    { class: full ? "card range open" : "card range", "data-id": `${range.key} ${range.range}` },
+    html(
+      "h3",
+      {},
+      html("a", { class: "key", href: address({ key: range.key }) }, range.name),
+      " ",
+      code(range.range),
+      " ",
+      full && html("span", { class: "kind full" }, full),
+    ),
     html(
       "p",
       {},
-      `${count(used)} of ${count(capacity)} ${unit} (${percent(used, capacity)}). `,
+      `${count(used)} of ${count(capacity)} ${capacity === 1 ? unit.replace(/e?s$/, "") : unit} (${percent(used, capacity)}). `,
+      full && html("strong", {}, `${count(Math.max(capacity - used, 0))} left. `),
       remarks.filter(Boolean).join(" "),
     ),
     addressMap(range, now),

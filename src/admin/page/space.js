@@ -2,7 +2,7 @@
 
 import { legend } from "./charts.js";
 import { html, note, section, svg } from "./dom.js";
-import { between, bytes, count, percent } from "./format.js";
+import { between, bytes, percent, plural } from "./format.js";
 
 const ROWS = 6;
 
@@ -43,7 +43,7 @@ function card(title, rows) {
         "div",
         { class: "axis" },
         html("span", { class: "key" }, name),
-        html("span", { class: "note" }, `${bytes(amount)} in ${count(objects)}`),
+        html("span", { class: "note" }, `${bytes(amount)} in ${plural(objects, "object")}`),
       ),
       bar([["fill-3", name, amount]], rows[0].live_bytes, 8),
     ]);

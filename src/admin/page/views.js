@@ -1,8 +1,9 @@
 // Asks the API for what an address names, and builds that view.
 
-import { code, html, note } from "./dom.js";
+import { prose } from "./copy.js";
+import { backLink, code, html, note } from "./dom.js";
 import { findingsSection } from "./findings.js";
-import { between, bytes, count, percent, rate } from "./format.js";
+import { between, bytes, count, fullness, percent, plural, rate } from "./format.js";
 import { keyPage } from "./key.js";
 import { limitsSection } from "./limits.js";
 import { rangesSection } from "./ranges.js";
@@ -24,34 +25,36 @@ async function ask(route, query = {}) {
   });
   if (response.status === 400) throw new Refusal((await response.json()).error);
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
-  return response.json();
+  return { ...(await response.json()), sent: response.headers.get("date") };
 }
 
 /**
- * Rejects if levee does not answer.
+ * Rejects if levee does not answer. `age` is how many milliseconds old the figures were when it did.
  * @param {URLSearchParams} parameters
- * @returns {Promise<{title: string, vitals: string, content: Child}>}
+ * @returns {Promise<{title: string, vitals: Child, content: Child, time: string, age: number}>}
  */
 export async function load(parameters) {
-  /** @type {Overview} */
-  const { status, total } = await ask("status");
+  /** @type {Overview & {sent: string}} */
+  const { status, total, sent } = await ask("status");
   const key = parameters.get("key");
   const view = await (key ? oneKey(key) : overview(parameters, total)).catch((error) => {
     if (!(error instanceof Refusal)) throw error;
-    const back = html("a", { href: "#" }, "← Overview");
     return {
       title: "levee",
-      content: [html("p", {}, back), html("p", { class: "caveat" }, `Cannot show this: ${error.message}.`)],
+      content: [backLink(), html("p", { class: "caveat" }, `Cannot show this: ${error.message}.`)],
     };
   });
-  return { title: view.title, vitals: vitals(status, total), content: [caveats(status), view.content] };
+  const { time } = status;
+  const age = Math.max(Date.parse(sent) - Date.parse(time) || 0, 0);
+  return { title: view.title, vitals: vitals(status, total), content: [caveats(status), view.content], time, age };
 }
 
 /** @param {string} key */
 async function oneKey(key) {
   /** @type {Explanation & KeyActivity} */
   const reply = await ask("key", { key });
-  return { title: `${reply.key} · levee`, content: keyPage(reply) };
+  // A tab shows only the start of its title.
+  return { title: [reply.name, reply.key, "levee"].filter(Boolean).join(" · "), content: keyPage(reply) };
 }
 
 /**
@@ -93,7 +96,7 @@ async function overview(parameters, total) {
 function calm({ source, started, time }, total) {
   if (total.writes > 0) {
     return note(
-      `levee has seen ${count(total.writes)} writes in ${between(started, time)}. A storm shows here within a minute.`,
+      `levee has seen ${plural(total.writes, "write")} in ${between(started, time)}. A storm shows here within a minute.`,
     );
   }
   const check =
@@ -120,7 +123,8 @@ function vitals({ source, database }, total) {
     `${bytes(total.bytes_per_second)}/s`,
     database && `etcd holds ${bytes(database.bytes)}${share}`,
   ];
-  return parts.filter(Boolean).join(" · ");
+  const full = database?.quota_bytes ? fullness(database.bytes, database.quota_bytes) : false;
+  return [parts.filter(Boolean).join(" · "), " ", full && html("strong", { class: "kind full" }, `etcd is ${full}`)];
 }
 
 /** @param {Status} status */
@@ -130,7 +134,7 @@ function caveats({ replay, database, skipped, blind, time, share_of_commits: sha
       !replay.done &&
       `Still replaying history: at revision ${count(replay.revision)} of ${count(replay.last_revision)}.`,
     !database && "etcd has not answered levee's own reads yet.",
-    skipped > 0 && `The analysis has had to skip ${count(skipped)} requests, so figures may be low.`,
+    skipped > 0 && `The analysis has had to skip ${plural(skipped, "request")}, so figures may be low.`,
     share !== null &&
       share < 0.9 &&
       `The figures cover only about ${Math.round(100 * share)}% of etcd's recent commits.`,
@@ -142,7 +146,12 @@ function caveats({ replay, database, skipped, blind, time, share_of_commits: sha
     "div",
     { "data-id": "caveats" },
     blind.map(({ since, reason }) =>
-      html("p", { class: "caveat blind" }, `For ${between(since, time)}, since ${since.slice(11, 19)} UTC: ${reason}`),
+      html(
+        "p",
+        { class: "caveat blind" },
+        `For ${between(since, time)}, since ${since.slice(11, 19)} UTC: `,
+        prose(reason),
+      ),
     ),
     texts.map((text) => text && html("p", { class: "caveat" }, text)),
   );
