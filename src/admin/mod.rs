@@ -52,6 +52,7 @@ pub(crate) fn router(state: State, scope: Scope) -> Router {
         // The supervisor replaces a worker that cannot forward, and does so sooner than a kubelet would.
         .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(async move || probe(&ready)))
+        .route("/runbook", get(async |uri: http::Uri| crate::telemetry::runbook(uri.query())))
         .with_state(state)
 }
 
