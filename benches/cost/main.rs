@@ -3,21 +3,25 @@
 //! Rivals take turns within each round, and a ratio is the median of the rounds' own ratios, so that
 //! a noisy machine affects both sides alike.
 
-mod apiserver;
 mod bitmap;
 mod cluster;
+mod deployed;
 mod footprint;
 mod limits;
 mod load;
 mod peers;
 mod proxies;
+mod rules;
+mod scale;
 mod snapshot;
 mod values;
 
+use std::path::PathBuf;
+
 use lab::{Etcd, Levee, LeveeBuilder};
 
-const SECTIONS: [&str; 9] =
-    ["proxies", "tls", "bitmap", "footprint", "apiserver", "cluster", "scale", "limits", "snapshot"];
+const SECTIONS: [&str; 10] =
+    ["deployed", "proxies", "tls", "rules", "footprint", "scale", "bitmap", "cluster", "limits", "snapshot"];
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
@@ -35,13 +39,14 @@ fn main() {
         println!("\n## {section}\n");
         runtime.block_on(async {
             match section {
+                "deployed" => deployed::compare().await,
                 "proxies" => proxies::compare(false).await,
                 "tls" => proxies::compare(true).await,
-                "bitmap" => bitmap::compare(),
+                "rules" => rules::compare().await,
                 "footprint" => footprint::memory_and_idling().await,
-                "apiserver" => apiserver::throughput().await,
+                "scale" => scale::measure().await,
+                "bitmap" => bitmap::compare(),
                 "cluster" => cluster::etcd_bytes().await,
-                "scale" => footprint::scale().await,
                 "snapshot" => snapshot::measure().await,
                 _ => limits::measure().await,
             }
@@ -49,13 +54,22 @@ fn main() {
     }
 }
 
+fn number(variable: &str, default: usize) -> usize {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable}: a number")))
+}
+
 fn rounds() -> usize {
-    std::env::var("LEVEE_BENCH_ROUNDS").map_or(5, |rounds| rounds.parse().expect("LEVEE_BENCH_ROUNDS: a number"))
+    number("LEVEE_BENCH_ROUNDS", 5)
+}
+
+/// The levee that is measured.
+fn binary() -> PathBuf {
+    std::env::var_os("LEVEE_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_levee").into()).into()
 }
 
 /// With default analysis, and the audit log in a file.
 fn serve(etcd: &Etcd) -> LeveeBuilder {
-    Levee::serve(env!("CARGO_BIN_EXE_levee"), &etcd.url()).default_threads()
+    Levee::serve(binary(), &etcd.url()).default_threads()
 }
 
 /// `0`, or how much each stage dropped.
@@ -64,6 +78,13 @@ async fn dropped(levee: &Levee) -> String {
     let stages = metrics.series("levee_dropped_total", &[]).into_iter().filter(|series| series.value > 0.0);
     let stages: Vec<_> = stages.map(|series| format!("{} ({})", series.value, series.labels["stage"])).collect();
     if stages.is_empty() { "0".into() } else { stages.join(", ") }
+}
+
+/// Gives what it dropped. An instrumented levee writes its profile only if it is stopped like this.
+async fn stop(levee: &Levee) -> String {
+    let dropped = dropped(levee).await;
+    assert!(levee.stop().await.success());
+    dropped
 }
 
 fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
@@ -76,7 +97,13 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     quantile(values, 0.5)
 }
 
-fn heading(columns: &[&str]) {
+/// The median, and in brackets the middle half.
+fn spread(ratios: &[f64], digits: usize) -> String {
+    let [low, middle, high] = [0.25, 0.5, 0.75].map(|share| quantile(ratios.iter().copied(), share));
+    format!("{middle:.digits$} ({low:.digits$} to {high:.digits$})")
+}
+
+fn heading(columns: &[impl AsRef<str>]) {
     row(columns);
     println!("|{}", "---|".repeat(columns.len()));
 }

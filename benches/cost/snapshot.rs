@@ -14,8 +14,7 @@ const DATA_BYTES: usize = 1750;
 const BATCH: usize = 500;
 
 pub async fn measure() {
-    let keys =
-        std::env::var("LEVEE_BENCH_KEYS").map_or(1_000_000, |keys| keys.parse().expect("LEVEE_BENCH_KEYS: a number"));
+    let keys = crate::number("LEVEE_BENCH_KEYS", 1_000_000);
     let etcd = Etcd::builder()
         .flags(["--quota-backend-bytes=8000000000", "--max-txn-ops=1000", "--snapshot-count=100"])
         .start()
@@ -34,7 +33,7 @@ pub async fn measure() {
     let mut runs = Vec::new();
     for _ in 0..rounds() {
         let (sum, _) = run(Command::new("sha256sum").arg(&file));
-        let (usage, peak) = run(Command::new(env!("CARGO_BIN_EXE_levee")).args(["usage", "--snapshot"]).arg(&file));
+        let (usage, peak) = run(Command::new(crate::binary()).args(["usage", "--snapshot"]).arg(&file));
         runs.push([sum, usage, usage / sum, peak]);
     }
     let [sum, usage, ratio, peak] = [0, 1, 2, 3].map(|column| median(runs.iter().map(|run| run[column])));

@@ -127,10 +127,11 @@ impl Process {
 
     /// levee does its work in a child, so every measure of levee covers that too.
     fn worker(&self) -> Option<u32> {
-        (self.name == "levee").then(|| {
-            let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid)).unwrap_or_default();
-            children.split_whitespace().last().and_then(|child| child.parse().ok()).expect("levee's worker")
-        })
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid)).unwrap_or_default();
+        let child = children.split_whitespace().last().and_then(|child| child.parse().ok());
+        // A benchmark's baseline has a longer name, and may be a release without a worker.
+        assert!(child.is_some() || self.name != "levee", "levee has no worker");
+        child.filter(|_| self.name.starts_with("levee"))
     }
 
     /// The code that levee's two processes share counts once.
