@@ -109,7 +109,7 @@ impl WriteFacts<'_> {
         if *revision == 0 || self.op.expected_revision.is_some_and(|expected| expected != *revision) {
             return Some(false);
         }
-        let diff = self.cache.diff.get_or_init(|| fields::diff(old, self.value()).ok()).as_ref()?;
+        let diff = self.cache.diff.get_or_init(|| fields::diff_without_writer(old, self.value()).ok()).as_ref()?;
         let is_named = diff.changes.iter().any(|change| paths.iter().any(|path| names_field(path, &change.path)));
         (is_named || diff.omitted == 0).then_some(is_named)
     }

@@ -61,7 +61,7 @@ impl<'a> Leftovers<'a> {
         let (old, new) = (open(&self.old)?, open(&self.new)?);
         let (field, old_keys, new_keys) =
             KEYS.into_iter().find_map(|field| Some((field, distinct(&old, field)?, distinct(&new, field)?)))?;
-        let names_a_label = |item: &NodeMap| SELECTOR_FIELDS.iter().any(|field| item.contains_key(*field));
+        let names_a_label = |item: &NodeMap| SELECTOR_FIELDS.iter().any(|field| item.get(field).is_some());
         let shown = matches!(field, "name" | "type") || (field == "key" && old.iter().chain(&new).all(names_a_label));
         let refers_to_token =
             |item: &NodeMap| item.get("kind").and_then(FieldNode::text).is_some_and(|kind| name_is_credential(&kind));
@@ -83,7 +83,7 @@ impl<'a> Leftovers<'a> {
     /// Pairs leftover objects that took each other's place.
     pub(super) fn pair_by_position(&self) -> Option<Vec<Pair<'a>>> {
         let pair = |((old_at, old), (at, new)): (&(usize, FieldNode<'a>), &(usize, FieldNode<'a>))| {
-            let same_place = old_at == at && !new.members().is_empty();
+            let same_place = old_at == at && !new.members().all().is_empty();
             same_place.then(|| Pair { step: PathStep::Index(*at), old: Some(old.clone()), new: Some(new.clone()) })
         };
         (self.old.len() == self.new.len()).then(|| self.old.iter().zip(&self.new).map(pair).collect())?
@@ -95,9 +95,9 @@ impl<'a> Leftovers<'a> {
 }
 
 fn key_fields<'a>(item: &FieldNode<'a>) -> Option<NodeMap<'a>> {
-    let mut members = item.members();
-    members.retain(|name, _| KEYS.contains(&&**name) || SELECTOR_FIELDS.contains(&&**name) || name == "kind");
-    Some(members).filter(|members| !members.is_empty())
+    let mut members = item.members().into_sorted();
+    members.retain(|(name, _)| KEYS.contains(&&**name) || SELECTOR_FIELDS.contains(&&**name) || name == "kind");
+    (!members.is_empty()).then(|| NodeMap::distinct(members))
 }
 
 /// The value of `field` in each item, if each has one of its own.

@@ -55,7 +55,7 @@ pub(crate) fn meta(value: &[u8]) -> Result<Meta, Unreadable> {
             .find_map(number),
         is_restored: metadata
             .get("labels")
-            .is_some_and(|labels| labels.members().contains_key("velero.io/restore-name")),
+            .is_some_and(|labels| labels.members().get("velero.io/restore-name").is_some()),
         created: metadata.get("creationTimestamp").and_then(FieldNode::time),
         managers: entries(&metadata, "managedFields").iter().filter_map(manager).collect(),
     })
@@ -147,12 +147,12 @@ fn owns(entry: &NodeMap<'_>, path: &[PathStep<'_>]) -> Option<()> {
                 let names_it = |key: &str| {
                     FieldNode::Json(key).members().get(*field).and_then(FieldNode::text).as_ref() == Some(&value)
                 };
-                owned.iter().find(|(name, _)| name.strip_prefix("k:").is_some_and(names_it))?.1
+                &owned.all().iter().find(|(name, _)| name.strip_prefix("k:").is_some_and(names_it))?.1
             }
             PathStep::Index(_) => return None,
         };
         owned = child.members();
-        if owned.is_empty() {
+        if owned.all().is_empty() {
             return Some(());
         }
     }

@@ -1,11 +1,11 @@
 //! One view of JSON and protobuf objects, opened a level at a time so that equal subtrees are never parsed.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use super::error::{MAX_CHILDREN, Unreadable};
 use super::json;
+use super::members::ByName;
 use super::schema::{MessageSchema, Shape, Type};
 use crate::kube::value::{self, Envelope};
 use crate::wire::protobuf::{self, Value};
@@ -19,7 +19,7 @@ pub(super) enum FieldNode<'a> {
     Map(Vec<Value<'a>>, Type),
 }
 
-pub(super) type NodeMap<'a> = BTreeMap<Cow<'a, str>, FieldNode<'a>>;
+pub(super) type NodeMap<'a> = ByName<'a, FieldNode<'a>>;
 
 pub(super) enum Opened<'a> {
     Leaf,
@@ -52,7 +52,10 @@ impl<'a> Root<'a> {
                 if let Ok(json) = str::from_utf8(value)
                     && json.starts_with('[') =>
             {
-                Ok(Self { protobuf_type: None, members: [("items".into(), FieldNode::Json(json))].into() })
+                Ok(Self {
+                    protobuf_type: None,
+                    members: ByName::distinct(vec![("items".into(), FieldNode::Json(json))]),
+                })
             }
             Envelope::Unknown => Err(Unreadable::Unknown),
         }
@@ -87,7 +90,7 @@ impl<'a> FieldNode<'a> {
 
     /// Empty for anything but a readable object.
     pub(super) fn members(&self) -> NodeMap<'a> {
-        if let Ok(Opened::Object(members)) = self.open() { members } else { NodeMap::new() }
+        if let Ok(Opened::Object(members)) = self.open() { members } else { NodeMap::default() }
     }
 
     /// Empty for anything but a readable list.
@@ -161,20 +164,22 @@ fn json_members(json: &str) -> Result<NodeMap<'_>, Unreadable> {
 fn message_members(bytes: &[u8], message: MessageSchema) -> Result<NodeMap<'_>, Unreadable> {
     // Each entry of a ConfigMap's data is a field here, but costs only 32 bytes until the map is opened.
     let most = MAX_CHILDREN.max(bytes.len() / 8);
-    let mut found = protobuf::fields(bytes).take(most + 1).collect::<Result<Vec<_>, _>>()?;
+    let mut found = Vec::with_capacity(24);
+    protobuf::fields(bytes).take(most + 1).try_for_each(|field| field.map(|field| found.push(field)))?;
     found.sort_by_key(|(number, _)| *number);
-    if found.len() > most || found.chunk_by(|a, b| a.0 == b.0).count() > MAX_CHILDREN {
+    let count = found.chunk_by(|a, b| a.0 == b.0).count();
+    if found.len() > most || count > MAX_CHILDREN {
         return Err(Unreadable::TooWide);
     }
     let mut known = message.fields().peekable();
-    let mut members = NodeMap::new();
+    let (mut members, mut has_inlined) = (Vec::with_capacity(count), false);
     for run in found.chunk_by(|a, b| a.0 == b.0) {
         let Some(&(number, last)) = run.last() else { continue };
         let all = || run.iter().map(|(_, value)| *value).collect();
         while known.next_if(|(known, _)| *known < number).is_some() {}
         let Some((_, field)) = known.next_if(|(known, _)| *known == number) else {
             // The table is older than this field. One value is held as a list too, as that may be what it is.
-            members.insert(format!("#{number}").into(), FieldNode::Repeated(all(), Type::Scalar));
+            members.push((format!("#{number}").into(), FieldNode::Repeated(all(), Type::Scalar)));
             continue;
         };
         let node = match field.shape {
@@ -183,12 +188,14 @@ fn message_members(bytes: &[u8], message: MessageSchema) -> Result<NodeMap<'_>, 
             Shape::Map => FieldNode::Map(all(), field.holds),
         };
         if !field.name.is_empty() {
-            members.insert(field.name.into(), node);
+            members.push((field.name.into(), node));
         } else if let Opened::Object(inlined) = node.open()? {
-            members.extend(inlined);
+            members.extend(inlined.into_sorted());
+            has_inlined = true;
         }
     }
-    Ok(members)
+    // The numbers of unknown fields may repeat in an inlined message.
+    Ok(if has_inlined { members.into_iter().collect() } else { ByName::distinct(members) })
 }
 
 fn map_entry(entry: Value<'_>, holds: Type) -> Result<(Cow<'_, str>, FieldNode<'_>), Unreadable> {

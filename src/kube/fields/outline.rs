@@ -12,9 +12,12 @@ const MAX_FIELDS: usize = 32;
 /// and by one level, so the keys of `data` never show.
 pub(crate) fn outline(value: &[u8]) -> Result<Vec<(String, usize)>, Unreadable> {
     let mut fields = Vec::new();
-    for (name, node) in Root::read(value)?.members {
-        let members =
-            if matches!(&*name, "metadata" | "spec" | "status") { node.members() } else { Default::default() };
+    for (name, node) in Root::read(value)?.members.into_sorted() {
+        let members = if matches!(&*name, "metadata" | "spec" | "status") {
+            node.members().into_sorted()
+        } else {
+            Default::default()
+        };
         let step = PathStep::Member(name);
         if members.is_empty() {
             fields.push((vec![step], node));

@@ -19,6 +19,15 @@ const MAX_WORK: usize = 24 << 20;
 const WORK_PER_CHILD: usize = 512;
 
 pub(crate) fn diff(old: &[u8], new: &[u8]) -> Result<Diff, Unreadable> {
+    compare_values(old, new, true)
+}
+
+/// Cheaper, as it leaves managedFields unread.
+pub(crate) fn diff_without_writer(old: &[u8], new: &[u8]) -> Result<Diff, Unreadable> {
+    compare_values(old, new, false)
+}
+
+fn compare_values(old: &[u8], new: &[u8], finds_writer: bool) -> Result<Diff, Unreadable> {
     let (old, new) = (Root::read(old)?, Root::read(new)?);
     if old.protobuf_type != new.protobuf_type {
         return Err(Unreadable::Mismatched);
@@ -26,8 +35,8 @@ pub(crate) fn diff(old: &[u8], new: &[u8]) -> Result<Diff, Unreadable> {
     let mut walk = Walk { work_left: MAX_WORK, ..Walk::default() };
     let secret = new.protobuf_type.is_some_and(|(_, kind)| is_secret(kind));
     walk.members(&old.members, &new.members, if secret { Within::Secret } else { Within::Object })?;
-    let (writer, writer_stamped) =
-        Managers::of(&new.members).writer(&Managers::of(&old.members), &walk.written).unzip();
+    let writer = || Managers::of(&new.members).writer(&Managers::of(&old.members), &walk.written);
+    let (writer, writer_stamped) = finds_writer.then(writer).flatten().unzip();
     Ok(Diff {
         omitted: walk.total - walk.changes.len(),
         only_timestamps: walk.total > 0 && walk.timestamps == walk.total,
@@ -62,16 +71,18 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn members(&mut self, old: &NodeMap<'a>, new: &NodeMap<'a>, within: Within) -> Result<(), Unreadable> {
-        self.spend((old.len() + new.len()) * WORK_PER_CHILD);
+        self.spend((old.all().len() + new.all().len()) * WORK_PER_CHILD);
         // Custom resources embed whole Secrets, and some are Secrets in all but name.
         let of_secret =
             |members: &NodeMap| members.get("kind").and_then(FieldNode::text).is_some_and(|kind| is_secret(&kind));
         let within =
             if within != Within::SecretData && (of_secret(old) || of_secret(new)) { Within::Secret } else { within };
-        let kept = new.iter().map(|(name, node)| (name, old.get(name), Some(node)));
-        let removed =
-            old.iter().filter(|(name, _)| !new.contains_key(*name)).map(|(name, node)| (name, Some(node), None));
-        for (name, old, new) in kept.chain(removed).filter(|(_, old, new)| old != new) {
+        let kept = new.all().iter().map(|(name, node)| (name, old.get(name), Some(node)));
+        let removed = old.all().iter().filter(|(name, _)| new.get(name).is_none());
+        let all = kept.chain(removed.map(|(name, node)| (name, Some(node), None)));
+        let mut differing: Vec<_> = all.filter(|(_, old, new)| old != new).collect();
+        differing.sort_by_key(|(name, _, new)| (new.is_none(), *name));
+        for (name, old, new) in differing {
             if within == Within::Lone && old.or(new).is_some_and(FieldNode::is_unset) {
                 continue;
             }
@@ -110,8 +121,8 @@ impl<'a> Walk<'a> {
         // A side that is absent counts as empty, so that a first label is named like any other.
         match (old.map(open).transpose()?, new.map(open).transpose()?) {
             (Some(Opened::Object(old)), Some(Opened::Object(new))) => return self.members(&old, &new, within),
-            (Some(Opened::Object(old)), None) => self.members(&old, &NodeMap::new(), lone)?,
-            (None, Some(Opened::Object(new))) => self.members(&NodeMap::new(), &new, lone)?,
+            (Some(Opened::Object(old)), None) => self.members(&old, &NodeMap::default(), lone)?,
+            (None, Some(Opened::Object(new))) => self.members(&NodeMap::default(), &new, lone)?,
             _ if within == Within::SecretData => {}
             (Some(Opened::List(before)), Some(Opened::List(after))) => return self.items((old, new), &before, &after),
             (Some(Opened::List(before)), None) => self.items((old, new), &before, &[])?,
