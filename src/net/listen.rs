@@ -9,12 +9,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 
 use super::handover::{self, Parcel};
 use super::read_ahead::ReadAhead;
 use super::socket::{Stream, tune};
 use super::socket_file::SocketFile;
+use super::unix::UnixSocket;
 use crate::config::address::Address;
 
 const BACKLOG: i32 = 4096;
@@ -135,7 +136,7 @@ impl Acceptor {
 /// Ties an accepted socket to the runtime of the calling thread.
 pub(crate) fn register(socket: Socket) -> io::Result<Stream> {
     if socket.domain()? == Domain::UNIX {
-        return Ok(Box::new(ReadAhead::new(UnixStream::from_std(socket.into())?, None)));
+        return Ok(Box::new(ReadAhead::new(UnixSocket::new(socket.into())?, None)));
     }
     let stream = TcpStream::from_std(socket.into())?;
     tune(&stream)?;

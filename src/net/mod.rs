@@ -12,6 +12,7 @@ mod rewriting;
 mod socket;
 mod socket_file;
 pub(crate) mod tls;
+mod unix;
 
 pub(crate) use self::chunk_queue::ChunkQueue;
 pub(crate) use self::coalescing::{CoalescingWriter, WriterHandle};

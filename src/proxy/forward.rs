@@ -26,6 +26,10 @@ use crate::wire::reply::ReplyReader;
 
 /// Once stalled calls hold this much, what waits for a client is kept where it can be returned to the system.
 const MAP_ABOVE_BYTES: usize = MAX_STALLED_BYTES / 16;
+/// Asking h2 for room wakes a call's task a second time. So a long-lived stream asks only for a chunk larger than
+/// this, or after this many in a row. What it sends unasked is well within [`SEND_BUFFER_BYTES`].
+const SMALL_CHUNK_BYTES: usize = 8 << 10;
+const UNASKED_CHUNKS: u8 = 7;
 
 #[derive(Clone)]
 pub(super) struct Forward(pub(super) Arc<ForwardState>);
@@ -70,7 +74,7 @@ impl Forward {
             _ = to_etcd.send_data(buffered, complete);
         }
 
-        let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd));
+        let mut upload = (!complete).then(|| Pipe::new(upload, to_etcd, 0));
         let request_bytes = call.as_ref().map_or(0, |(_, call)| call.message_bytes());
         let reader = ReplyReader::new(call.map(|(method, _)| method));
         let mut reply = ReplyPipe {
@@ -83,6 +87,7 @@ impl Forward {
             state: &self.0,
             stall: None,
             request_bytes,
+            long_lived,
         };
         let mut ending = pin!(long_lived.then(|| ending.cancelled()));
         // A watch is the stream most likely to stall, so it must have been read for a while, and gets less.
@@ -166,6 +171,7 @@ struct ReplyPipe<'a> {
     stall: Option<Stall>,
     /// The request stays in memory until the call ends.
     request_bytes: usize,
+    long_lived: bool,
     tap: Option<Box<Tap>>,
 }
 
@@ -194,7 +200,8 @@ impl ReplyPipe<'_> {
                 if complete {
                     return Poll::Ready(to.map(drop).map_err(|_| Interruption::Receiver));
                 }
-                self.body.insert(Pipe::new(from, to.map_err(|_| Interruption::Receiver)?))
+                let to = to.map_err(|_| Interruption::Receiver)?;
+                self.body.insert(Pipe::new(from, to, if self.long_lived { UNASKED_CHUNKS } else { 0 }))
             }
         };
         let ForwardState { client_socket, stalls, .. } = self.state;
@@ -248,11 +255,13 @@ struct Pipe {
     unsent: Bytes,
     /// What came after `unsent`.
     waiting: ChunkQueue,
+    /// The small chunks that may still be sent without asking for room, and what that is reset to by asking.
+    unasked: (u8, u8),
 }
 
 impl Pipe {
-    fn new(from: RecvStream, to: SendStream<Bytes>) -> Self {
-        Self { from, to, unsent: Bytes::new(), waiting: ChunkQueue::default() }
+    fn new(from: RecvStream, to: SendStream<Bytes>, unasked_chunks: u8) -> Self {
+        Self { from, to, unsent: Bytes::new(), waiting: ChunkQueue::default(), unasked: (0, unasked_chunks) }
     }
 
     fn poll_upload(&mut self, cx: &mut Context<'_>, tap: &mut Option<Box<Tap>>) -> Poll<Result<(), Interruption>> {
@@ -268,16 +277,31 @@ impl Pipe {
 
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Interruption>> {
         while !self.unsent.is_empty() {
-            self.to.reserve_capacity(self.unsent.len());
-            let mut room = self.to.capacity();
-            while room == 0 {
-                room = ready!(self.to.poll_capacity(cx)).and_then(Result::ok).ok_or(Interruption::Receiver)?;
-            }
+            let room = ready!(self.poll_room(cx)).ok_or(Interruption::Receiver)?;
             let piece = self.unsent.split_to(room.min(self.unsent.len()));
             _ = self.from.flow_control().release_capacity(piece.len());
             self.to.send_data(piece, false).map_err(|_| Interruption::Receiver)?;
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// `None` if the receiver has left.
+    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Option<usize>> {
+        let (left, allowed) = &mut self.unasked;
+        if *left > 0 && self.unsent.len() <= SMALL_CHUNK_BYTES {
+            *left -= 1;
+            return Poll::Ready(Some(self.unsent.len()));
+        }
+        *left = 0;
+        self.to.reserve_capacity(self.unsent.len());
+        let mut room = Some(self.to.capacity());
+        while room == Some(0) {
+            room = ready!(self.to.poll_capacity(cx)).and_then(Result::ok);
+        }
+        if room >= Some(self.unsent.len()) {
+            *left = *allowed;
+        }
+        Poll::Ready(room)
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Interruption>> {

@@ -7,8 +7,8 @@
 //! is small, and grows only while a stream asks for more, by the round trip that the acknowledgements show.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::task::Context;
 use std::time::Duration;
 
@@ -48,7 +48,9 @@ pub(super) struct LinkMonitor {
 
 impl LinkMonitor {
     pub(super) fn new(wanted: Arc<AtomicU32>, stalls: Arc<Stalls>) -> Self {
-        let mut ticks = interval_at(Instant::now() + TICK, TICK);
+        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+        // An idle apiserver has some sixty connections. Ticking on whole seconds, they share a few wake-ups.
+        let mut ticks = interval_at(*EPOCH + Duration::from_secs(EPOCH.elapsed().as_secs()) + TICK, TICK);
         // A pause of levee itself counts as one tick, so it is not taken for etcd's silence.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {

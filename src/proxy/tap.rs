@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use foldhash::HashMap;
+use metrics::Counter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::model::{Event, KeyRange, Observation, Write};
@@ -49,10 +50,16 @@ struct TappedStream {
     taps: Arc<Taps>,
     /// etcd answers these in order.
     unanswered: VecDeque<WatchCreateRequest>,
-    /// By ID, each with whether its events are read.
-    watchers: HashMap<i64, (Arc<Watcher>, bool)>,
+    watchers: HashMap<i64, TappedWatcher>,
     gathering: Option<OwnedSemaphorePermit>,
     blocked: bool,
+}
+
+struct TappedWatcher {
+    watcher: Arc<Watcher>,
+    /// Whether its events are read.
+    is_read: bool,
+    sent_bytes: Counter,
 }
 
 impl Tap {
@@ -83,7 +90,7 @@ impl Tap {
     /// Whether the client is taking no more bytes.
     pub(super) fn set_blocked(&mut self, blocked: bool) {
         if std::mem::replace(&mut self.stream.blocked, blocked) != blocked {
-            let states = self.stream.watchers.values().map(|(watcher, _)| watcher.state.lock());
+            let states = self.stream.watchers.values().map(|tapped| tapped.watcher.state.lock());
             let now = if blocked { WatcherState::Blocked(Instant::now()) } else { WatcherState::Complete };
             states.filter(|state| **state != WatcherState::Partial).for_each(|mut state| *state = now);
         }
@@ -98,7 +105,7 @@ impl Tap {
 
 impl WatchListener for TappedStream {
     fn wants_event(&mut self, head: WatchHead, bytes: usize) -> bool {
-        let Some((watcher, is_read)) = self.watchers.get(&head.watch_id) else { return false };
+        let Some(TappedWatcher { watcher, is_read, .. }) = self.watchers.get(&head.watch_id) else { return false };
         watcher.events.fetch_add(1, Ordering::Relaxed);
         if *is_read && bytes > SMALL_EVENT_BYTES {
             self.gathering = u32::try_from(bytes)
@@ -114,7 +121,8 @@ impl WatchListener for TappedStream {
 
     fn event(&mut self, head: WatchHead, WatchEvent { deleted, kv, prev_kv }: WatchEvent) {
         self.gathering = None;
-        if let Some(((watcher, is_read), kv)) = self.watchers.get_mut(&head.watch_id).zip(kv.as_ref())
+        if let Some((TappedWatcher { watcher, is_read, .. }, kv)) =
+            self.watchers.get_mut(&head.watch_id).zip(kv.as_ref())
             && *watcher.state.lock() == WatcherState::Partial
         {
             // It skipped an event, and covers its range again from the next revision on.
@@ -123,7 +131,7 @@ impl WatchListener for TappedStream {
             *is_read = self.taps.observations.watchers.add(watcher);
         }
         // A watch that resumes from an old revision brings commits that are no news.
-        let is_new = |revision| self.watchers.get(&head.watch_id).is_some_and(|(watcher, _)| revision >= watcher.since);
+        let is_new = |revision| self.watchers.get(&head.watch_id).is_some_and(|it| revision >= it.watcher.since);
         let Some(kv) = kv.filter(|kv| is_new(kv.mod_revision)) else { return };
         let hash = foldhash::quality::FixedState::default().hash_one((&kv.key, kv.mod_revision, prev_kv.is_some()));
         let slot = self.taps.recent.get(hash as usize % self.taps.recent.len());
@@ -142,11 +150,12 @@ impl WatchListener for TappedStream {
             let since = request.start_revision.max(head.revision + 1);
             let watcher = Watcher::new(KeyRange::new(&request.key, &request.range_end), since, state);
             let is_read = self.taps.observations.watchers.add(&watcher) && request.filters.is_empty();
-            self.watchers.insert(head.watch_id, (watcher, is_read));
+            let sent_bytes = self.taps.traffic.watch_bytes(&watcher.range.start);
+            self.watchers.insert(head.watch_id, TappedWatcher { watcher, is_read, sent_bytes });
         }
-        if let Some((watcher, _)) = self.watchers.get(&head.watch_id) {
+        if let Some(TappedWatcher { watcher, sent_bytes, .. }) = self.watchers.get(&head.watch_id) {
             watcher.bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-            self.taps.traffic.watched(&watcher.range.start, bytes as u64);
+            sent_bytes.increment(bytes as u64);
         }
         // A create that is refused has no ID of its own.
         if head.canceled && !head.created {

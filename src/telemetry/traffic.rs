@@ -67,15 +67,15 @@ impl TrafficCounters {
         self.with(self.0.keys.parse(&read.key).resource, |series| series.count_read(read));
     }
 
-    /// `key` is the first that the watch covers.
-    pub(crate) fn watched(&self, key: &[u8], bytes: u64) {
+    /// For a watch whose range starts at `key`.
+    pub(crate) fn watch_bytes(&self, key: &[u8]) -> Counter {
         self.with(self.0.keys.parse(key).resource, |series| {
             let new = || counter!(metric::WATCH_BYTES_TOTAL, "resource" => series.resource.clone());
-            series.watch_bytes.get_or_init(new).increment(bytes);
-        });
+            series.watch_bytes.get_or_init(new).clone()
+        })
     }
 
-    fn with(&self, resource: Resource<'_>, count: impl FnOnce(&Series)) {
+    fn with<T>(&self, resource: Resource<'_>, count: impl FnOnce(&Series) -> T) -> T {
         let SeriesTables { hasher, built_in, custom, other, .. } = &*self.0;
         if resource == Resource::OTHER {
             return count(other);
@@ -89,7 +89,7 @@ impl TrafficCounters {
             None => {
                 drop(known);
                 let rehash = |series: &Series| hasher.hash_one(Resource::named(&series.resource));
-                count(table.write().entry(hash, is_it, rehash).or_insert_with(|| Series::new(resource)).get());
+                count(table.write().entry(hash, is_it, rehash).or_insert_with(|| Series::new(resource)).get())
             }
         }
     }
