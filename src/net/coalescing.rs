@@ -65,7 +65,7 @@ impl CoalescingWriter {
 
     pub(crate) fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let inner = &mut *self.0.lock();
-        if inner.ack.take_if_due(cx) {
+        if inner.ack.take_if_due(cx, inner.backlog.has_remaining()) {
             inner.backlog.share(Bytes::from_static(PROBE_ACK));
         }
         inner.poll_drain(cx)
@@ -212,6 +212,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
+    use crate::net::delayed_ack::{DELAY, MAX_DELAY, TELLING_BYTES};
     use crate::wire::frames::PREFACE_BYTES;
 
     #[tokio::test]
@@ -260,14 +261,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_the_answer_to_a_probe_is_late_and_it_never_splits_a_frame() {
-        let (near, mut far) = tokio::io::duplex(1000);
+        let (near, mut far) = tokio::io::duplex(1 << 20);
         let mut writer = CoalescingWriter::new(Box::new(near), 0);
         let mut send = async |writes: &[&[u8]]| {
             for bytes in writes {
                 writer.write_all(bytes).await.unwrap();
             }
             poll_fn(|cx| writer.poll_send(cx)).await.unwrap();
-            let mut arrived = Vec::new();
+            let mut arrived = Vec::with_capacity(1 << 20);
             futures_util::FutureExt::now_or_never(far.read_buf(&mut arrived));
             arrived
         };
@@ -278,13 +279,21 @@ mod tests {
         assert_eq!(send(&[data_header, PROBE_ACK]).await, [data_header, PROBE_ACK].concat());
 
         assert_eq!(send(&[&[PROBE_ACK, data_header].concat()]).await, data_header);
-        tokio::time::advance(crate::net::delayed_ack::DELAY).await;
+        tokio::time::advance(MAX_DELAY).await;
         assert_eq!(send(&[&[7; 16]]).await, [7; 16]);
         assert_eq!(send(&[&[7]]).await, [&[7], PROBE_ACK].concat());
 
         assert_eq!(send(&[PROBE_ACK, PROBE_ACK]).await, PROBE_ACK);
-        tokio::time::advance(crate::net::delayed_ack::DELAY).await;
+        tokio::time::advance(DELAY).await;
+        assert_eq!(send(&[&keepalive]).await, keepalive, "so few bytes would tell the peer nothing");
+        tokio::time::advance(MAX_DELAY - DELAY).await;
         assert_eq!(send(&[]).await, PROBE_ACK);
         assert_eq!(send(&[]).await, b"");
+
+        let bulk = [data_header, PROBE_ACK].concat().repeat(TELLING_BYTES / PROBE_ACK.len());
+        assert!(send(&[PROBE_ACK, &bulk]).await == bulk);
+        tokio::time::advance(DELAY).await;
+        assert_eq!(send(&[]).await, b"");
+        assert_eq!(send(&[&keepalive]).await, [&keepalive, PROBE_ACK].concat());
     }
 }
