@@ -23,7 +23,7 @@ async fn the_first_format_still_means_what_it_did() {
              1.0 MiB/s (burst 4.0 KiB) per namespace while etcd is over 80% full; a write past that would be refused at once.",
             "Rule \"allocator\" (enforce) limits writes to the key /registry/ranges/serviceips, protected keys and deletes \
              included, to 0.5 writes/s per key; a write past that is held up to 50ms, then forwarded.",
-            "Rule \"useless\" (enforce) limits writes to leases to 1 writes/s per key; \
+            "Rule \"useless\" (enforce) limits writes to leases to 1 write/s per key; \
              a write past that is held up to 1s, then refused.",
             "  warning: rule \"useless\" can never match: all that it names is protected, \
              and it lacks include_protected = true.",

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// What a row is
     #[arg(long, default_value = "resource")]
     group: GroupBy,
+    /// Count only this namespace's objects. The figures of the database stay those of the whole
+    #[arg(long, short, value_parser = super::kubectl::parse_namespace)]
+    namespace: Option<String>,
     /// How many rows to give [default: 20; with --json all, or 1000 keys]
     #[arg(long, value_name = "COUNT")]
     limit: Option<NonZeroUsize>,
@@ -57,7 +60,8 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         GroupBy::Key => 1000,
         _ => usize::MAX,
     };
-    let ledger = UsageLedger::new(config.key_map(), group, args.limit.map_or(usual_limit, NonZeroUsize::get));
+    let mut ledger = UsageLedger::new(config.key_map(), group, args.limit.map_or(usual_limit, NonZeroUsize::get));
+    ledger.namespace = args.namespace;
     let usage = match &args.snapshot {
         Some(path) => snapshot::read_file(path, ledger)
             .map_err(|error| Failure::Failed(safe(&format!("{}: {error}", path.display()))))?,

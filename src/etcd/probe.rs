@@ -12,7 +12,7 @@ use tonic::transport::Channel;
 
 use super::client::{self, Etcd};
 use super::members::{Member, Members, Protocol};
-use super::roster::{EtcdVersion, MemberState};
+use super::roster::MemberState;
 use super::status::{self, MemberStatus, StatusExtras};
 use crate::config::Config;
 use crate::config::address::{Address, Endpoint};
@@ -55,7 +55,8 @@ pub(crate) enum ReadRights {
 pub(crate) struct MemberProbe {
     pub(crate) unreached: Option<Unreached>,
     pub(crate) certificate: Option<Lifetime>,
-    pub(crate) version: Option<[u32; 3]>,
+    /// With whether kube-apiserver can serve consistent reads from its cache.
+    pub(crate) version: Option<([u32; 3], bool)>,
     pub(crate) is_learner: bool,
     pub(crate) has_leader: Option<bool>,
     pub(crate) figures: Option<EtcdStatus>,
@@ -144,7 +145,7 @@ impl MemberProbe {
 
     fn record(&mut self, status: Option<MemberStatus>) {
         let Some(MemberStatus { state, version, figures }) = status else { return };
-        (self.version, self.figures) = (version.map(|EtcdVersion(numbers)| numbers), figures);
+        (self.version, self.figures) = (version.map(|it| (it.0, it.has_sound_watch_progress())), figures);
         (self.is_learner, self.has_leader) = (state == MemberState::Learner, Some(state != MemberState::NoLeader));
     }
 

@@ -56,7 +56,7 @@ impl EtcdVersion {
     }
 
     /// kube-apiserver serves consistent reads from its cache only if every endpoint's version passes this.
-    fn has_sound_watch_progress(self) -> bool {
+    pub(super) fn has_sound_watch_progress(self) -> bool {
         self.0 >= [3, 5, 13] || ([3, 4, 31]..[3, 5, 0]).contains(&self.0)
     }
 }

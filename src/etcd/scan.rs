@@ -76,7 +76,7 @@ pub(crate) async fn usage(
             revisions.push(revision);
         }
         page.kvs().iter().for_each(|pair| ledger.add_live(pair.key(), pair.value()));
-        report(ScanEvent::Read { keys: ledger.objects(), of: *total.get_or_insert(page.count() as u64), revision });
+        report(ScanEvent::Read { keys: ledger.keys_read, of: *total.get_or_insert(page.count() as u64), revision });
         match (page.kvs().first().zip(page.kvs().last()).filter(|_| page.more()), end) {
             (Some((first, last)), _) => {
                 start = [last.key(), b"\0"].concat();

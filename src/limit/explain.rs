@@ -96,7 +96,7 @@ fn protection(selector: &Selector, keys: &KeyMap) -> Protection {
 }
 
 fn budget(rule: &Rule) -> String {
-    let writes = rule.writes_per_second.map(|rate| format!("{rate} writes/s"));
+    let writes = rule.writes_per_second.map(|rate| format!("{rate} write{}/s", if rate == 1.0 { "" } else { "s" }));
     let writes = writes.map(|rate| rule.burst.map_or(rate.clone(), |burst| format!("{rate} (burst {burst})")));
     let bytes = rule.bytes_per_second.map(|rate| format!("{rate}/s"));
     let bytes = bytes.map(|rate| rule.burst_bytes.map_or(rate.clone(), |burst| format!("{rate} (burst {burst})")));

@@ -44,6 +44,9 @@ struct OwnerTotals {
 #[derive(Default)]
 pub(crate) struct UsageLedger {
     key_map: KeyMap,
+    /// Keys outside it count only towards `live_pages` and `keys_read`.
+    pub(crate) namespace: Option<String>,
+    pub(crate) keys_read: u64,
     pub(super) group: GroupBy,
     pub(super) limit: usize,
     total: GroupTotals,
@@ -73,6 +76,10 @@ impl UsageLedger {
     pub(crate) fn add_live(&mut self, key: &[u8], value: &[u8]) {
         let bytes = value.len() as u64;
         self.live_pages += disk_bytes(key.len() as u64, bytes);
+        self.keys_read += 1;
+        if !self.covers(key) {
+            return;
+        }
         self.add(key, |totals| (totals.objects, totals.live_bytes) = (totals.objects + 1, totals.live_bytes + bytes));
         if value.len() >= self.least_large {
             self.largest.push((Reverse(value.len()), shown(key)));
@@ -97,7 +104,13 @@ impl UsageLedger {
     }
 
     pub(super) fn add_history(&mut self, key: &[u8], bytes: u64) {
-        self.add(key, |totals| totals.history_bytes += bytes);
+        if self.covers(key) {
+            self.add(key, |totals| totals.history_bytes += bytes);
+        }
+    }
+
+    pub(super) fn covers(&self, key: &[u8]) -> bool {
+        self.namespace.is_none() || self.key_map.parse(key).namespace == self.namespace.as_deref()
     }
 
     fn add(&mut self, key: &[u8], add: impl Fn(&mut GroupTotals)) {
@@ -112,10 +125,6 @@ impl UsageLedger {
             GroupBy::Key => return,
         }
         add(self.groups.entry_ref(self.scratch.as_str()).or_default());
-    }
-
-    pub(crate) fn objects(&self) -> u64 {
-        self.total.objects
     }
 
     pub(crate) fn finish(mut self, knows_history: bool) -> Usage {

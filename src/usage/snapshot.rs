@@ -29,6 +29,7 @@ struct KeyTotals {
     live_bytes: Option<u32>,
     revisions: u32,
     history_bytes: u64,
+    is_covered: bool,
 }
 
 struct Revision<'a> {
@@ -93,6 +94,7 @@ fn add_up(file: ReadAt<'_>, meta: MetaPage, mut ledger: UsageLedger) -> Result<U
                 (b"key", _) => {
                     let Revision { number, key, value } = Revision::parse(row_key, row)?;
                     let totals = keys.entry(hasher.hash_one(key)).or_default();
+                    totals.is_covered = ledger.covers(key);
                     // The latest row comes first.
                     if let Some(value) = value.filter(|_| totals.revisions == 0) {
                         totals.live_bytes = Some(value.len() as u32);
@@ -119,6 +121,7 @@ fn add_up(file: ReadAt<'_>, meta: MetaPage, mut ledger: UsageLedger) -> Result<U
             Ok(ControlFlow::Continue(()))
         })?;
     }
+    keys.retain(|_, totals| totals.is_covered);
     alarms.sort();
     alarms.dedup();
     let (revision, bytes, bytes_in_use) = (revision.max(compacted), meta.bytes(), reader.bytes_in_use);

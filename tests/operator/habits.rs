@@ -47,6 +47,20 @@ async fn objects_and_namespaces_are_named_as_in_kubectl() {
         assert!(serde_json::from_str::<Value>(&printed).unwrap().is_object(), "{printed}");
     }
 
+    let rows = lab::run(LEVEE, ["usage", "--etcd", &storm.etcd.url(), "-n", "shop", "--group=key", "-ojson"]).await;
+    let file = storm.etcd.snapshot().await;
+    let stored =
+        lab::run(LEVEE, ["usage", "--snapshot", file.to_str().unwrap(), "-nshop", "--group=key", "-ojson"]).await;
+    for usage in [rows, stored].map(|output| serde_json::from_str::<Value>(&output.success()).unwrap()) {
+        assert_eq!((column(&usage["rows"], "name"), usage["objects"].as_u64()), (vec![FOUGHT_OVER], Some(1)));
+    }
+    lab::wait_until("a report of one namespace", async || {
+        let report = lab::run(LEVEE, ["report", log.to_str().unwrap(), "-n", "shop"]).await.success();
+        assert!(!report.contains("configmaps"), "{report}");
+        report.contains(FOUGHT_OVER)
+    })
+    .await;
+
     let fight = json(&storm, "findings -n shop --json").await["findings"][0]["id"].as_str().unwrap().to_owned();
     assert_eq!(run(&storm, &format!("brake {fight} -n other")).await.code, Some(2));
     let shop = json(&storm, "brake widget blue -n shop -o json").await["name"].clone();

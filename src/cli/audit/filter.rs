@@ -75,8 +75,18 @@ impl TimeSpan {
 }
 
 impl Filter {
-    pub(crate) fn during(span: TimeSpan) -> Self {
-        Self { span, ..Self::default() }
+    pub(crate) fn during(span: TimeSpan, namespace: Option<String>) -> Self {
+        Self { span, namespace: namespace.into_iter().collect(), ..Self::default() }
+    }
+
+    /// A record about no namespace, such as a gap, may matter in every one.
+    pub(crate) fn is_of_another_namespace(&self, entry: &AuditEntry<'_>) -> bool {
+        let Some(wanted) = self.namespace.first() else { return false };
+        if matches!(&*entry.record_type, "write" | "summary" | "removal") {
+            return !self.admits_subject(entry);
+        }
+        let of_brake = || KeyMap::default().parse(entry.target.as_ref()?.as_bytes()).namespace;
+        namespace_of(entry).or_else(of_brake).is_some_and(|own| own != wanted)
     }
 
     pub(crate) fn admits(&self, entry: &AuditEntry<'_>) -> bool {

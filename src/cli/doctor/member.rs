@@ -111,9 +111,9 @@ fn explain(unreached: &Unreached, config: &Config) -> (String, &'static str) {
     }
 }
 
-fn version(topic: Topic<'_>, numbers @ [major, minor, patch]: [u32; 3]) -> Check {
+fn version(topic: Topic<'_>, ([major, minor, patch], is_sound): ([u32; 3], bool)) -> Check {
     let runs = format!("It runs etcd {major}.{minor}.{patch}");
-    if numbers >= [3, 5, 13] || ([3, 4, 31]..[3, 5, 0]).contains(&numbers) {
+    if is_sound {
         return topic.ok(format!("{runs}."));
     }
     let summary = format!("{runs}, with which kube-apiserver cannot serve consistent lists from its cache.");

@@ -22,6 +22,9 @@ pub(crate) struct Args {
     files: Vec<PathBuf>,
     #[command(flatten)]
     span: TimeSpan,
+    /// Leave out what is about other namespaces
+    #[arg(long, short, value_parser = super::kubectl::parse_namespace)]
+    namespace: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,7 +32,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
     args.span.check()?;
-    let mut builder = StoryBuilder::new(Filter::during(args.span));
+    let mut builder = StoryBuilder::new(Filter::during(args.span, args.namespace));
     let mut scan = Scan::new(args.files, true);
     scan.run(false, |entry, json, time| {
         builder.add(entry, json, time);

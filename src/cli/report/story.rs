@@ -119,6 +119,9 @@ impl StoryBuilder {
 
     /// `place` is the record's time, or else that of the record before it.
     pub(super) fn add(&mut self, entry: &AuditEntry<'_>, json: &str, place: Timestamp) {
+        if self.filter.is_of_another_namespace(entry) {
+            return;
+        }
         // A trouble may begin before the span, and its totals may come after it.
         let is_news = entry.record_type == "finding" && self.add_finding(entry, json, place);
         for (id, totals) in &entry.open {
