@@ -24,7 +24,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 /// What every local user may read.
-const PUBLIC: [&str; 3] = ["/metrics", "/livez", "/readyz"];
+const PUBLIC: [&str; 4] = ["/metrics", "/livez", "/readyz", "/runbook"];
 
 /// Keeps the page and the API on the TCP port for those who can ask the private socket for a link.
 #[derive(Clone)]

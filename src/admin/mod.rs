@@ -31,7 +31,7 @@ pub(crate) type Probe = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Full,
-    /// Only `/metrics`, `/livez` and `/readyz`.
+    /// Only `/metrics`, `/livez`, `/readyz` and `/runbook`.
     Metrics,
 }
 

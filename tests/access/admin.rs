@@ -53,7 +53,7 @@ async fn assert_private(user: u32, port: u16) {
     for path in ["/", "/api/v1/keys", "/api/v1/link", "/0/api/v1/keys", "/metrics/../api/v1/keys", "//api/v1/keys"] {
         assert_eq!(status(&format!("{port}{path}")).await, Some(403), "{path}");
     }
-    for path in ["/metrics", "/livez", "/readyz"] {
+    for path in ["/metrics", "/livez", "/readyz", "/runbook"] {
         assert_eq!(status(&format!("{port}{path}")).await, Some(200), "{path}");
     }
     for reader in [user, ROOT] {
