@@ -156,18 +156,18 @@ impl Analyst {
         self.removals.settle(Some(at), through, &mut self.auditor.records);
     }
 
-    pub(super) fn observe(&mut self, observation: &Observation) {
+    pub(super) fn observe(&mut self, observation: Observation) {
         let at = Moment::new(self.started.instant, observation.at, observation.time);
-        match &observation.event {
-            Event::Tapped(event) => self.commits.tapped(at, event.clone()),
-            Event::Write(event) if event.source == Source::Watch => self.commits.event(at, event.clone()),
+        match observation.event {
+            Event::Tapped(event) => self.commits.tapped(at, event),
+            Event::Write(event) if event.source == Source::Watch => self.commits.event(at, event),
             Event::Write(write) if write.outcome == Outcome::Committed => self.own_commit(at, write),
-            Event::Write(write) => self.guarded(&write.key, |analyst| analyst.write(at, write)),
-            Event::Read(read) => self.guarded(&read.key, |it| it.traffic.read(at, read, &it.key_map)),
-            Event::Lease { ttl } => self.traffic.leases.add(at, *ttl),
-            Event::Revoked(revocation) => self.removals.revoked(at, *revocation),
+            Event::Write(write) => self.guarded(&write.key, |analyst| analyst.write(at, &write)),
+            Event::Read(read) => self.guarded(&read.key, |it| it.traffic.read(at, &read, &it.key_map)),
+            Event::Lease { ttl } => self.traffic.leases.add(at, ttl),
+            Event::Revoked(revocation) => self.removals.revoked(at, revocation),
             Event::Unparsed => self.unparsed += 1,
-            Event::Slow { waited, answered } => self.traffic.stalls.add(at, *waited, *answered),
+            Event::Slow { waited, answered } => self.traffic.stalls.add(at, waited, answered),
         }
         self.take_commits(at, false);
         if self.removals.is_full() {
@@ -187,34 +187,32 @@ impl Analyst {
         }
     }
 
-    fn own_commit(&mut self, at: Moment, reply: &Write) {
-        self.coverage[1].commit(reply.revision.unwrap_or_default());
+    fn own_commit(&mut self, at: Moment, reply: Write) {
         let revision = reply.revision.unwrap_or_default();
+        self.coverage[1].commit(revision);
         if !reply.range_end.is_empty() {
             self.removals.range_deleted(at, revision);
-        }
-        let needs_a_record = if reply.range_end.is_empty() {
-            // A reply this late finds its commit analysed, and at level `all` recorded, as another writer's.
-            let is_late = self.commits.reply(at, reply.clone()).is_some();
-            let is_recorded = self.config.audit_level == AuditLevel::All && reply.limited.is_empty();
-            if is_late && is_recorded {
-                self.record(Record::new(at.time, RecordBody::Carried { revision }));
-                self.minutes.add(reply, &self.key_map.parse(&reply.key));
+            match self.commits.range_deleted(at, &reply) {
+                true => self.record_only(at, &reply),
+                false => self.guarded(&reply.key, |it| it.write(at, &reply)),
             }
-            is_late && !is_recorded
-        } else if self.commits.range_deleted(at, reply) {
-            true
-        } else {
-            return self.guarded(&reply.key, |it| it.write(at, reply));
-        };
-        if needs_a_record {
-            let parts = self.key_map.parse(&reply.key);
-            self.minutes.add(reply, &parts);
-            let resource = parts.resource;
-            let analysed =
-                Analysed { at, replayed: false, looping: false, leased: false, write: reply, resource, change: None };
-            self.auditor.write(analysed, None, &self.config);
+        } else if let Some(late) = self.commits.reply(at, reply) {
+            // A reply this late finds its commit analysed, and at level `all` recorded, as another writer's.
+            if self.config.audit_level != AuditLevel::All || !late.limited.is_empty() {
+                return self.record_only(at, &late);
+            }
+            self.record(Record::new(at.time, RecordBody::Carried { revision }));
+            self.minutes.add(&late, &self.key_map.parse(&late.key));
         }
+    }
+
+    /// For a write of this proxy's whose commits the analysis takes from a watch.
+    fn record_only(&mut self, at: Moment, write: &Write) {
+        let parts = self.key_map.parse(&write.key);
+        self.minutes.add(write, &parts);
+        let resource = parts.resource;
+        let analysed = Analysed { at, replayed: false, looping: false, leased: false, write, resource, change: None };
+        self.auditor.write(analysed, None, &self.config);
     }
 
     /// Analyses the commits that are ready. They count in the second in which they leave the stream.

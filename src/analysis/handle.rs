@@ -10,11 +10,11 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::{oneshot, watch};
 
 use super::analyst::Analyst;
-use super::commits::WatchPlan;
+use super::commits::{LastPut, WatchPlan};
 use super::meter::Moment;
 use super::notice::Notice;
 use super::ranges::LoadedRanges;
-use crate::model::{Finding, Record, Snapshot, Source, Write};
+use crate::model::{Finding, Record, Snapshot, Source};
 use crate::queue::ObservationQueue;
 use crate::telemetry;
 
@@ -81,7 +81,7 @@ impl Analysis {
     }
 
     /// The highest revision that the stream has heard of, and its last put.
-    pub(crate) async fn position(&self) -> (i64, Option<Write>) {
+    pub(crate) async fn position(&self) -> (i64, Option<LastPut>) {
         self.ask(|analyst, _| analyst.commits.position()).await.unwrap_or_default()
     }
 

@@ -51,8 +51,14 @@ impl<const N: usize> Ring<N> {
 
     /// The counts from `from` up to but not including `to`, as far as they are held.
     fn between(&self, from: u32, to: u32) -> impl Iterator<Item = u64> {
-        let held = from.max((self.latest + 1).saturating_sub(N as u32))..to.min(self.latest + 1);
-        self.counts.iter().flat_map(move |counts| held.clone().map(|number| counts[number as usize % N].into()))
+        let end = if self.counts.is_some() { to.min(self.latest + 1) } else { 0 };
+        (from.max((self.latest + 1).saturating_sub(N as u32))..end).map(|number| self.get(number).into())
+    }
+
+    /// Zero unless it is held.
+    fn get(&self, number: u32) -> u32 {
+        let is_held = self.latest.checked_sub(number).is_some_and(|age| (age as usize) < N);
+        self.counts.as_ref().filter(|_| is_held).map_or(0, |counts| counts[number as usize % N])
     }
 }
 
@@ -214,7 +220,7 @@ impl History {
         let end = now.div_ceil(HISTORY_STEP_SECONDS);
         let rate = |step: u32| {
             let seconds = (now - step * HISTORY_STEP_SECONDS).min(HISTORY_STEP_SECONDS);
-            self.steps.between(step, step + 1).sum::<u64>() as f32 / seconds as f32
+            self.steps.get(step) as f32 / seconds as f32
         };
         (first.max(end.saturating_sub(HISTORY_STEPS as u32))..end).map(rate).collect()
     }

@@ -25,7 +25,7 @@ mod tracker;
 mod traffic;
 mod worker;
 
-pub(crate) use self::commits::WatchPlan;
+pub(crate) use self::commits::{LastPut, WatchPlan};
 pub(crate) use self::detect::kinds::kind_names;
 pub(crate) use self::handle::Analysis;
 pub(crate) use self::notice::Notice;

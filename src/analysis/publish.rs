@@ -8,10 +8,13 @@ use super::traffic::{Group, Key, ResourceTraffic, Traffic};
 use crate::model::{Database, EtcdStatus, GroupStats, KeyStats};
 
 pub(super) fn key(key: &Key, at: Moment) -> KeyStats {
-    let changes = || key.changes.recent.iter().map(|(_, change)| &**change);
-    let since = key.changes.recent.back().map_or(0, |(second, _)| second.saturating_sub(5));
-    let deeds = key.deeds.0.iter().filter(|deed| deed.action.is_write() && deed.second >= since);
-    let written = key.activity.writes.total > 0;
+    let (fields, writers) = key.blame.get_or_init(|| {
+        let changes = || key.changes.recent.iter().map(|(_, change)| &**change);
+        let since = key.changes.recent.back().map_or(0, |(second, _)| second.saturating_sub(5));
+        let deeds = key.deeds.0.iter().filter(|deed| deed.action.is_write() && deed.second >= since);
+        let writers = || named(changes().map(|change| change.writer.as_deref()), deeds);
+        (fields_of(changes()).into(), (key.activity.writes.total > 0).then(writers).unwrap_or_default().into())
+    });
     KeyStats {
         key: key.shown.clone(),
         resource: key.names.resource.clone(),
@@ -24,8 +27,8 @@ pub(super) fn key(key: &Key, at: Moment) -> KeyStats {
         encoding: key.changes.encoding.map(str::to_owned),
         followed: false,
         history: key.history.rates(at.second()),
-        fields: fields_of(changes()),
-        writers: if written { named(changes().map(|change| change.writer.as_deref()), deeds) } else { Vec::new() },
+        fields: fields.clone(),
+        writers: writers.clone(),
         changes: key.changes.recent.iter().map(|(_, change)| change.clone()).collect(),
     }
 }

@@ -43,13 +43,14 @@ impl Removals {
     /// Takes every commit. True for a delete that may be the end of a lease.
     pub(super) fn commit(&mut self, at: Moment, replayed: bool, write: &Write, resource: Resource<'_>) -> bool {
         let Some(revision) = write.revision.filter(|_| write.range_end.is_empty()) else { return false };
-        let id = foldhash::quality::FixedState::default().hash_one(&write.key);
-        let was_leased = self.leased[0].remove(&id) | self.leased[1].remove(&id);
+        let id = || foldhash::quality::FixedState::default().hash_one(&write.key);
+        let was_leased =
+            self.leased.iter_mut().filter(|keys| !keys.is_empty()).fold(false, |was, keys| keys.remove(&id()) | was);
         if write.leased && !policy::expires(resource) {
             if self.leased[0].len() >= MAX_LEASED {
                 self.leased = [HashSet::new(), std::mem::take(&mut self.leased[0])];
             }
-            self.leased[0].insert(id);
+            self.leased[0].insert(id());
         }
         if write.operation != Operation::Delete || write.source != Source::Watch {
             return false;

@@ -1,7 +1,7 @@
 //! The analysis thread. It feeds the analyst, publishes a snapshot each second, and alone adds to the audit log.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::watch;
@@ -27,6 +27,8 @@ const STALLED: Duration = Duration::from_secs(1);
 const BACKLOG: usize = 4096;
 /// Room for more than this is given back after a backlog.
 const USUAL_BATCH: usize = 4096;
+/// In a long batch, records and other writers' commits wait for no more than this many observations.
+const HAND_ON_AFTER: usize = 32;
 
 pub(crate) struct Worker {
     pub(crate) analysis: Analysis,
@@ -55,6 +57,7 @@ impl Worker {
             telemetry::dropped("analysis", 1);
         }
         let (mut batch, mut next_tick, mut next_advance) = (Vec::new(), 0, Duration::ZERO);
+        let mut covered_by: Vec<Weak<Watcher>> = Vec::new();
         while pulse.beat() {
             let until_tick = Duration::from_secs(next_tick).saturating_sub(now().elapsed);
             mailbox.observations.wait(until_tick.min(MAX_SLEEP));
@@ -66,10 +69,18 @@ impl Worker {
                 analyst.commits.behind(at);
             }
             let watchers = mailbox.observations.watchers.open();
-            analyst.commits.set_client_watches(watchers.iter().filter_map(|watcher| covering(watcher, at)).collect());
-            for observation in batch.drain(..).take_while(|_| pulse.beat()) {
-                analyst.observe(&observation);
-                self.hand_on(&mut analyst);
+            let covering = || watchers.iter().filter(|watcher| is_covering(watcher, at));
+            if !covering().map(Arc::as_ptr).eq(covered_by.iter().map(Weak::as_ptr)) {
+                covered_by = covering().map(Arc::downgrade).collect();
+                let open = covered_by.iter().filter_map(Weak::upgrade);
+                let watch = |watcher: Arc<Watcher>| ClientWatch { range: watcher.range.clone(), since: watcher.since };
+                analyst.commits.set_client_watches(open.map(watch).collect());
+            }
+            for (count, observation) in (1_usize..).zip(batch.drain(..)).take_while(|_| pulse.beat()) {
+                analyst.observe(observation);
+                if count.is_multiple_of(HAND_ON_AFTER) {
+                    self.hand_on(&mut analyst);
+                }
             }
             batch.shrink_to(USUAL_BATCH);
             analyst.lost(at, taken.lost);
@@ -135,12 +146,11 @@ impl Worker {
     }
 }
 
-/// Absent if the watcher cannot be relied on to bring every commit in its range.
-fn covering(watcher: &Watcher, at: Moment) -> Option<ClientWatch> {
-    let complete = match *watcher.state.lock() {
+/// Whether the watcher can be relied on to bring every commit in its range.
+fn is_covering(watcher: &Watcher, at: Moment) -> bool {
+    match *watcher.state.lock() {
         WatcherState::Complete => true,
         WatcherState::Blocked(since) => at.instant < since + STALLED,
         WatcherState::Partial => false,
-    };
-    complete.then(|| ClientWatch { range: watcher.range.clone(), since: watcher.since })
+    }
 }

@@ -165,7 +165,8 @@ pub(crate) fn shell_word(printable: &str) -> Cow<'_, str> {
 pub(crate) fn shown(key: &[u8]) -> String {
     let text = printable_cut(key, MAX_KEY_BYTES);
     // By path and not by resource, so that it also holds under a prefix that levee does not know.
-    match CREDENTIALS.iter().find_map(|path| Some((path, text.split_once(path)?))) {
+    let mut paths = CREDENTIALS.iter().filter(|path| text.contains(**path));
+    match paths.find_map(|path| Some((path, text.split_once(path)?))) {
         Some((path, (prefix, name))) if !name.is_empty() => format!("{prefix}{path}{REDACTED}"),
         _ => text.into_owned(),
     }

@@ -70,13 +70,20 @@ impl KeySet {
     }
 
     pub(crate) fn without(&self, other: &Self) -> Self {
-        self.inverse().0.into_iter().chain(other.0.iter().cloned()).collect::<Self>().inverse()
-    }
-
-    fn inverse(&self) -> Self {
-        let starts = [Some(KeyRange::ALL.start)].into_iter().chain(self.0.iter().map(|range| range.end.clone()));
-        let ends = self.0.iter().map(|range| Some(range.start.clone())).chain([None]);
-        starts.zip(ends).filter_map(|(start, end)| Some(KeyRange { start: start?, end })).collect()
+        let mut left = Vec::new();
+        for range in &self.0 {
+            let mut start = Some(&range.start);
+            let ends_after = |cut: &&KeyRange| cut.end.as_ref().is_none_or(|end| *end > range.start);
+            let starts_before = |cut: &&KeyRange| range.end.as_ref().is_none_or(|end| cut.start < *end);
+            for cut in other.0.iter().skip(other.0.partition_point(|cut| !ends_after(&cut))).take_while(starts_before) {
+                let before = start.filter(|start| **start < cut.start);
+                left.extend(before.map(|start| KeyRange { start: start.clone(), end: Some(cut.start.clone()) }));
+                start = cut.end.as_ref();
+            }
+            let rest = start.filter(|start| range.contains(start));
+            left.extend(rest.map(|start| KeyRange { start: start.clone(), end: range.end.clone() }));
+        }
+        Self(left)
     }
 }
 
@@ -98,6 +105,7 @@ mod tests {
             let [ours, theirs] = sides.each_ref().map(|side| side.iter().any(|range| range.contains(key.as_bytes())));
             let [all, less] = sides.map(KeySet::from_iter);
             prop_assert_eq!(all.without(&less).contains(key.as_bytes()), ours && !theirs);
+            prop_assert_eq!(all.without(&less), all.without(&less).0.into_iter().collect());
         }
     }
 }

@@ -158,9 +158,9 @@ pub(crate) struct KeyStats {
     /// Writes a second, oldest first, ending now. Shorter than [`HISTORY_STEPS`] if the key was not counted earlier.
     pub(crate) history: Vec<f32>,
     /// The fields in `changes`, most often changed first.
-    pub(crate) fields: Vec<FieldCount>,
+    pub(crate) fields: Arc<[FieldCount]>,
     /// The writers of `changes`, busiest first, then the users that the apiserver's audit log names.
-    pub(crate) writers: Vec<String>,
+    pub(crate) writers: Arc<[String]>,
     /// The latest first. On a fast or large key, a sample.
     pub(crate) changes: Vec<Arc<Change>>,
 }

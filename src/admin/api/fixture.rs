@@ -119,8 +119,8 @@ fn fought_over() -> KeyStats {
     };
     let mut key = key(FOUGHT_OVER, 6.0, 620);
     key.rates.conflicts_per_second = 0.3;
-    key.fields = vec![FieldCount { name: LABEL.into(), count: 2 }];
-    key.writers = vec!["labeller".into()];
+    key.fields = [FieldCount { name: LABEL.into(), count: 2 }].into();
+    key.writers = ["labeller".into()].into();
     key.changes =
         [change(900, fields::ChangeKind::Added, Some("labeller")), change(899, fields::ChangeKind::Removed, None)]
             .map(Arc::new)

@@ -62,6 +62,7 @@ impl From<KeyStats> for KeyActivity {
             changes,
             ..
         } = key;
+        let (fields, writers) = (fields.to_vec(), writers.to_vec());
         Self { rates, value_bytes, writes, revision, encoding, followed, history, fields, writers, changes }
     }
 }

@@ -12,7 +12,9 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use self::ledger::Ledger;
+use bytes::Bytes;
+
+use self::ledger::{Ledger, Place};
 use self::plan::Planner;
 pub(crate) use self::plan::{ClientWatch, WatchPlan};
 use self::replies::WaitingReplies;
@@ -36,8 +38,15 @@ pub(crate) struct CommitStream {
     /// In the ledger, and not yet taken. One that no reply has matched has [`Source::Watch`].
     admitted: VecDeque<(Moment, Write)>,
     admitted_bytes: usize,
-    /// To check after a reconnection that etcd still has the same history.
-    last_put: Option<Write>,
+    last_put: Option<LastPut>,
+}
+
+/// To check after a reconnection that etcd still has the same history.
+#[derive(Clone)]
+pub(crate) struct LastPut {
+    pub(crate) key: Bytes,
+    pub(crate) value: Bytes,
+    pub(crate) revision: i64,
 }
 
 impl CommitStream {
@@ -52,12 +61,14 @@ impl CommitStream {
         if self.ledger.has(place) {
             let Some(index) = self.find_admitted(&reply) else { return Some(reply) };
             self.amend(index, |event| merge(event, reply));
+        } else if self.replies.len() == 0 && self.is_due(place, &reply) {
+            self.admit(at, place, reply);
         } else if self.planner.sees(&reply.key) && !self.ledger.is_forgotten(place) {
             self.ledger.heard_of(place.0);
             self.replies.insert(place, at, reply);
             self.admit_replies(at);
         } else {
-            self.admit(at, reply);
+            self.admit(at, place, reply);
         }
         None
     }
@@ -84,36 +95,46 @@ impl CommitStream {
         }
         // A new watcher may be ahead of levee's own watch, which is still bringing that key's earlier commits.
         if self.ledger.is_next(place.0) || !self.planner.relies_on_own_watch(&event.key) {
-            self.event(at, event);
+            self.new_event(at, place, event);
         }
     }
 
     /// Takes an event of levee's own watch.
-    pub(super) fn event(&mut self, at: Moment, mut event: Write) {
+    pub(super) fn event(&mut self, at: Moment, event: Write) {
         let place = self.ledger.place(&event);
-        if !self.ledger.has(place) && !self.ledger.is_forgotten(place) {
-            // The key's earlier commits may be older than the watcher, so that only their replies will come.
-            while let Some((at, reply)) = self.replies.take_earlier(&event) {
-                self.admit(at, reply);
-            }
-            if let Some((_, reply)) = self.replies.take(place) {
-                merge(&mut event, reply);
-            }
-            self.planner.saw_event(at, place.0);
-            self.admit(at, event);
-            self.admit_replies(at);
+        if !self.ledger.has(place) {
+            self.new_event(at, place, event);
         }
     }
 
+    fn new_event(&mut self, at: Moment, place: Place, mut event: Write) {
+        if self.ledger.is_forgotten(place) {
+            return;
+        }
+        // The key's earlier commits may be older than the watcher, so that only their replies will come.
+        while let Some((at, reply)) = self.replies.take_earlier(&event) {
+            self.admit(at, self.ledger.place(&reply), reply);
+        }
+        if let Some((_, reply)) = self.replies.take(place) {
+            merge(&mut event, reply);
+        }
+        self.planner.saw_event(at, place.0);
+        self.admit(at, place, event);
+        self.admit_replies(at);
+    }
+
     /// A reply stands for its commit once all earlier ones have come, unless an event with the previous value is due.
+    fn is_due(&self, (revision, _): Place, reply: &Write) -> bool {
+        self.ledger.is_next(revision) && !self.planner.is_tapped(&reply.key)
+    }
+
     fn admit_replies(&mut self, now: Moment) {
         while let Some((place, (at, reply))) = self.replies.first() {
-            let is_due = self.ledger.is_next(place.0) && !self.planner.is_tapped(&reply.key);
             let has_room = self.replies.bytes <= MAX_WAITING_BYTES && self.replies.len() <= MAX_WAITING;
-            if !is_due && has_room && now.elapsed < at.elapsed + WAIT_FOR_EVENT {
+            if !self.is_due(place, reply) && has_room && now.elapsed < at.elapsed + WAIT_FOR_EVENT {
                 return;
             }
-            self.replies.take(place).into_iter().for_each(|(at, reply)| self.admit(at, reply));
+            self.replies.take(place).into_iter().for_each(|(at, reply)| self.admit(at, place, reply));
         }
     }
 
@@ -128,10 +149,12 @@ impl CommitStream {
         self.admitted_bytes += commit.memory();
     }
 
-    fn admit(&mut self, at: Moment, commit: Write) {
-        self.ledger.add(self.ledger.place(&commit));
-        if commit.value.is_some() && self.last_put.as_ref().is_none_or(|last| last.revision <= commit.revision) {
-            self.last_put = Some(Write { limited: Vec::new(), previous_value: None, ..commit.clone() });
+    fn admit(&mut self, at: Moment, place: Place, commit: Write) {
+        self.ledger.add(place);
+        if let Some(value) = &commit.value
+            && self.last_put.as_ref().is_none_or(|last| last.revision <= place.0)
+        {
+            self.last_put = Some(LastPut { key: commit.key.clone(), value: value.clone(), revision: place.0 });
         }
         self.admitted_bytes += commit.memory();
         self.admitted.push_back((at, commit));
@@ -170,7 +193,9 @@ impl CommitStream {
 
     /// etcd has another history now. The next poll starts the stream anew.
     pub(super) fn restored(&mut self) {
+        let watches = std::mem::take(&mut self.planner.client_watches);
         (self.ledger, self.planner, self.last_put) = (Ledger::default(), Planner::new(self.role), None);
+        self.planner.set_client_watches(watches);
     }
 
     /// The queue has shed observations. To fetch those again would only add to the load.
@@ -228,7 +253,7 @@ impl CommitStream {
     }
 
     /// The highest revision heard of, and the last put.
-    pub(crate) fn position(&self) -> (i64, Option<Write>) {
+    pub(crate) fn position(&self) -> (i64, Option<LastPut>) {
         (self.ledger.highest, self.last_put.clone())
     }
 }

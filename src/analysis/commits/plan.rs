@@ -29,7 +29,6 @@ pub(crate) struct WatchPlan {
 }
 
 /// A client's watch that is bringing every event in its range.
-#[derive(PartialEq)]
 pub(crate) struct ClientWatch {
     pub(crate) range: KeyRange,
     pub(crate) since: i64,
@@ -54,10 +53,12 @@ pub(super) struct Planner {
     /// The scope, less the ranges that are resting.
     pub(super) watchable: KeySet,
     pub(super) resting: Vec<(KeyRange, Duration)>,
-    client_watches: Vec<ClientWatch>,
+    pub(super) client_watches: Vec<ClientWatch>,
     tapped: KeySet,
     /// The part of `tapped` whose watchers began early enough to stand in for levee's own watch.
     covered: KeySet,
+    /// How many watchers those are, unless the watchers have changed since.
+    covering: Option<usize>,
     pub(super) plan: WatchPlan,
     on_since: Option<Duration>,
     /// The latest first.
@@ -120,10 +121,8 @@ impl Planner {
     }
 
     pub(super) fn set_client_watches(&mut self, watches: Vec<ClientWatch>) {
-        if watches != self.client_watches {
-            self.tapped = watches.iter().map(|watch| watch.range.clone()).collect();
-            self.client_watches = watches;
-        }
+        self.tapped = watches.iter().map(|watch| watch.range.clone()).collect();
+        (self.client_watches, self.covering) = (watches, None);
     }
 
     pub(super) fn is_tapped(&self, key: &[u8]) -> bool {
@@ -175,17 +174,22 @@ impl Planner {
             .client_watches
             .iter()
             .filter(|watch| watch.since <= settled.frontier + 1 && now >= self.distrust_until);
-        self.covered = trusted.map(|watch| watch.range.clone()).collect();
+        let count = trusted.clone().count();
+        if self.covering.replace(count) != Some(count) {
+            self.covered = trusted.map(|watch| watch.range.clone()).collect();
+        }
         let others_write = self.last_other_writer.is_some_and(|last| now < last + KEEP_WATCHING)
             || has_unmatched && self.on_since.is_some();
         // In an overload its events would only be shed, or make this proxy's own shed writes look like another's.
         let on = self.always_on || (!complete || others_write || has_hole) && now >= self.overloaded_until;
         self.on_since = on.then(|| self.on_since.unwrap_or(now));
-        let mut left_out = self.covered.clone();
-        if now < self.last_change + NARROW_AFTER {
-            left_out = left_out.without(&self.plan.keys);
-        }
-        let keys = if on { self.watchable.without(&left_out) } else { KeySet::default() };
+        let keys = match on {
+            false => KeySet::default(),
+            true if now < self.last_change + NARROW_AFTER => {
+                self.watchable.without(&self.covered.without(&self.plan.keys))
+            }
+            true => self.watchable.without(&self.covered),
+        };
         if keys != self.plan.keys {
             (self.plan, self.last_change) = (WatchPlan { keys, from_revision }, now);
         }

@@ -40,6 +40,7 @@ impl WaitingReplies {
 
     /// The oldest reply for the key of `commit` that comes before it.
     pub(super) fn take_earlier(&mut self, commit: &Write) -> Option<(Moment, Write)> {
+        self.first().filter(|((oldest, _), _)| Some(*oldest) < commit.revision)?;
         let at = |revision| (commit.key.clone(), (revision, 0));
         let (_, place) = self.by_key.range(at(i64::MIN)..at(commit.revision?)).next()?;
         self.take(*place)

@@ -104,7 +104,7 @@ fn an_edit_behind_the_apiservers_back_is_nobodys() {
     sim.rest(3);
     let key = sim.snapshot.key(MAP).unwrap();
     assert_eq!([key.changes[0].writer.as_deref(), key.changes[1].writer.as_deref()], [None, Some("labeller")]);
-    assert_eq!(key.writers, ["labeller", "unknown", "alice"]);
+    assert_eq!(*key.writers, ["labeller", "unknown", "alice"]);
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn requests_are_found_by_the_names_that_keys_have_and_only_if_they_store_somethi
         sim.request("u", "patch", object, more);
         sim.put(&key, "{}");
         sim.rest(2);
-        assert_eq!(sim.snapshot.key(&key).unwrap().writers, [named], "{key}");
+        assert_eq!(*sim.snapshot.key(&key).unwrap().writers, [named], "{key}");
     }
 }
 

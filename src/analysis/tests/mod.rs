@@ -122,7 +122,7 @@ impl Sim {
 
     fn observe(&mut self, event: Event) {
         let Moment { instant: at, time, .. } = self.now();
-        self.analyst.observe(&Observation { at, time, event });
+        self.analyst.observe(Observation { at, time, event });
     }
 
     /// Makes a commit that the analysis is not told of.

@@ -1,5 +1,6 @@
 //! All that is known of one of the busiest keys.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,7 +14,7 @@ use crate::analysis::meter::{History, Meter, Moment, Streak};
 use crate::analysis::table::Id;
 use crate::kube::key::{MAX_KEY_BYTES, shown};
 use crate::kube::policy::{LEADER_ANNOTATION, Role};
-use crate::model::{Change, Mode, Operation, Outcome, Source, Write};
+use crate::model::{Change, FieldCount, Mode, Operation, Outcome, Source, Write};
 
 #[derive(Debug)]
 pub(crate) struct Key {
@@ -41,6 +42,8 @@ pub(crate) struct Key {
     pub(crate) recreated: Streak,
     pub(crate) rejections: Rejections,
     pub(crate) deeds: Deeds,
+    /// Its main fields and writers as last published. Cleared when `changes` or `deeds` grow.
+    pub(crate) blame: OnceCell<(Arc<[FieldCount]>, Arc<[String]>)>,
     /// Until this second it keeps its row however slow it is, to see whether its writes are waste.
     pub(super) trial_until: u32,
 }
@@ -84,6 +87,7 @@ impl Key {
             recreated: Streak::default(),
             rejections: Rejections::default(),
             deeds: Deeds::default(),
+            blame: OnceCell::new(),
             trial_until: 0,
         }
     }
@@ -122,6 +126,7 @@ impl Key {
         self.growth.step(at, self.value_bytes, bytes);
         (self.value_bytes, self.revision, self.written) = (bytes, write.revision, Some(at.second()));
         self.missing &= write.operation == Operation::Delete;
+        self.blame.take();
         self.changes.commit(at, write, before, budget)
     }
 

@@ -258,7 +258,10 @@ impl Traffic {
             ];
             let own = match action {
                 Action::List => self.listings.get_mut(call.row).map(|listing| &mut listing.deeds),
-                _ => self.keys.get_mut(call.row).map(|key| &mut key.deeds),
+                _ => self.keys.get_mut(call.row).map(|key| {
+                    key.blame.take();
+                    &mut key.deeds
+                }),
             };
             of_groups
                 .into_iter()

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use etcd_client::{Error, GetOptions};
 
+use crate::analysis::LastPut;
 use crate::etcd::client::{Etcd, Session};
-use crate::model::Write;
 
 pub(super) const RESTORED: &str =
     "etcd was restored or replaced, so some writes were undone and others may have been missed";
@@ -34,8 +34,8 @@ pub(super) fn could_grow(from: i64, to: i64, within: Duration) -> bool {
 }
 
 /// Whether the last put that levee saw is no longer part of etcd's history.
-pub(super) async fn is_rewritten(session: &Session, last_put: Option<Write>) -> Result<bool, Error> {
-    let Some(Write { key, value: Some(value), revision: Some(revision), .. }) = last_put else { return Ok(false) };
+pub(super) async fn is_rewritten(session: &Session, last_put: Option<LastPut>) -> Result<bool, Error> {
+    let Some(LastPut { key, value, revision }) = last_put else { return Ok(false) };
     let get = async |at| {
         session
             .kv
