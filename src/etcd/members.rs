@@ -24,6 +24,8 @@ use crate::net::{self, ReadAhead, Stream};
 use crate::telemetry::{self, metric};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a client with no other member to try. It is gRPC's own: to start again would only add to a slow etcd's handshakes.
+const LAST_DIAL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Protocol {
@@ -89,8 +91,10 @@ impl Members {
     /// Connects to the best member that takes the connection.
     pub(crate) async fn dial(&self, protocol: Protocol) -> io::Result<(Arc<Member>, Stream)> {
         let mut failure = io::Error::other("no etcd member answers");
-        for member in self.in_turn() {
-            match member.dial(protocol).await {
+        let mut members = self.in_turn().into_iter().peekable();
+        while let Some(member) = members.next() {
+            let limit = if members.peek().is_some() { DIAL_TIMEOUT } else { LAST_DIAL_TIMEOUT };
+            match member.dial_within(limit, protocol).await {
                 Ok(stream) => return Ok((member, stream)),
                 Err(error) => failure = io::Error::new(error.kind(), format!("{}: {error}", member.endpoint)),
             }
@@ -164,8 +168,12 @@ impl Member {
     }
 
     pub(crate) async fn dial(&self, protocol: Protocol) -> io::Result<Stream> {
+        self.dial_within(DIAL_TIMEOUT, protocol).await
+    }
+
+    async fn dial_within(&self, limit: Duration, protocol: Protocol) -> io::Result<Stream> {
         let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "connecting timed out");
-        tokio::time::timeout(DIAL_TIMEOUT, self.connect(protocol)).await.map_err(timed_out)?
+        tokio::time::timeout(limit, self.connect(protocol)).await.map_err(timed_out)?
     }
 
     /// In TLS 1.3 a server turns down a client's certificate only after the handshake, where HTTP/2 loses the reason.

@@ -175,3 +175,16 @@ async fn a_connection_that_goes_silent_is_closed_and_one_that_is_only_idle_is_no
     idle.call("KV/Put", &put("a", "")).await.ok();
     assert!(kept.next().await.is_some());
 }
+
+#[tokio::test]
+async fn a_client_waits_for_a_slow_handshake_with_the_only_member() {
+    let pki = lab::Pki::new().await;
+    let etcd = Etcd::builder().tls(&pki).start().await;
+    let levee = serve(&etcd.url()).unix_socket().etcd_tls(&pki).start().await;
+    etcd.freeze();
+    let call = Connection::open(&levee.url()).await.begin("KV/Put", &put("key", "value")).await;
+    // Longer than levee waits where there is another member to try.
+    tokio::time::sleep(std::time::Duration::from_millis(5500)).await;
+    etcd.thaw();
+    call.finish().await.ok();
+}
