@@ -46,7 +46,14 @@ impl UnixSocket {
 impl AsyncRead for UnixSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         match self.get_mut() {
-            Self::Calm(socket) => Pin::new(socket).poll_read(cx, out),
+            Self::Calm(socket) => {
+                ready!(Pin::new(&mut *socket).poll_read(cx, out))?;
+                // A short read has emptied the socket. tokio does not assume that of a pipe, and would read again.
+                if out.remaining() > 0 {
+                    _ = socket.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+                }
+                Poll::Ready(Ok(()))
+            }
             Self::Congested(socket, _) => Pin::new(socket).poll_read(cx, out),
             Self::Closed => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
         }
