@@ -145,8 +145,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, topic: t, resource: other, key: 'a"} $(b) {{ c }}\'}
             exp_annotations:
-              summary: "new: a\"} $(b) {{ c }}\\"
-              description: "levee has found new in \"a\\\"} $(b) {{ c }}\\\\\". Ask levee on a: `sudo levee findings`."
+              summary: "new: a?????b?????c????"
+              description: "levee has found new in \"a?????b?????c????\". Ask levee on a: `sudo levee findings`."
               runbook_url: http://a/runbook?alert=LeveeFinding
       - {eval_time: 1m, alertname: LeveeFinding, exp_alerts: []}
 

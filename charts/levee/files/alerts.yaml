@@ -20,12 +20,13 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
+          # Whoever names an object must not put markup in a page.
           summary: &summary >-
             {{ $it := printf `cluster=%q, topic=%q, resource=%q, object_namespace=%q, key=%q, severity!="info"`
               $labels.cluster $labels.topic $labels.resource $labels.object_namespace $labels.key -}}
             {{ with printf `levee_finding_info{%[1]s, field!=""} or on () levee_finding_info{%[1]s} or on () levee_finding{%[1]s}` $it
               | query | sortByLabel "instance" | first -}}
-            {{ .Labels.kind }}: {{ or .Labels.key .Labels.resource -}}
+            {{ .Labels.kind }}: {{ or .Labels.key .Labels.resource | reReplaceAll `[^\w./:-]` "?" | reReplaceAll `\?redacted\?` "<redacted>" -}}
             {{ if not .Labels.key }}{{ with or .Labels.object_namespace .Labels.main_namespace }} in {{ . }}{{ end }}{{ end -}}
             {{ with .Labels.owner }}, owned by {{ . }}{{ end }}{{ end }}
           description: &description >-
@@ -33,7 +34,8 @@ groups:
               $labels.cluster $labels.topic $labels.resource $labels.object_namespace $labels.key -}}
             {{ with printf `levee_finding_info{%[1]s, field!=""} or on () levee_finding_info{%[1]s} or on () levee_finding{%[1]s}` $it
               | query | sortByLabel "instance" | first -}}
-            levee has found {{ or .Labels.id .Labels.kind }} in {{ printf "%q" (or .Labels.key .Labels.resource) }}.
+            levee has found {{ or .Labels.id .Labels.kind }} in {{ or .Labels.key .Labels.resource
+              | reReplaceAll `[^\w./:-]` "?" | reReplaceAll `\?redacted\?` "<redacted>" | printf "%q" }}.
             {{- with or .Labels.object_namespace .Labels.main_namespace }} Namespace: {{ printf "%q" . }}.{{ end -}}
             {{ with .Labels.owner }} Owner: {{ . }}.{{ end -}}
             {{ with .Labels.field }} Field: {{ . }}.{{ end -}}
