@@ -30,11 +30,11 @@ pub(crate) struct SettingFlags {
         value_delimiter = ','
     )]
     prefixes: Vec<String>,
-    /// Page, JSON API, /metrics, /livez and /readyz: host:port or unix:///path [default: 127.0.0.1:23791; watch:
+    /// Page, JSON API, /metrics, /runbook, /livez and /readyz: host:port or unix:///path [default: 127.0.0.1:23791; watch:
     /// 127.0.0.1:23793; with a credential for etcd, the page and API are only for levee's user and root]
     #[arg(long, env = "LEVEE_ADMIN", value_name = "ADDR")]
     admin: Option<Address>,
-    /// A second listener with only /metrics, /livez and /readyz
+    /// A second listener with only /metrics, /runbook, /livez and /readyz
     #[arg(long, env = "LEVEE_METRICS", value_name = "ADDR")]
     metrics: Option<HostPort>,
     /// Start even if the admin port, the audit log or the rules are broken, and on a Unix socket whatever
