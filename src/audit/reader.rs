@@ -17,6 +17,12 @@ use crate::model::{AUDIT_FORMAT, MinuteRow, Totals, WriteCounts};
 pub(super) const MAX_LINE_BYTES: u64 = 1 << 20;
 const BUFFER_BYTES: usize = 128 << 10;
 
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct EvidenceEntry {
+    /// Where most of the keys of a finding about many are.
+    pub(crate) main_namespace: Option<String>,
+}
+
 /// A record of any type. Unlike [`crate::model::Record`] it borrows from its line, and takes types and
 /// outcomes that a later levee may add. What is absent is empty.
 #[derive(Debug, Default, Deserialize)]
@@ -56,6 +62,7 @@ pub(crate) struct AuditEntry<'a> {
     pub(crate) state: Option<String>,
     pub(crate) silenced: bool,
     pub(crate) summary: Option<String>,
+    pub(crate) evidence: EvidenceEntry,
     pub(crate) event: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) error: Option<String>,

@@ -52,11 +52,13 @@ impl clap::ValueEnum for Severity {
 }
 
 pub(crate) fn run(Args { all, namespace, fail_on, flags }: Args) -> Result<(), Failure> {
-    let reply =
-        flags.reply("findings", |finding| namespace.as_ref().is_none_or(|name| finding["namespace"] == *name))?;
+    let reply = flags.reply("findings", |finding| {
+        let own = [&finding["namespace"], &finding["evidence"]["main_namespace"]];
+        namespace.as_ref().is_none_or(|name| own.into_iter().any(|own| own == name))
+    })?;
     let printed = flags.print(&reply, |page, reply| {
         if let Some(name) = &namespace {
-            let note = format!("Only namespace {name}: findings about etcd or a whole resource are left out too.");
+            let note = format!("Only namespace {name}: findings about etcd or many namespaces are left out too.");
             page.paragraph(0, dim(note));
         }
         write(page, reply, all);

@@ -100,3 +100,30 @@ async fn findings_fail_from_a_severity_and_when_levee_is_blind() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_storm_over_many_keys_belongs_to_their_namespace() {
+    let etcd = lab::Etcd::start().await;
+    let levee = lab::Levee::serve(LEVEE, &etcd.url()).config("[findings]\nhot_writes_per_second = 2").start().await;
+    let mut client = levee.client().await;
+    let storm = async {
+        for turn in 0_u64.. {
+            let put = |n| etcd_client::TxnOp::put(format!("/registry/replicasets/cart/{n}"), turn.to_string(), None);
+            client.txn(etcd_client::Txn::new().and_then((0..25).map(put).collect::<Vec<_>>())).await.unwrap();
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    };
+    let checks = async {
+        let log = levee.audit_path();
+        let audit = async |namespace| lab::run(LEVEE, ["audit", log.to_str().unwrap(), "-n", namespace]).await.stdout;
+        lab::wait_until("the storm in the log", async || audit("cart").await.contains("resource_storm")).await;
+        assert!(!audit("shop").await.contains("resource_storm"));
+        let verdict = levee.cli(["findings", "-n", "cart", "--fail-on", "info"]).await;
+        assert!(verdict.code == Some(1) && verdict.stdout.contains("resource_storm"), "{verdict:?}");
+        assert!(!levee.cli(["findings", "-n", "shop"]).await.success().contains("resource_storm"));
+    };
+    tokio::select! {
+        () = storm => {}
+        () = checks => {}
+    }
+}

@@ -167,7 +167,7 @@ impl Filter {
 }
 
 pub(crate) fn namespace_of<'a>(entry: &'a AuditEntry<'_>) -> Option<&'a str> {
-    entry.namespace.as_deref().or_else(|| {
+    entry.namespace.as_deref().or(entry.evidence.main_namespace.as_deref()).or_else(|| {
         let folder = format!("/{}/", storage_path(Resource::named(&entry.resource)));
         Some(entry.key.as_deref()?.split_once(&folder)?.1.split_once('/')?.0)
     })

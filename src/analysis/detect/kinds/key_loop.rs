@@ -28,6 +28,9 @@ pub(super) struct KeyLoop {
     /// If there are several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     keys: Vec<String>,
+    /// If those are all in one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    main_namespace: Option<String>,
     #[serde(skip)]
     pattern: Pattern,
     #[serde(skip)]
@@ -94,6 +97,7 @@ fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(De
             .sum(),
         conflicts: None,
         keys: Vec::new(),
+        main_namespace: None,
         pattern,
         is_heartbeat: key.is_heartbeat(),
         unreadable: key.changes.unreadable,
@@ -112,10 +116,12 @@ fn measure(context: &DetectContext<'_>, mut group: Vec<&Loop<'_>>) -> Option<(De
     } else {
         evidence.keys = texts(group.iter().map(|it| &it.key.shown));
         let namespace = &key.names.namespace;
+        evidence.main_namespace =
+            namespace.clone().filter(|_| group.iter().all(|it| it.key.names.namespace == *namespace));
         Detection {
             resource: key.names.resource.clone(),
             object: listed(&texts(group.iter().map(|it| object(it.key)))),
-            main_namespace: namespace.clone().filter(|_| group.iter().all(|it| it.key.names.namespace == *namespace)),
+            main_namespace: evidence.main_namespace.clone(),
             members: group.iter().map(|it| it.key.id).collect(),
             remedy: Remedy::for_each_key(context, &group, &fields),
             ..Detection::default()
