@@ -92,7 +92,7 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
         command.extend_from_slice(&shared);
         let log = format!("--audit-log={LOG_FOLDER}/audit{}.jsonl", suffix(cluster));
         command.extend((manifest.user() == 0).then_some(log));
-        json!({
+        let mut container = json!({
             "name": format!("{NAME}{}", suffix(cluster)),
             "image": args.image,
             "imagePullPolicy": "IfNotPresent",
@@ -110,7 +110,12 @@ pub(super) fn build(manifest: &Manifest, args: &Args) -> Result<Patch, Refusal> 
                 "capabilities": {"drop": ["ALL"]},
             },
             "volumeMounts": volume_mounts,
-        })
+        });
+        if cluster > 0 {
+            // Or else `kubectl exec` into this container would ask the main sidecar.
+            container["env"] = json!([{"name": "LEVEE_ADMIN", "value": admin_socket(cluster)}]);
+        }
+        container
     };
     let sidecars = manifest.clusters.iter().zip(&metrics).enumerate().map(sidecar).collect();
 

@@ -101,6 +101,7 @@ fn each_etcd_cluster_gets_one_sidecar_and_undo_restores_the_flags() {
     let sidecars = spec["initContainers"].as_array().unwrap();
     assert_eq!(sidecars.iter().map(|it| &it["ports"][0]["containerPort"]).collect::<Vec<_>>(), [23792, 23795, 23796]);
     assert!(has(&sidecars[1]["command"], "--etcd=https://e:1,https://f:1".into()));
+    assert_eq!(sidecars[1]["env"][0], json!({"name": "LEVEE_ADMIN", "value": "unix:///run/levee/admin/serve-2.sock"}));
     let undone = undo::without_levee(&json!({"kind": "Pod", "spec": spec}).to_string()).unwrap();
     assert_eq!(serde_saphyr::from_str::<Value>(&undone).unwrap(), pod(&flags));
 }
