@@ -269,15 +269,15 @@ async fn a_patch_is_made_for_an_upgrade_that_moves_the_flags_and_is_undone_after
     std::fs::remove_file(node.path("patches/kube-apiserver_levee+json.yaml")).unwrap();
     let plain = node.generate().await.success();
     // In the form of `kubeadm upgrade --dry-run`, which needs a cluster. scripts/guest gives levee the real thing.
-    let would_write = |name: &str, yaml: &str| {
-        let lines: String = yaml.lines().map(|line| format!("\t{line}\n")).collect();
-        format!("[dryrun] Would write file \"/etc/kubernetes/manifests/{name}.yaml\" with content:\n{lines}")
-    };
-    let other = "kind: Pod";
-    let plan =
-        [would_write("etcd", other), would_write("kube-apiserver", &plain), would_write("kube-scheduler", other)];
-    write(node.path("plan").as_ref(), plan.concat());
-    assert!(node.patch_from(node.path("plan").as_ref(), &[]).await.success().contains("no --dry-run"));
+    for indent in ["", "\t"] {
+        let plan =
+            [("etcd", "kind: Pod"), ("kube-apiserver", &plain), ("kube-scheduler", "kind: Pod")].map(|(name, yaml)| {
+                let lines: String = yaml.lines().map(|line| format!("{indent}{line}\n")).collect();
+                format!("[dryrun] Would write file \"/etc/kubernetes/manifests/{name}.yaml\" with content:\n{lines}")
+            });
+        write(node.path("plan").as_ref(), plan.concat());
+        assert!(node.patch_from(node.path("plan").as_ref(), &[]).await.success().contains("no --dry-run"));
+    }
     assert_eq!(read(node.manifest()), running);
     let upgraded = node.generate().await.success();
     assert!(upgraded.contains("--audit-log-maxage=7") && upgraded.contains("--etcd-servers=unix:"));

@@ -264,7 +264,9 @@ pub(super) fn from_yaml<T: DeserializeOwned>(yaml: &str) -> Result<T, Refusal> {
 pub(super) fn in_dry_run(output: &str) -> Option<String> {
     let mut lines = output.lines();
     lines.find(|line| line.starts_with("[dryrun] Would write file") && line.contains("/kube-apiserver.yaml"))?;
-    Some(lines.map_while(|line| line.strip_prefix('\t')).collect::<Vec<_>>().join("\n"))
+    // Older releases indent it with a tab.
+    let yaml = lines.take_while(|line| !line.starts_with('[')).map(|line| line.strip_prefix('\t').unwrap_or(line));
+    Some(yaml.collect::<Vec<_>>().join("\n"))
 }
 
 /// What tells the names of a cluster's sidecar and files from those of the main one.
