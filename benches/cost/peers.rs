@@ -38,6 +38,8 @@ impl Setup<'_> {
     pub fn grpc_proxy(&self) -> Process {
         let mut command = Command::new(program("etcd"));
         command.args(["grpc-proxy", "start", "--endpoints", self.etcd, "--listen-addr", &self.listen]);
+        // It dials this address, which by default is also levee's.
+        command.args(["--advertise-client-url", &self.listen]);
         command.arg("--data-dir").arg(self.dir.join("grpc-proxy"));
         if let Some(tls) = self.tls {
             command.args(tls.flags(["--cacert", "--cert", "--key"]));
@@ -76,8 +78,9 @@ impl Setup<'_> {
         let config = self.file(format!(
             "daemon off; master_process off; pid {dir}/nginx.pid; events {{ worker_connections 4096; }}
              http {{ access_log off; {} client_max_body_size 0; client_body_buffer_size 128k; grpc_buffer_size 128k;
+               keepalive_timeout 1h; grpc_read_timeout 1h; client_body_timeout 1h;
                keepalive_requests 100000000; http2_max_concurrent_streams 10000; http2_chunk_size 16k;
-               upstream etcd {{ server {etcd}; keepalive 256; keepalive_requests 100000000; }}
+               upstream etcd {{ server {etcd}; keepalive 256; keepalive_timeout 1h; keepalive_requests 100000000; }}
                server {{ listen {listen} {ssl} http2; {tls} location / {{ grpc_pass {scheme}://etcd; }} }} }}",
             temporary.concat()
         ));

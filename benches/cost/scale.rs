@@ -50,7 +50,8 @@ pub async fn measure() {
 
     // Creates the keys, a node at a time. levee sees each on the watches.
     let grow = async |nodes: usize| {
-        for node in revisions.borrow().len() / KEYS_A_NODE..nodes {
+        let first = revisions.borrow().len() / KEYS_A_NODE;
+        for node in first..nodes {
             let txn = load::puts((0..KEYS_A_NODE).map(|n| node * KEYS_A_NODE + n).map(|n| (key(n), value(n, 0))));
             let revision = load::call(&direct, "KV/Txn", &txn).await.0.revision();
             revisions.borrow_mut().extend([revision; KEYS_A_NODE]);
