@@ -16,6 +16,8 @@ use crate::kube::key::{MAX_KEY_BYTES, shown};
 use crate::kube::policy::{LEADER_ANNOTATION, Role};
 use crate::model::{Change, FieldCount, Mode, Operation, Outcome, Source, Write};
 
+type FieldsAndWriters = (Arc<[FieldCount]>, Arc<[String]>);
+
 #[derive(Debug)]
 pub(crate) struct Key {
     pub(crate) id: Id,
@@ -42,8 +44,8 @@ pub(crate) struct Key {
     pub(crate) recreated: Streak,
     pub(crate) rejections: Rejections,
     pub(crate) deeds: Deeds,
-    /// Its main fields and writers as last published. Cleared when `changes` or `deeds` grow.
-    pub(crate) blame: OnceCell<(Arc<[FieldCount]>, Arc<[String]>)>,
+    /// As last published. Cleared when `changes` or `deeds` grow.
+    pub(crate) blame: OnceCell<FieldsAndWriters>,
     /// Until this second it keeps its row however slow it is, to see whether its writes are waste.
     pub(super) trial_until: u32,
 }

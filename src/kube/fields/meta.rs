@@ -103,9 +103,8 @@ impl<'a> Managers<'a> {
         if self.0.len().max(old.0.len()) >= MAX_MANAGERS {
             return None;
         }
-        let same = |a: &NodeMap, b: &NodeMap| {
-            ["manager", "operation", "subresource"].iter().all(|id| a.get(*id) == b.get(*id))
-        };
+        let same =
+            |a: &NodeMap, b: &NodeMap| ["manager", "operation", "subresource"].iter().all(|id| a.get(id) == b.get(id));
         let is_stamped =
             |entry: &&NodeMap| old.0.iter().filter(|old| same(old, entry)).all(|old| time(old) < time(entry));
         let mut stamped = self.0.iter().filter(is_stamped).filter_map(real_name).peekable();
@@ -145,7 +144,7 @@ fn owns(entry: &NodeMap<'_>, path: &[PathStep<'_>]) -> Option<()> {
             PathStep::Item { field, value, .. } => {
                 let value = value.text()?;
                 let names_it = |key: &str| {
-                    FieldNode::Json(key).members().get(*field).and_then(FieldNode::text).as_ref() == Some(&value)
+                    FieldNode::Json(key).members().get(field).and_then(FieldNode::text).as_ref() == Some(&value)
                 };
                 &owned.all().iter().find(|(name, _)| name.strip_prefix("k:").is_some_and(names_it))?.1
             }
