@@ -114,7 +114,7 @@ impl Filter {
 
     fn admits_subject(&self, entry: &AuditEntry<'_>) -> bool {
         let Some(key) = entry.key.as_deref() else {
-            return self.admits_one(None, &entry.resource, entry.namespace.as_deref());
+            return self.admits_one(None, &entry.resource, namespace_of(entry));
         };
         if let Some(end) = entry.range_end.as_deref() {
             return self.admits_range(&KeyRange::new(&from_printable(key), &from_printable(end)), &entry.resource);
